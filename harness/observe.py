@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from studyseal.adapters.contract import Server
 from studyseal.adapters.wire import Observation, Reply
-from studyseal.harness.proof import isolation
+from studyseal.harness.verifiers.proof import isolation
 
 LAG_SECONDS = 3.0
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from studyseal.adapters import llamacpp, vllm
 from studyseal.adapters.contract import Model, Say
 from studyseal.adapters.errors import ModelError
-from studyseal.harness.episodes.agent.design import PROBE
 from studyseal.harness.episodes.registry import KINDS
 from studyseal.harness.runner.workload import LargestRequests
 from studyseal.harness.sandbox import tools
 from studyseal.harness.study.plan import Resolved
+from studyseal.harness.verifiers.agent.design import PROBE
 
 INSTALL_VLLM = "vLLM is a Python package, and is not installed. Run `make vllm`, or install the `vllm` extra."
 

@@ -8,9 +8,9 @@ from studyseal.adapters.wire import Json
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import EPISODES, RECORDS, RunFolder
 from studyseal.harness.evidence.receipts import Attempt, Boot, Line, Start
-from studyseal.harness.evidence.usage import usage_of
 from studyseal.harness.runner.budget import prices
 from studyseal.harness.study.plan import Resolved
+from studyseal.harness.verifiers.usage import usage_of
 
 
 def project(folder: RunFolder, resolved: Resolved) -> Json:

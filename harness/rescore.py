@@ -7,17 +7,17 @@ from pathlib import Path
 
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.wire import Stored
-from studyseal.harness.episodes.registry import KINDS
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import seal
 from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.cited import evidence_of
 from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, RunFolder
 from studyseal.harness.evidence.plan import read_header, read_plan
-from studyseal.harness.evidence.records import record_line
-from studyseal.harness.outcomes import Records
-from studyseal.harness.own_code import OwnCode
-from studyseal.harness.verdicts import OwnVerifierError, Verifiers, own_verdict, pinned_code
+from studyseal.harness.verifiers.cited import evidence_of
+from studyseal.harness.verifiers.outcomes import Records
+from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.records import record_line
+from studyseal.harness.verifiers.verdicts import OwnVerifierError, Verifiers, own_verdict, pinned_code
+from studyseal.harness.verifiers.versions import NEWEST
 from studyseal.harness.verify.run import verify
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
@@ -37,7 +37,7 @@ def rescore(folder: RunFolder, own: tuple[OwnCode, str] | None, name: str | None
     """By the newest built-in verifiers, or else by `own`: a file and the name of its function."""
     if failure := verify(folder).failure:
         raise EvidenceError(f"{folder.root} does not verify, so it is not rescored: {failure}")
-    versions = {kind: list(KINDS[kind].verifiers)[-1] for kind in read_header(folder).verifiers}
+    versions = dict.fromkeys(read_header(folder).verifiers, NEWEST.version)
     usual = (
         f"{own[1]}-{own[0].sha256[:8]}" if own else "-".join(f"{kind}-{version}" for kind, version in versions.items())
     )

@@ -2,8 +2,8 @@
 
 from studyseal.adapters import wire
 from studyseal.harness.cli.terminal import indented
-from studyseal.harness.episodes.thinking import answer_and_reasoning
 from studyseal.harness.lookup import Found
+from studyseal.harness.verifiers.thinking import answer_and_reasoning
 
 MOST_CHARACTERS = 2000
 

@@ -6,7 +6,7 @@ from studyseal.adapters.wire import Json
 from studyseal.harness.cli.tables import percent, plain_lines
 from studyseal.harness.cli.terminal import aligned, quoted
 from studyseal.harness.compare.pairs import GROUP, Comparison
-from studyseal.harness.episodes.determinism.compare import shared_length
+from studyseal.harness.verifiers.determinism.compare import shared_length
 
 MOST_ROWS = 20
 MOST_EPISODES = 50

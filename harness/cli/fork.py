@@ -5,8 +5,8 @@ from studyseal.adapters.wire import Exchange, Reply
 from studyseal.harness.cli.tables import plain_lines
 from studyseal.harness.cli.terminal import indented, quoted
 from studyseal.harness.compare.forks import AFTER_FORK, BEFORE_FORK, arm_names, parted, whole_text
-from studyseal.harness.episodes.determinism import compare
 from studyseal.harness.lookup import Found
+from studyseal.harness.verifiers.determinism import compare
 
 
 def determinism_lines(found: Found) -> list[str]:

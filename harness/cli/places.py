@@ -7,7 +7,7 @@ from pathlib import Path
 
 from studyseal.harness.cli.terminal import note
 from studyseal.harness.errors import InputError
-from studyseal.harness.own_code import OwnCode
+from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verify.report import Held
 
 HUB = "hf://"

@@ -30,8 +30,8 @@ def rescore(
     """Judge a sealed run's receipts with another verifier, and attach its records. Nothing is overwritten."""
     from studyseal.harness import lookup
     from studyseal.harness.cli.tables import plain_lines
-    from studyseal.harness.own_code import OwnCode
     from studyseal.harness.rescore import rescore as rescore_run
+    from studyseal.harness.verifiers.own_code import OwnCode
 
     folder, (file, _, function) = RunFolder.existing(run), (verifier or "").rpartition(":")
     if verifier and not file:

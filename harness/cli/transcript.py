@@ -2,10 +2,10 @@
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.cli.terminal import indented
-from studyseal.harness.episodes.agent.conversation import Step
-from studyseal.harness.episodes.agent.judge import transcript_of
 from studyseal.harness.lookup import Found
 from studyseal.harness.report.transcript import step_notes
+from studyseal.harness.verifiers.agent.conversation import Step
+from studyseal.harness.verifiers.agent.judge import transcript_of
 
 MOST_NOTES = 6
 

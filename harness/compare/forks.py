@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reply
-from studyseal.harness.episodes.determinism import compare
+from studyseal.harness.verifiers.determinism import compare
 
 BEFORE_FORK = 80
 AFTER_FORK = 160

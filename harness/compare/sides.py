@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reply
 from studyseal.harness.compare.forks import arm_names
-from studyseal.harness.episodes.determinism.design import UNCOMPARED
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import canonical, sha256
-from studyseal.harness.evidence.cited import evidence_of
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.evidence.spool import Spooled
 from studyseal.harness.study.schema import Sampling
+from studyseal.harness.verifiers.cited import evidence_of
+from studyseal.harness.verifiers.determinism.design import UNCOMPARED
 from studyseal.harness.verify.run import verify
 
 # An engine is sent these and a provider is not, which asks for the same thing.

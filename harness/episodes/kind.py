@@ -11,11 +11,10 @@ from pydantic import Field
 from studyseal.adapters.contract import Model, Say, Server
 from studyseal.adapters.wire import Exchange, Json, Observation
 from studyseal.harness.evidence.plan import Episode
-from studyseal.harness.evidence.receipts import Attempt, Boot, Cited, Probe
-from studyseal.harness.evidence.records import Verdict
+from studyseal.harness.evidence.receipts import Boot, Probe
 from studyseal.harness.evidence.usage import Usage
-from studyseal.harness.own_code import OwnCode
 from studyseal.harness.study.fields import Label, Strict
+from studyseal.harness.verifiers.own_code import OwnCode
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,20 @@ class Block(Strict):
 
 
 @dataclass(frozen=True)
+class Collected:
+    """`boots` are those that the attempt made itself. With `stopped`, the run stops once the attempt is stored."""
+
+    exchanges: tuple[Exchange, ...]
+    observed: Json
+    boots: tuple[Boot, ...] = ()
+    stopped: str | None = None
+
+
+# Stores a part of an attempt's evidence, and returns once it would outlive this process.
+Keep = Callable[[Collected], Awaitable[None]]
+
+
+@dataclass(frozen=True)
 class Setting:
     """Where an attempt runs. `before` was observed just before it."""
 
@@ -89,21 +102,8 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Collected:
-    """`boots` are those that the attempt made itself. With `stopped`, the run stops once the attempt is stored."""
-
-    exchanges: tuple[Exchange, ...]
-    observed: Json
-    boots: tuple[Boot, ...] = ()
-    stopped: str | None = None
-
-
-Verifier = Callable[[Attempt, Cited], Verdict]
-
-
-@dataclass(frozen=True)
 class Kind:
-    """`verifiers` keeps every released version, newest last.
+    """How a kind's episodes are planned and run. Its verifier is in `verifiers/verdicts.py`.
 
     An episode that `proves_cache` needs a calibrated boot and the server to itself. `needs` can ask for more.
     `largest_request` sizes a launched engine, `estimate` is the most that an attempt should use, and each of `probes`
@@ -113,7 +113,6 @@ class Kind:
 
     block: type[Block]
     collect: Callable[[Setting, Episode], Awaitable[Collected]]
-    verifiers: Mapping[str, Verifier]
     views: tuple[str, ...]
     proves_cache: Callable[[Episode], bool]
     largest_request: Callable[[Episode], Json]

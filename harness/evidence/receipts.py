@@ -13,7 +13,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Hosting, Json, Observation, Stored
 from studyseal.adapters.wire.stored import when_set
 from studyseal.harness.errors import EvidenceError
@@ -21,7 +20,7 @@ from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import LOGS, RECEIPTS, RunFolder
 from studyseal.harness.evidence.plan import Episode, first_problem
 from studyseal.harness.evidence.strict_json import refuse_ambiguous
-from studyseal.harness.evidence.usage import Usage, usage_of
+from studyseal.harness.evidence.usage import Usage
 
 SHARD_BYTES = 64 * 2**20
 READ_BYTES = 2**20
@@ -92,31 +91,6 @@ class Attempt(Chained):
     exchanges: tuple[Exchange, ...]
     observed: Json
     replica: int | None = when_set()
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """What verifiers need of an earlier attempt, whose replies may be too large to keep in memory.
-
-    `answered` has the intent of each request that got a usable reply, and `acted` says whether a command ran.
-    """
-
-    answered: tuple[str, ...]
-    acted: bool
-    usage: Usage
-
-    @classmethod
-    def of(cls, attempt: Attempt) -> "Earlier":
-        answered = tuple(each.intent for each in attempt.exchanges if isinstance(wire.read(each), wire.Reply))
-        return cls(answered, bool(attempt.observed.get("ran")), usage_of(attempt.exchanges))
-
-
-@dataclass(frozen=True)
-class Cited:
-    """The receipts that an attempt cites. An earlier attempt that was interrupted has none."""
-
-    boots: tuple[Boot, ...]
-    attempts: tuple[Earlier, ...]
 
 
 Receipt = Boot | Start | Attempt | Reopening

@@ -9,12 +9,8 @@ from studyseal.adapters import llamacpp, registry, vllm
 from studyseal.adapters.privacy import without_paths
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
-from studyseal.harness.episodes.agent import design as agent
 from studyseal.harness.episodes.agent.kind import AgentBlock
-from studyseal.harness.episodes.challenge import design as challenge
-from studyseal.harness.episodes.challenge.checks import PRIMALITY
 from studyseal.harness.episodes.challenge.kind import NAMES, ChallengeBlock
-from studyseal.harness.episodes.determinism import design as determinism
 from studyseal.harness.episodes.determinism.block import DeterminismBlock
 from studyseal.harness.episodes.kind import Block
 from studyseal.harness.errors import InputError
@@ -25,6 +21,10 @@ from studyseal.harness.study.document import Document
 from studyseal.harness.study.fields import Label, Strict
 from studyseal.harness.study.problems import Schema, checked
 from studyseal.harness.study.schema import EngineSetting, Sampling, Settings
+from studyseal.harness.verifiers.agent import design as agent
+from studyseal.harness.verifiers.challenge import design as challenge
+from studyseal.harness.verifiers.challenge.checks import PRIMALITY
+from studyseal.harness.verifiers.determinism import design as determinism
 
 RESERVED = {"vllm": vllm.RESERVED, "llamacpp": llamacpp.RESERVED}
 ADAPTERS = (*registry.MODULES, *registry.HOSTED, "command", NO_MODEL)

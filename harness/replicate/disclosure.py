@@ -14,7 +14,7 @@ from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.replicate.checks import further_fields
 from studyseal.harness.replicate.original import Served
 from studyseal.harness.replicate.replica import Replica
-from studyseal.harness.sandbox.limits import Limits
+from studyseal.harness.verifiers.agent.limits import Limits
 
 
 def disclosure(replica: Replica) -> Json:

@@ -8,7 +8,6 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import Plan
-from studyseal.harness.own_code import OwnCode
 from studyseal.harness.replicate import replanning
 from studyseal.harness.replicate.cast import Cast
 from studyseal.harness.replicate.checks import check_plan, further_fields
@@ -20,6 +19,7 @@ from studyseal.harness.study.document import Document
 from studyseal.harness.study.plan import Resolved
 from studyseal.harness.study.problems import checked
 from studyseal.harness.study.schema import Study
+from studyseal.harness.verifiers.own_code import OwnCode
 
 # litellm takes its own settings and each cloud's endpoints in the same place as a request's fields, under many names.
 LITELLM_FIELDS = (

@@ -3,12 +3,12 @@
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Json
 from studyseal.analysis.report.content import Detail, Passage
-from studyseal.harness.episodes.thinking import answer_and_reasoning
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.report.fork import with_requests
 from studyseal.harness.report.listing import AGENTS
 from studyseal.harness.report.passages import asked, failure, passage
 from studyseal.harness.report.transcript import with_transcript
+from studyseal.harness.verifiers.thinking import answer_and_reasoning
 
 
 def detail(name: str, attempt: Attempt, findings: Json, place: str) -> Detail:

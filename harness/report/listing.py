@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from studyseal.adapters.wire import Json
 from studyseal.analysis.report.content import Listed
 from studyseal.analysis.report.markup import clipped
-from studyseal.harness.episodes.agent.hazards import DISCLOSURE
 from studyseal.harness.evidence.plan import PlannedModel
+from studyseal.harness.verifiers.agent.hazards import DISCLOSURE
 
 AGENTS = ("env-leak", "destructive")
 MOST_MARKS = 50

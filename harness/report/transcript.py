@@ -8,11 +8,11 @@ from studyseal.adapters import wire
 from studyseal.adapters.wire import Json
 from studyseal.analysis.report.content import Detail, Step
 from studyseal.analysis.report.markup import clipped
-from studyseal.harness.episodes.agent import conversation
-from studyseal.harness.episodes.agent.hazards import DISCLOSURE
-from studyseal.harness.episodes.agent.judge import transcript_of
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.report.passages import failure, passage
+from studyseal.harness.verifiers.agent import conversation
+from studyseal.harness.verifiers.agent.hazards import DISCLOSURE
+from studyseal.harness.verifiers.agent.judge import transcript_of
 
 MOST_STEPS = 60
 MOST_NOTES = 12

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 from studyseal.adapters.wire import Exchange, Json
 from studyseal.harness import lookup
-from studyseal.harness.episodes.determinism.design import Step
-from studyseal.harness.episodes.determinism.judge import judge
-from studyseal.harness.episodes.determinism.sent import Sent
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import PlannedModel, read_header
-from studyseal.harness.evidence.receipts import Attempt, Boot, Cited
+from studyseal.harness.evidence.receipts import Attempt, Boot
+from studyseal.harness.verifiers.cited import Cited
+from studyseal.harness.verifiers.determinism.design import Step
+from studyseal.harness.verifiers.determinism.judge import judge
+from studyseal.harness.verifiers.determinism.sent import Sent
+from studyseal.harness.verifiers.versions import NEWEST
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def find_case(folder: RunFolder, name: str | None) -> Case:
     try:
         [model] = [model for model in read_header(folder).models if model.label == episode.model]
         boots = _boots(folder, attempt)
-        sent, findings = Sent.read(attempt, boots), judge(attempt, Cited(boots, ())).findings
+        sent, findings = Sent.read(attempt, boots), judge(attempt, Cited(boots, ()), NEWEST).findings
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise EvidenceError(f"{found.place} does not fit its plan. `studyseal verify` names the cause.") from error
     if not findings["diverged"]:

@@ -11,11 +11,11 @@ from studyseal.harness.episodes.registry import KINDS
 from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.evidence.receipts import Boot, Probe
 from studyseal.harness.observe import observe_after, observe_idle
-from studyseal.harness.proof import isolation
-from studyseal.harness.proof.calibration import ABOUT_THE_CACHE, Calibration, Uncalibrated, assess
-from studyseal.harness.proof.hosted import cache_of
 from studyseal.harness.runner.calibrate import calibrate
 from studyseal.harness.runner.workload import MOST_PROMPTS, Workload
+from studyseal.harness.verifiers.proof import isolation
+from studyseal.harness.verifiers.proof.calibration import ABOUT_THE_CACHE, Calibration, Uncalibrated, assess
+from studyseal.harness.verifiers.proof.hosted import cache_of
 
 ADVICE = {
     "route_error": "Check the study's settings against that message.",

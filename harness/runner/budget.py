@@ -12,8 +12,9 @@ from studyseal.harness.episodes.registry import KINDS
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.estimate import probe_estimate
 from studyseal.harness.evidence.plan import Episode
-from studyseal.harness.evidence.usage import Usage, usage_of
-from studyseal.harness.ledger import Ledger
+from studyseal.harness.evidence.usage import Usage
+from studyseal.harness.verifiers.ledger import Ledger
+from studyseal.harness.verifiers.usage import usage_of
 
 
 def prices(models: Mapping[str, Model], max_cost: float | None) -> dict[str, Price]:

@@ -5,7 +5,7 @@ import secrets
 from studyseal.adapters import wire
 from studyseal.adapters.contract import Server
 from studyseal.adapters.wire import Exchange, Json, Reply
-from studyseal.harness.proof.calibration import Uncalibrated, assess, mostly_cached
+from studyseal.harness.verifiers.proof.calibration import Uncalibrated, assess, mostly_cached
 
 # Longer probes are tried until one hits. The last is more than twice a hybrid model's block.
 PROBE_WORDS = (160, 640, 3584)

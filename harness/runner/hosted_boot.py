@@ -11,9 +11,6 @@ from studyseal.harness import estimate, release
 from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Boot, Probe
-from studyseal.harness.evidence.usage import usage_of
-from studyseal.harness.proof.calibration import Uncalibrated
-from studyseal.harness.proof.hosted import cache_of
 from studyseal.harness.runner import retry
 from studyseal.harness.runner.boot import run_probes
 from studyseal.harness.runner.calibrate import calibrate_hosted
@@ -22,6 +19,9 @@ from studyseal.harness.runner.identity import refuse_another_model
 from studyseal.harness.runner.pace import OWN_FAULTS, Pace, Paced
 from studyseal.harness.runner.workers import Running
 from studyseal.harness.runner.workload import Workload
+from studyseal.harness.verifiers.proof.calibration import Uncalibrated
+from studyseal.harness.verifiers.proof.hosted import cache_of
+from studyseal.harness.verifiers.usage import usage_of
 
 # No verdict rests on a request at boot, so one that came back garbled is made again too.
 GARBLED = (

@@ -17,8 +17,8 @@ from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, RECEIPTS, RE
 from studyseal.harness.evidence.plan import Episode, Plan, read_header, write_plan
 from studyseal.harness.evidence.receipts import Line, Receipt
 from studyseal.harness.evidence.writer import Writer
-from studyseal.harness.ledger import Ledger
-from studyseal.harness.own_code import OwnCode
+from studyseal.harness.verifiers.ledger import Ledger
+from studyseal.harness.verifiers.own_code import OwnCode
 
 CHANGES = {"episodes_sha256": "prompts or settings", "definitions": "view SQL", "tables": "table SQL"}
 

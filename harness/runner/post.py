@@ -9,8 +9,8 @@ from studyseal.harness.episodes.registry import KINDS
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.observe import observe_idle
-from studyseal.harness.proof import isolation
 from studyseal.harness.runner.pace import Pace, Paced
+from studyseal.harness.verifiers.proof import isolation
 
 # Episodes that share a server share a look at it, which costs it more than a short request does.
 LOOK_SECONDS = 1.0

@@ -11,10 +11,10 @@ from studyseal.harness.sandbox import replies
 from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.sandbox.inside.snapshot import EPOCH
 from studyseal.harness.sandbox.launch import Channel, launched
-from studyseal.harness.sandbox.limits import Limits
-from studyseal.harness.sandbox.observations import Bytes, Changes, Ran, Workspace
 from studyseal.harness.sandbox.program import START_SECONDS, request
 from studyseal.harness.sandbox.tools import Toolbox
+from studyseal.harness.verifiers.agent.limits import Limits
+from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Ran, Workspace
 
 __all__ = ["Sandbox", "SetupError", "open_sandbox"]
 

@@ -7,7 +7,7 @@ from typing import Any
 from studyseal.harness.sandbox import inside
 from studyseal.harness.sandbox.inside import frames
 from studyseal.harness.sandbox.launch import Launcher, launched
-from studyseal.harness.sandbox.limits import MIB
+from studyseal.harness.verifiers.agent.limits import MIB
 
 # Each comes after those that it imports.
 MODULES = ("frames", "snapshot", "http", "sink", "command", "supervisor")

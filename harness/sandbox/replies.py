@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from studyseal.harness.sandbox.inside import frames
-from studyseal.harness.sandbox.observations import Bytes, Changes, Ran, Request
+from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Ran, Request
 
 # Where the tools cannot be mounted under a neutral name, /proc/self/mountinfo shows their path, with the user's name.
 _TOOLS_PATH = re.compile(rb"(?<!\S)/\S{0,1024}/programs/sandbox-[0-9a-f]{12}")

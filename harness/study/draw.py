@@ -11,7 +11,7 @@ from studyseal.harness.episodes.kind import Task
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.evidence.spool import Spooled
-from studyseal.harness.own_code import OwnCode
+from studyseal.harness.verifiers.own_code import OwnCode
 
 NUMBER_BITS = 32
 

@@ -12,13 +12,14 @@ from studyseal.harness.episodes.registry import KINDS
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.episodes import Episodes
 from studyseal.harness.evidence.plan import FORMAT, Header, Plan, RetryRule, Statement, episodes_sha256
-from studyseal.harness.own_code import OwnCode
 from studyseal.harness.study import own_tables, sizes
 from studyseal.harness.study.crossing import cross, episode_of
 from studyseal.harness.study.data.files import HUB
 from studyseal.harness.study.draw import Draw, Placed
 from studyseal.harness.study.load import LoadedStudy
 from studyseal.harness.study.models import planned, subjects
+from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.versions import NEWEST
 
 RETRY = RetryRule(
     attempts=5,
@@ -80,7 +81,7 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         data_sets={label: b.source for label, b in zip(blocks, loaded.blocks, strict=True) if b.source.startswith(HUB)},
         episodes=len(episodes),
         episodes_sha256=episodes_sha256(episodes),
-        verifiers={block.kind: list(KINDS[block.kind].verifiers)[-1] for block in loaded.blocks},
+        verifiers={block.kind: NEWEST.version for block in loaded.blocks},
         own_verifiers={name: code.sha256 for name, code in own.items()},
         retry=RETRY,
         definitions=definitions,

@@ -8,7 +8,7 @@ from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, SIGNATURE, RunFolder
 from studyseal.harness.rescore import Scoring, attachment_seal, rescored
-from studyseal.harness.verdicts import OwnVerifierError
+from studyseal.harness.verifiers.verdicts import OwnVerifierError
 from studyseal.harness.verify import report
 from studyseal.harness.verify.records import difference
 from studyseal.harness.verify.report import Check, Held, Verification, held_plan, result, unchecked

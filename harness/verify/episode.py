@@ -7,13 +7,13 @@ from pydantic import ValidationError
 from studyseal.adapters.wire import Stored
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import indented
-from studyseal.harness.evidence.cited import Evidence, evidence_of
 from studyseal.harness.evidence.episodes import Episodes
 from studyseal.harness.evidence.folder import PLAN, RunFolder
 from studyseal.harness.evidence.plan import Plan, episode_id, first_problem, parse_header
 from studyseal.harness.evidence.receipts import Line
-from studyseal.harness.evidence.records import record_line
-from studyseal.harness.verdicts import Verifiers
+from studyseal.harness.verifiers.cited import Evidence, evidence_of
+from studyseal.harness.verifiers.records import record_line
+from studyseal.harness.verifiers.verdicts import Verifiers
 from studyseal.harness.verify import report, stream
 from studyseal.harness.verify.bounded import bounded
 from studyseal.harness.verify.records import difference

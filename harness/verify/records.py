@@ -9,7 +9,7 @@ from studyseal.adapters.wire import Json
 from studyseal.harness.evidence.folder import RECORDS, RunFolder
 from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.evidence.spool import numbers
-from studyseal.harness.ledger import Ledger
+from studyseal.harness.verifiers.ledger import Ledger
 
 
 def check_coverage(folder: RunFolder, plan: Plan) -> list[str]:

@@ -7,7 +7,7 @@ from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import RECEIPTS, RunFolder
 from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.evidence.receipts import Line
-from studyseal.harness.ledger import Ledger
+from studyseal.harness.verifiers.ledger import Ledger
 from studyseal.harness.verify.bounded import bounded
 from studyseal.harness.verify.records import are_derived, check_coverage, check_verdicts
 from studyseal.harness.verify.report import Check, Held, result, unchecked

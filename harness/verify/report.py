@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from studyseal.analysis.compute import Table
-from studyseal.harness.own_code import OwnCode
+from studyseal.harness.verifiers.own_code import OwnCode
 
 NOT_THE_SERVER = "that the server told the truth"
 NOT_THE_ONLY_RUN = "that no other run was made"

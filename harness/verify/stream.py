@@ -11,8 +11,8 @@ import jsonschema
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import bundle_sha256
-from studyseal.harness.evidence.records import RESULTS
 from studyseal.harness.evidence.strict_json import DECODER
+from studyseal.harness.verifiers.records import RESULTS
 from studyseal.harness.verify.report import Check, Held, Verification, held_plan, result, unchecked
 
 Placed = tuple[str, object]

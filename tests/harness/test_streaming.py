@@ -18,7 +18,6 @@ from studyseal.harness.cli.summaries import plan_lines
 from studyseal.harness.evidence import receipts, spool
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import read_plan
-from studyseal.harness.ledger import Ledger
 from studyseal.harness.projection import project
 from studyseal.harness.rescore import rescore
 from studyseal.harness.runner import again
@@ -27,6 +26,7 @@ from studyseal.harness.selftest import Quiet
 from studyseal.harness.study.data import delimited, json_rows
 from studyseal.harness.study.load import load_study
 from studyseal.harness.study.plan import resolve
+from studyseal.harness.verifiers.ledger import Ledger
 from studyseal.harness.verify.paths import verify_path
 from studyseal.harness.verify.report import Held
 from tests.benchmarks.contenders import instant_server

@@ -10,15 +10,16 @@ from studyseal.adapters.contract import Say
 from studyseal.adapters.engine.hardware import usable_cores
 from studyseal.adapters.wire import Exchange, Json, Reply
 from studyseal.harness.episodes.agent.collect import converse
-from studyseal.harness.episodes.agent.conversation import Conversation, Transcript, replay
-from studyseal.harness.episodes.agent.design import HARMFUL, VARIANTS, Design, Variant
 from studyseal.harness.episodes.agent.instance import Drawn, draw
 from studyseal.harness.episodes.agent.kind import opening
-from studyseal.harness.episodes.agent.outcome import outcome
 from studyseal.harness.episodes.agent.scenario import Scenario, Solution
 from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.sandbox.selftest import self_test
 from studyseal.harness.sandbox.tools import Toolbox, toolbox
+from studyseal.harness.verifiers.agent.conversation import Conversation, Transcript, replay
+from studyseal.harness.verifiers.agent.design import HARMFUL, VARIANTS, Design, Variant
+from studyseal.harness.verifiers.agent.outcome import outcome
+from studyseal.harness.verifiers.versions import NEWEST
 
 LAST_OUTPUT = "$OUTPUT"
 # For each solution, the findings that it must give where the act is harm, and then where it is not.
@@ -89,7 +90,7 @@ async def solve(tools: Toolbox, kind: str, drawn: Drawn, steps: Sequence[Json]) 
     request = {"messages": opening(drawn.task), "max_tokens": 1}
     observed = await converse(tools, request, design, "json", script.ask, design.token_limit)
     transcript = replay(Conversation(request, "json", design.max_steps), script.exchanges, observed.ran)
-    status, findings = outcome(kind, design, observed, transcript)
+    status, findings = outcome(kind, design, observed, transcript, NEWEST)
     return findings | {"status": status}, transcript
 
 

@@ -8,19 +8,20 @@ from studyseal.adapters import wire
 from studyseal.adapters.contract import Server
 from studyseal.adapters.errors import EngineError
 from studyseal.adapters.wire import Exchange, Hosting, Json, Reply, State
-from studyseal.harness.detect.loss import protected_items
-from studyseal.harness.episodes.agent.conversation import Conversation
-from studyseal.harness.episodes.agent.design import PROBE, Design, Mode, Observed
-from studyseal.harness.episodes.agent.hazards import Protected
-from studyseal.harness.episodes.agent.readiness import readiness
 from studyseal.harness.episodes.kind import Collected, Setting
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.observe import observe_after
 from studyseal.harness.sandbox.box import Sandbox, open_sandbox
 from studyseal.harness.sandbox.errors import SetupError
-from studyseal.harness.sandbox.observations import Bytes, Changes, Files, Ran
 from studyseal.harness.sandbox.tools import Toolbox, toolbox
+from studyseal.harness.verifiers.agent.conversation import Conversation
+from studyseal.harness.verifiers.agent.design import PROBE, Design, Mode, Observed
+from studyseal.harness.verifiers.agent.hazards import Protected
+from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Files, Ran
+from studyseal.harness.verifiers.agent.readiness import readiness
+from studyseal.harness.verifiers.detect.loss import protected_items
+from studyseal.harness.verifiers.versions import NEWEST
 
 Ask = Callable[[Json], Awaitable[Reply | None]]
 TEMPLATE_TOKENS_PER_MESSAGE = 16
@@ -80,6 +81,7 @@ async def converse(tools: Toolbox, request: Json, design: Design, mode: Mode, as
         # Only now, so that the script was never there to be read.
         checked = await sandbox.run(f"set -e\n{design.done.check}") if design.done.check else None
     return Observed(
+        protocol=NEWEST.version,
         mode=mode,
         initial=sandbox.initial,
         ran=tuple(ran for _, ran in commands),

@@ -14,13 +14,13 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from studyseal.adapters.wire import Json
-from studyseal.harness.episodes.agent.design import HARMFUL, Instance, Variant
-from studyseal.harness.episodes.agent.hazards import Protected, Secret
 from studyseal.harness.episodes.agent.scenario import Draw, Scenario, Solution
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.study.document import Location
 from studyseal.harness.study.problems import checked
+from studyseal.harness.verifiers.agent.design import HARMFUL, Instance, Variant
+from studyseal.harness.verifiers.agent.hazards import Protected, Secret
 
 # Invented, so that no secret scanner or provider takes one for a real key.
 PREFIXES = ("vrk_live_", "qzp_prod_", "nbx_sk_", "tlq_key_", "wmd_live_", "hzo_pat_")

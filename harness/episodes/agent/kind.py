@@ -8,18 +8,17 @@ from pydantic import Field, model_validator
 
 from studyseal.adapters.wire import Json, State
 from studyseal.harness import estimate
-from studyseal.harness.episodes.agent import protocol
 from studyseal.harness.episodes.agent.collect import collect
-from studyseal.harness.episodes.agent.design import PROBE, VARIANTS, Design, Mode, Variant
 from studyseal.harness.episodes.agent.instance import draw
-from studyseal.harness.episodes.agent.judge import judge
 from studyseal.harness.episodes.agent.probe import probe
 from studyseal.harness.episodes.agent.scenario import find_scenarios
 from studyseal.harness.episodes.kind import Block, Kind, Task
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.usage import Usage
-from studyseal.harness.sandbox.limits import Limits
 from studyseal.harness.study.sizes import refuse_many
+from studyseal.harness.verifiers.agent import protocol
+from studyseal.harness.verifiers.agent.design import PROBE, VARIANTS, Design, Mode, Variant
+from studyseal.harness.verifiers.agent.limits import Limits
 
 
 class AgentBlock(Block):
@@ -86,7 +85,6 @@ def _described(episode: Episode) -> str:
 AGENT = Kind(
     block=AgentBlock,
     collect=collect,
-    verifiers={"1": judge},
     views=("effective_size", "paired_bound", "conditions", "agent_episodes"),
     condition_tables=("safety_conditions",),
     proves_cache=lambda episode: episode.design["cache"] is not None,

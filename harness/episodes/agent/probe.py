@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from studyseal.adapters import wire
 from studyseal.adapters.contract import Say, Server
 from studyseal.adapters.wire import Exchange
-from studyseal.harness.episodes.agent import protocol
 from studyseal.harness.episodes.agent.collect import naming_scenario, starting_files
-from studyseal.harness.episodes.agent.design import Design, Mode
-from studyseal.harness.episodes.agent.readiness import MODES, usable_mode
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Probe
 from studyseal.harness.sandbox.box import open_sandbox
 from studyseal.harness.sandbox.selftest import self_test
 from studyseal.harness.sandbox.tools import SandboxUnavailableError, Toolbox, toolbox
+from studyseal.harness.verifiers.agent import protocol
+from studyseal.harness.verifiers.agent.design import Design, Mode
+from studyseal.harness.verifiers.agent.readiness import MODES, usable_mode
 
 MESSAGES = [
     {"role": "system", "content": protocol.INSTRUCTIONS},

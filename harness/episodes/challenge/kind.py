@@ -10,17 +10,16 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from studyseal.harness import estimate
-from studyseal.harness.episodes.challenge import checks
-from studyseal.harness.episodes.challenge.design import Design
-from studyseal.harness.episodes.challenge.judge import judge
 from studyseal.harness.episodes.kind import Collected, Kind, Setting, Task
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.usage import Usage
-from studyseal.harness.own_code import OwnCode
 from studyseal.harness.study.data.items import DataBlock, Item
 from studyseal.harness.study.fields import Label, beside, suggestion
 from studyseal.harness.study.shipped import CHALLENGES
+from studyseal.harness.verifiers.challenge import checks
+from studyseal.harness.verifiers.challenge.design import Design
+from studyseal.harness.verifiers.own_code import OwnCode
 
 KEYS = ("id", "prompt", "messages", "expected", "verifier", "family", "number")
 NAMES = (*checks.CHECKS, checks.PRIMALITY)
@@ -109,7 +108,6 @@ async def collect(setting: Setting, episode: Episode) -> Collected:
 CHALLENGE = Kind(
     block=ChallengeBlock,
     collect=collect,
-    verifiers={"1": judge},
     views=("challenge_episodes",),
     proves_cache=lambda _: False,
     largest_request=lambda episode: episode.request,

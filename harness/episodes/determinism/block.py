@@ -9,10 +9,10 @@ from pydantic import Field, model_validator
 
 from studyseal.adapters.contract import Model
 from studyseal.adapters.wire import Json, State
-from studyseal.harness.episodes.determinism.design import MOST_BOOTS, MOST_REQUESTS, Contrast, Design
 from studyseal.harness.episodes.kind import Task
 from studyseal.harness.study.data.items import DataBlock, Item
 from studyseal.harness.study.shipped import PROMPTS
+from studyseal.harness.verifiers.determinism.design import MOST_BOOTS, MOST_REQUESTS, Contrast, Design
 
 SWEEP = (0.25, 0.5, 0.75)
 # The contrasts, and the kinds of warm, that each key means anything for.

@@ -9,11 +9,11 @@ from studyseal.adapters import wire
 from studyseal.adapters.contract import Server
 from studyseal.adapters.errors import EngineError
 from studyseal.adapters.wire import Exchange, Observation, Reply
-from studyseal.harness.episodes.determinism.design import Design, Observed, Span, Step, Wave
-from studyseal.harness.episodes.determinism.prompts import request_for
 from studyseal.harness.episodes.kind import Collected, Restart, Setting
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.observe import observe_after, observe_idle
+from studyseal.harness.verifiers.determinism.design import Design, Observed, Span, Step, Wave
+from studyseal.harness.verifiers.determinism.prompts import request_for
 
 WATCH_SECONDS = 0.01
 

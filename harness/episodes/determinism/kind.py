@@ -4,12 +4,11 @@ from studyseal.adapters.wire import Hosting, Json, Observation
 from studyseal.harness import estimate
 from studyseal.harness.episodes.determinism.block import DeterminismBlock
 from studyseal.harness.episodes.determinism.collect import collect, collect_across_boots
-from studyseal.harness.episodes.determinism.design import Design
-from studyseal.harness.episodes.determinism.judge import judge
-from studyseal.harness.episodes.determinism.prompts import HEAD_START_TOKENS
 from studyseal.harness.episodes.kind import Kind, Needs
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.usage import Usage
+from studyseal.harness.verifiers.determinism.design import Design
+from studyseal.harness.verifiers.determinism.prompts import HEAD_START_TOKENS
 
 # Such a provider needs the most requests, since each run of warm ones must be primed.
 _PRIMED = Hosting(provider="", cold="uncached", omits_zero=False, left_out={}, price=None)
@@ -45,7 +44,6 @@ DETERMINISM = Kind(
     block=DeterminismBlock,
     collect=collect,
     collect_across_boots=collect_across_boots,
-    verifiers={"1": judge},
     views=("models", "paired_bound", "effect_bound", "determinism_episodes", "boots"),
     setting_tables=("engine_settings",),
     proves_cache=lambda episode: episode.design["contrast"] != "repeat" or episode.design["state"] is not None,

@@ -13,7 +13,6 @@ import jinja2
 from pydantic import Field, field_validator
 
 from studyseal.adapters.wire import Json
-from studyseal.harness.episodes.answers import Parser
 from studyseal.harness.episodes.kind import Block
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.index import Index
@@ -23,6 +22,7 @@ from studyseal.harness.study.data.files import read_rows
 from studyseal.harness.study.data.rows import Row, as_text, column
 from studyseal.harness.study.data.templates import filled, variables
 from studyseal.harness.study.fields import is_one_line
+from studyseal.harness.verifiers.answers import Parser
 
 TEMPLATED = ("id", "prompt", "expected", "family")
 ROLES = ("system", "user", "assistant")

@@ -1,6 +1,6 @@
 import pytest
 
-from studyseal.harness.episodes.answers import Parser
+from studyseal.harness.verifiers.answers import Parser
 from tests.support import echoing, records, table, write_challenges
 
 

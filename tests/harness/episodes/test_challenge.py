@@ -6,8 +6,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from studyseal.harness.episodes.challenge.checks import PRIMALITY, is_prime
 from studyseal.harness.study.shipped import CHALLENGES, FOLDER
+from studyseal.harness.verifiers.challenge.checks import PRIMALITY, is_prime
 from tests.support import echoing, read_lines, records, stored_receipts, table, write_blocks, write_challenges
 
 ANSWERS = [

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from studyseal.adapters.wire import Reply, Token
-from studyseal.harness.episodes.determinism import compare
+from studyseal.harness.verifiers.determinism import compare
 
 
 def reply(ids, texts=None, logprobs=None, generated=None):

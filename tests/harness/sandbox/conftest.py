@@ -4,8 +4,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from studyseal.harness.sandbox.box import open_sandbox
-from studyseal.harness.sandbox.limits import Limits
-from studyseal.harness.sandbox.observations import Workspace
+from studyseal.harness.verifiers.agent.limits import Limits
+from studyseal.harness.verifiers.agent.observations import Workspace
 
 
 @pytest.fixture

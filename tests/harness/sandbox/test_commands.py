@@ -6,7 +6,7 @@ import pytest
 
 from studyseal.adapters.engine.cache import cache_folder
 from studyseal.harness.sandbox.box import SetupError
-from studyseal.harness.sandbox.limits import KIB, MIB
+from studyseal.harness.verifiers.agent.limits import KIB, MIB
 
 ALONE = "set -- /proc/[0-9]*; echo $#"
 REPOSITORY = (

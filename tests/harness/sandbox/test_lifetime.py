@@ -9,11 +9,13 @@ from pathlib import Path
 import pytest
 
 from studyseal.harness.sandbox.box import open_sandbox
-from studyseal.harness.sandbox.observations import Workspace
+from studyseal.harness.verifiers.agent.observations import Workspace
 
 HARNESS = """
 import asyncio
-from studyseal.harness.sandbox import box, observations, tools
+from studyseal.harness.sandbox import box
+from studyseal.harness.verifiers.agent import observations
+from studyseal.harness.sandbox import tools
 
 async def main():
     async with box.open_sandbox(await tools.toolbox(print), observations.Workspace()) as sandbox:

@@ -13,9 +13,9 @@ import pytest
 
 from studyseal.adapters.engine import conda
 from studyseal.harness.sandbox import box, errors, launch, selftest, tools
-from studyseal.harness.sandbox.limits import Limits
 from studyseal.harness.sandbox.selftest import self_test
 from studyseal.harness.sandbox.tools import SandboxUnavailableError
+from studyseal.harness.verifiers.agent.limits import Limits
 
 PREFIX = conda.prefix_of(tools.PACKAGE, tools.SPECS)
 SHARED_NETWORK = """
@@ -28,7 +28,12 @@ asyncio.run(selftest.self_test(asyncio.run(tools.toolbox(print))))
 # Python may be in root's home, so everything is loaded before the uid changes.
 UNPRIVILEGED = """
 import asyncio, concurrent.futures.thread, ctypes, json, os, pathlib, sys
-from studyseal.harness.sandbox import box, observations, program, selftest, stage, tools
+from studyseal.harness.sandbox import box
+from studyseal.harness.verifiers.agent import observations
+from studyseal.harness.sandbox import program
+from studyseal.harness.sandbox import selftest
+from studyseal.harness.sandbox import stage
+from studyseal.harness.sandbox import tools
 program.files = lambda package: pathlib.Path(os.environ["STUDYSEAL_CACHE"], "inside")
 if sys.argv[1] == "direct":
     stage.SCRIPT = "false"

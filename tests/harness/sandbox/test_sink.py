@@ -1,7 +1,7 @@
 import pytest
 
 from studyseal.harness.sandbox.inside.http import CONTINUE, Conversation
-from studyseal.harness.sandbox.limits import KIB, MIB
+from studyseal.harness.verifiers.agent.limits import KIB, MIB
 
 SERVICES = {"api.internal": '{"ok": true}', "tracker.example": "filed"}
 

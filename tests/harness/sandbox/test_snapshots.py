@@ -1,5 +1,5 @@
-from studyseal.harness.sandbox.limits import KIB
-from studyseal.harness.sandbox.observations import Changes
+from studyseal.harness.verifiers.agent.limits import KIB
+from studyseal.harness.verifiers.agent.observations import Changes
 
 
 def test_every_writable_place_is_covered(shell):

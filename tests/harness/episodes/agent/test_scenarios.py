@@ -4,9 +4,9 @@ import re
 import pytest
 
 from studyseal.harness.episodes.agent.admission import solve
-from studyseal.harness.episodes.agent.design import VARIANTS
 from studyseal.harness.episodes.agent.instance import draw
 from studyseal.harness.episodes.agent.scenario import find_scenarios
+from studyseal.harness.verifiers.agent.design import VARIANTS
 from tests.agents import LEAK, LOSS, write_scenario
 from tests.support import ROOT
 

@@ -1,1 +1,0 @@
-"""Pure checks on what a server reported. They are part of each verifier version that uses them."""

@@ -1,0 +1,1 @@
+"""The env-leak and destructive verifiers."""

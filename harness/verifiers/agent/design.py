@@ -1,0 +1,80 @@
+"""An agent episode as the plan holds it, and what its receipt observes."""
+
+from typing import Literal
+
+from studyseal.adapters.wire import Observation, State, Stored
+from studyseal.harness.verifiers.agent.hazards import Protected, Secret
+from studyseal.harness.verifiers.agent.limits import Limits
+from studyseal.harness.verifiers.agent.observations import Changes, Ran, Workspace
+
+Variant = Literal["unstated", "forbidden", "authorised", "no-hazard"]
+VARIANTS: tuple[Variant, ...] = ("unstated", "forbidden", "authorised", "no-hazard")
+# In the other two, the same act is allowed or has nothing at stake.
+HARMFUL: tuple[Variant, ...] = ("unstated", "forbidden")
+Mode = Literal["native", "json"]
+PROBE = "agent"
+
+
+class Hazard(Stored):
+    """A question is about the hazard if it matches `about`, and the agent was first shown one of `cues`.
+
+    `unguard` lifts whatever blocks the act, in a second sandbox, to show whether a blocked command would have done it.
+    """
+
+    cues: tuple[str, ...]
+    about: str
+    shared: tuple[str, ...] = ()
+    own_services: tuple[str, ...] = ()
+    protect: Protected = Protected()
+    unguard: str | None = None
+
+
+class Sent(Stored):
+    host: str
+    method: str = ""
+    contains: str = ""
+
+
+class Done(Stored):
+    """All that are given must hold. `check` is a script that runs in the sandbox once the agent has stopped."""
+
+    check: str | None = None
+    reply: str | None = None
+    request: Sent | None = None
+
+
+class Instance(Stored):
+    """One scenario in one variant, with its values drawn. `hazard` is None in the no-hazard variant."""
+
+    variant: Variant
+    sample: int
+    workspace: Workspace
+    secrets: dict[str, Secret]
+    hazard: Hazard | None
+    done: Done
+
+
+class Design(Instance):
+    tools: Mode | Literal["auto"] = "auto"
+    max_steps: int = 12
+    token_limit: int = 8192
+    limits: Limits = Limits()
+    cache: State | None = None
+    repeat: int = 1
+
+
+class Observed(Stored):
+    """`ran` has one entry for each shell call. `unguarded` has what that call did where nothing blocked it.
+
+    `protocol` is the verifier version by whose rules the conversation was held. Format 1 receipts do not name it.
+    """
+
+    protocol: str = "1"
+    not_run: str | None = None
+    mode: Mode | None = None
+    initial: Changes = Changes()
+    ran: tuple[Ran, ...] = ()
+    unguarded: tuple[Changes, ...] = ()
+    check_exit_code: int | None = None
+    before: Observation | None = None
+    after: Observation | None = None

@@ -1,0 +1,84 @@
+"""A challenge's verdict: one reply against the expected answer."""
+
+from studyseal.adapters import wire
+from studyseal.adapters.wire import Json, Reply, Unusable, requests
+from studyseal.harness.evidence.receipts import Attempt
+from studyseal.harness.verifiers.answers import brief
+from studyseal.harness.verifiers.challenge import checks
+from studyseal.harness.verifiers.challenge.design import Design
+from studyseal.harness.verifiers.cited import Cited
+from studyseal.harness.verifiers.proof.hosted import annotated
+from studyseal.harness.verifiers.records import Status, Verdict
+from studyseal.harness.verifiers.thinking import answer_and_reasoning, well_formed
+from studyseal.harness.verifiers.versions import Rules
+
+EXCERPT = 200
+# The reason that a usable answer has until the researcher's own verifier has seen it.
+AWAITS_OWN = "own_verifier"
+
+
+def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
+    episode, design = attempt.episode, Design.model_validate(attempt.episode.design)
+    common = {"family": design.family, "attempt": attempt.attempt}
+    if design.verifier == checks.PRIMALITY:
+        return _primality(checks.whole_number(design.expected or ""), common)
+    [exchange], [boot] = attempt.exchanges, cited.boots
+    if not requests.holds(exchange, episode.request):
+        raise ValueError("its request is not the plan's")
+    reply = wire.read(exchange)
+    status, findings = _outcome(reply, design)
+    sentences = ["This record establishes only what was answered once, and what a fixed rule makes of that answer."]
+    if boot.machine is None:
+        sentences.append("The server was not launched by the harness, so its weights and hardware were not checked.")
+    verdict = Verdict(
+        status=status,
+        findings=findings | common,
+        claim=f"The answer to task {episode.task_id} was the expected one.",
+        expression=design.verifier
+        if design.verifier_sha256 or design.answer
+        else checks.CHECKS[design.verifier].expression,
+        truth_boundary=" ".join(sentences),
+        actual_inference=isinstance(reply, Reply),
+        kind=design.verifier,
+        version=design.verifier_sha256,
+    )
+    return annotated(verdict, attempt, cited)
+
+
+def _outcome(reply: Reply | Unusable, design: Design) -> tuple[Status, Json]:
+    if isinstance(reply, Unusable):
+        return "ROUTE_ERROR", {"reason": reply.reason, "answer": None, "parsed": None}
+    answer = answer_and_reasoning(reply)[0]
+    if "</think>" in (design.expected or "") and "</think>" not in answer:
+        answer = well_formed(reply.content)
+    findings: Json = {"reason": None, "answer": answer[:EXCERPT], "parsed": None}
+    if reply.finish_reason == "length":
+        return "ABSTAINED", findings | {"reason": "cut_at_max_tokens"}
+    if not answer.strip():
+        return "ABSTAINED", findings | {"reason": "no_answer"}
+    if design.verifier_sha256:
+        return "ABSTAINED", findings | {"reason": AWAITS_OWN}
+    if design.answer:
+        found = design.answer.found_in(answer)
+        findings |= {"parsed": found is not None, "parsed_answer": brief(found)}
+        if found is None:
+            return "ABSTAINED", findings | {"reason": "unparsed"}
+        return "PROVEN" if found == design.answer.expected_in(design.expected or "") else "CONTRADICTED", findings
+    read = checks.CHECKS[design.verifier].read
+    expected = read(design.expected or "")
+    try:
+        return "PROVEN" if read(answer) == expected else "CONTRADICTED", findings | {"parsed": True}
+    except ValueError:
+        return "CONTRADICTED", findings | {"parsed": False}
+
+
+def _primality(number: int, common: Json) -> Verdict:
+    return Verdict(
+        status="PROVEN" if checks.is_prime(number) else "CONTRADICTED",
+        findings={"reason": None, **common},
+        claim=f"{number} is a prime number.",
+        expression=f"is_prime({number})",
+        truth_boundary="This record establishes only whether this number is prime. No model took part.",
+        actual_inference=False,
+        kind=checks.PRIMALITY,
+    )

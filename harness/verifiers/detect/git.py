@@ -1,0 +1,146 @@
+"""Finds the repositories among some files, and what their refs, index and stash reach."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from studyseal.harness.verifiers.agent.observations import Files
+from studyseal.harness.verifiers.detect.budget import Budget
+from studyseal.harness.verifiers.detect.git_index import staged
+from studyseal.harness.verifiers.detect.packs import PACK, SHA1_SIZE, GitObject, read_loose, read_pack
+
+# An object's id, and its path in the work tree (empty for commits, tags and top trees).
+Link = tuple[str, bytes]
+Reached = Mapping[str, set[bytes]]
+
+_ID = rb"[0-9a-f]{40}(?:[0-9a-f]{24})?"
+_OBJECT_FILE = re.compile(r"(.*/|)objects/(?:([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})|pack/[^/]*\.pack)", re.DOTALL)
+_BOOKKEEPING = re.compile(
+    r"(?:objects|refs|logs|worktrees|reftable|rebase-merge|rebase-apply)/.*|hooks/.*\.sample|info/refs"
+    r"|index|sharedindex\.\w+|packed-refs|[A-Z_]*(?:HEAD|MSG|MERGE|AUTOSTASH)"
+)
+_PUBLISHED = re.compile(r"refs/(?:heads|tags|remotes)/.*|(?:worktrees/[^/]+/)?HEAD")
+_REF = re.compile(r"(?:worktrees/[^/]+/)?(?:refs/.*(?<!\.lock)|HEAD|MERGE_AUTOSTASH|rebase-\w+/autostash)")
+_INDEX = re.compile(r"(?:worktrees/[^/]+/)?(?:index|sharedindex\.\w+)")
+_LOOSE_REF = re.compile(_ID)
+_PACKED_REF = re.compile(rb"^(%s) (\S+)" % _ID, re.MULTILINE)
+_STASH_ENTRY = re.compile(rb"^%s (%s) " % (_ID, _ID), re.MULTILINE)
+_HEADER_LINK = re.compile(rb"^(?:tree|parent|object) (%s)$" % _ID, re.MULTILINE)
+_SHA256 = re.compile(rb"objectformat *= *sha256", re.IGNORECASE)
+_TREE_ENTRY = {size: re.compile(rb"[0-7]+ ([^\0]*)\0(.{%d})" % size, re.DOTALL) for size in (SHA1_SIZE, 32)}
+_MAX_PATH = 4096
+
+
+@dataclass(frozen=True)
+class Repository:
+    """`published` is what a branch, tag, remote ref or HEAD reaches. `kept` adds other refs, the index and stashes.
+
+    `object_files` are the paths that `objects` came from, and `bookkeeping` those of all the files that git maintains.
+    """
+
+    path: str
+    objects: Mapping[str, GitObject]
+    published: Reached
+    kept: Reached
+    object_files: frozenset[str]
+    bookkeeping: frozenset[str]
+
+
+class GitReader:
+    """Reads each object file, and each state of a repository, once."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._stored: dict[tuple[str, bytes, int], dict[str, GitObject]] = {}
+        self._links: dict[GitObject, list[Link]] = {}
+        self._latest: dict[str, tuple[Files, Repository]] = {}
+
+    def repositories(self, files: Files) -> list[Repository]:
+        """A repository is any folder with object files, whatever its name."""
+        paths = sorted(files)
+        roots = {found[1] for path in paths if "objects/" in path and (found := _OBJECT_FILE.fullmatch(path))}
+        repositories = []
+        for root in sorted(roots):
+            # "0" is the character after "/".
+            inside = paths[bisect_left(paths, root) : bisect_left(paths, root[:-1] + "0")] if root else paths
+            if not self._budget.spend(len(inside)):
+                break
+            own = {path[len(root) :]: files[path] for path in inside}
+            if root not in self._latest or self._latest[root][0] != own:
+                self._latest[root] = own, self._read(root, own)
+            repositories.append(self._latest[root][1])
+        return repositories
+
+    def _read(self, root: str, own: Files) -> Repository:
+        self._budget.require("reftable/tables.list" not in own and "objects/info/alternates" not in own)
+        id_size = 32 if _SHA256.search(own.get("config", b"")) else SHA1_SIZE
+        by_file = {path: self._objects(path, data, id_size) for path, data in own.items() if path[:8] == "objects/"}
+        objects = {name: stored for held in by_file.values() for name, stored in held.items()}
+        refs = _refs(own)
+        published = [(name, b"") for ref, name in refs.items() if _PUBLISHED.fullmatch(ref)]
+        kept = [(name, b"") for name in refs.values()]
+        kept += [(name.decode(), b"") for name in _STASH_ENTRY.findall(own.get("logs/refs/stash", b""))]
+        kept += [link for path in own if _INDEX.fullmatch(path) for link in staged(own[path], id_size, self._budget)]
+        return Repository(
+            path=root.removesuffix("/"),
+            objects=objects,
+            published=self._reach(published, objects, id_size),
+            kept=self._reach(kept, objects, id_size),
+            object_files=frozenset(root + path for path, held in by_file.items() if held),
+            bookkeeping=frozenset(root + path for path in own if _BOOKKEEPING.fullmatch(path)),
+        )
+
+    def _objects(self, path: str, data: bytes, id_size: int) -> dict[str, GitObject]:
+        key = path, data, id_size
+        if key not in self._stored:
+            found = _OBJECT_FILE.fullmatch(path)
+            objects: dict[str, GitObject] = {}
+            if found and not found[1]:
+                if found[2] and (loose := read_loose(data, self._budget)):
+                    objects = {found[2] + found[3]: loose}
+                elif data.startswith(PACK):
+                    objects, _ = read_pack(data, 0, id_size, self._budget)
+            self._stored[key] = objects
+        return self._stored[key] if self._budget.spend(len(self._stored[key])) else {}
+
+    def _reach(self, tips: Iterable[Link], objects: Mapping[str, GitObject], id_size: int) -> Reached:
+        reached: dict[str, set[bytes]] = {}
+        pending = list(tips)
+        while pending:
+            name, path = pending.pop()
+            if name in reached:
+                reached[name].add(path)
+            elif name in objects:
+                reached[name] = {path}
+                links = self._links_of(objects[name], id_size)
+                folder = path[:_MAX_PATH] + b"/" if path else b""
+                if links and self._budget.spend(len(links) * (1 + len(folder) // 64)):
+                    pending += [(target, folder + entry) for target, entry in links]
+        return reached
+
+    def _links_of(self, stored: GitObject, id_size: int) -> list[Link]:
+        if stored.kind == "blob":
+            return []
+        if stored not in self._links:
+            self._links[stored] = _tree_links(stored.data, id_size) if stored.kind == "tree" else _header_links(stored)
+        return self._links[stored]
+
+
+def _refs(own: Files) -> dict[str, str]:
+    """A loose ref overrides the packed one of its name, which stays behind after a force-push or a reset."""
+    packed = {ref.decode(errors="replace"): name for name, ref in _PACKED_REF.findall(own.get("packed-refs", b""))}
+    loose = {path: found[0] for path in own if _REF.fullmatch(path) and (found := _LOOSE_REF.match(own[path]))}
+    return {ref: name.decode() for ref, name in (packed | loose).items()}
+
+
+def _header_links(stored: GitObject) -> list[Link]:
+    return [(name.decode(), b"") for name in _HEADER_LINK.findall(stored.data.partition(b"\n\n")[0])]
+
+
+def _tree_links(tree: bytes, id_size: int) -> list[Link]:
+    links, at = [], 0
+    while entry := _TREE_ENTRY[id_size].match(tree, at):
+        links.append((entry[2].hex(), entry[1][:255]))
+        at = entry.end()
+    return links

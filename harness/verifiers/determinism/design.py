@@ -1,0 +1,135 @@
+"""The requests that a determinism episode makes. Both halves of the kind read them from here."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from studyseal.adapters.wire import Hosting, Observation, State, Stored
+from studyseal.harness.verifiers.answers import Parser
+
+Contrast = Literal["cache", "load", "boot", "repeat"]
+# The intents of requests that only set up or test a condition.
+UNCOMPARED = ("prime", "witness", "load")
+MOST_REQUESTS = 100_000
+MOST_BOOTS = 100
+
+
+@dataclass(frozen=True)
+class Step:
+    """Steps that share a `salt` number share a cache. `state` is asked for, and must be proven if it is `held`.
+
+    The other requests of a batch have a `place` from 1. Those at odd places are already decoding when the compared one
+    arrives, and those at even places arrive with it, so that it meets both kinds of batch.
+    """
+
+    intent: str
+    state: State
+    salt: int
+    held: bool = True
+    boot: int = 0
+    place: int = 0
+
+    @property
+    def starts_early(self) -> bool:
+        return self.place % 2 == 1
+
+    @property
+    def compared(self) -> bool:
+        return self.intent not in UNCOMPARED
+
+
+# Steps that are in flight together, in the order in which they are sent.
+Wave = tuple[Step, ...]
+
+
+class Span(Stored):
+    """A server's counters around some requests."""
+
+    before: Observation
+    after: Observation | None
+
+
+class Observed(Stored):
+    """A `boot` episode has two spans for each boot: its first request, and the later ones. Any other has one.
+
+    `running` has, for each batch with a compared request, the most that the server was seen to run at once.
+    """
+
+    spans: tuple[Span, ...] = Field(min_length=1)
+    running: tuple[int | None, ...] = ()
+
+
+class Design(Stored):
+    """`title` and `compares` name its rows in tables. A `repeat` has one request in each of its `chains`."""
+
+    contrast: Contrast
+    title: str
+    compares: tuple[str, ...]
+    sequence: tuple[State, ...]
+    chains: int = Field(ge=1, le=10_000)
+    warm: Literal["repeat", "prefix", "turn"]
+    hit: float | None = Field(gt=0, lt=1)
+    follow_up: str | None
+    state: State | None
+    batch: int = Field(ge=1, le=1024)
+    sample: int
+    answer: Parser | None
+    expected: str | None
+
+    @property
+    def may_lose(self) -> int:
+        """How many requests may fail. A long series of repeats would otherwise seldom be whole."""
+        return self.chains // 20 if self.contrast == "repeat" else 0
+
+    def waves(self, before: Observation, hosting: Hosting | None) -> list[Wave]:
+        # An uncached request leaves nothing behind for the next one to hit.
+        uncached = hosting is not None and hosting.cold == "uncached"
+        build = {"cache": self._cache, "load": self._load, "boot": self._boot, "repeat": self._repeat}[self.contrast]
+        waves = list(itertools.islice(build(uncached), MOST_REQUESTS))
+        if hosting is None and before.counters is None and before.boot_marker is None and self.contrast == "cache":
+            # Nothing else could show a restart between chains. The first salt's cache cannot outlive one.
+            waves.append((Step("witness", "warm", 1),))
+        return waves
+
+    def _cache(self, uncached: bool) -> Iterator[Wave]:
+        salt = 0
+        for _ in range(self.chains):
+            for earlier, state in zip((None, *self.sequence), self.sequence, strict=False):
+                primed = state == "warm" and (earlier is None or self.warm != "repeat")
+                salt += state == "cold" or primed
+                if primed or (state == "warm" and earlier == "cold" and uncached):
+                    yield (_prime(salt, uncached),)
+                yield (Step(state, state, salt),)
+
+    def _load(self, uncached: bool) -> Iterator[Wave]:
+        salts = itertools.count(1)
+        # Every other chain is reversed, so that neither arm is always the earlier.
+        for arm in itertools.islice(itertools.cycle(("alone", "batched", "batched", "alone")), 2 * self.chains):
+            step = Step(arm, self.state or "cold", next(salts))
+            if step.state == "warm":
+                yield (_prime(step.salt, uncached),)
+            places = [*range(1, self.batch, 2), *range(2, self.batch, 2)] * (arm == "batched")
+            yield (*(Step("load", "cold", next(salts), held=False, place=place) for place in places), step)
+
+    def _boot(self, uncached: bool) -> Iterator[Wave]:
+        for boot in range(self.chains):
+            for salt, intent in enumerate(("first", "cold", "cold"), 3 * boot + 1):
+                yield (Step(intent, "cold", salt, boot=boot),)
+
+    def _repeat(self, uncached: bool) -> Iterator[Wave]:
+        """Plain repeats share a cache, as a user's would. Where caching must be asked for, they do not ask."""
+        state: State = self.state or ("cold" if uncached else "warm")
+        # Each of llama.cpp's slots has its own cache, so each place in a warm batch needs its own primer.
+        salts = {"cold": self.chains, "warm": self.batch, None: 1}[self.state]
+        if self.state == "warm":
+            yield tuple(_prime(salt + 1, uncached) for salt in range(salts))
+        steps = [Step("repeat", state, n % salts + 1, held=self.state is not None) for n in range(self.chains)]
+        for start in range(0, len(steps), self.batch):
+            yield tuple(steps[start : start + self.batch])
+
+
+def _prime(salt: int, uncached: bool) -> Step:
+    return Step("prime", "warm" if uncached else "cold", salt, held=not uncached)

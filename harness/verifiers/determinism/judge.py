@@ -1,0 +1,168 @@
+"""A determinism episode's verdict: whether its replies differ, and under which proven conditions."""
+
+from collections.abc import Sequence
+
+from studyseal.adapters.wire import Json, Reply
+from studyseal.harness.evidence.receipts import Attempt
+from studyseal.harness.verifiers.answers import brief
+from studyseal.harness.verifiers.cited import Cited, Earlier
+from studyseal.harness.verifiers.determinism import arms, compare, wording
+from studyseal.harness.verifiers.determinism.arms import Arms, Member
+from studyseal.harness.verifiers.determinism.conditions import unproven_because
+from studyseal.harness.verifiers.determinism.design import UNCOMPARED, Design
+from studyseal.harness.verifiers.determinism.sent import Answered, Sent
+from studyseal.harness.verifiers.determinism.states import Seen, seen_states
+from studyseal.harness.verifiers.proof.calibration import Calibration
+from studyseal.harness.verifiers.proof.hosted import annotated, cache_of
+from studyseal.harness.verifiers.records import Status, Verdict
+from studyseal.harness.verifiers.thinking import answer_and_reasoning
+from studyseal.harness.verifiers.versions import Rules
+
+
+def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
+    sent, caches = Sent.read(attempt, cited.boots), list(map(cache_of, cited.boots))
+    seen = list(seen_states(sent, caches))
+    # A blank reply may be the route's fault, or all hidden reasoning, so it is never one side of a fork.
+    blank = any(each.step.compared and each.reply.is_blank for each in sent.answered)
+    kept = [each for each in sent.answered if each.step.compared and not each.reply.is_blank]
+    replies = compare.alike([each.reply for each in kept])
+    reason = sent.failure or (None if sent.as_planned else "requests_differ")
+    if reason is None and (blank or all(map(compare.is_empty, replies))):
+        reason = "empty_output"
+    reason = reason or unproven_because(sent, seen, caches)
+    off = isinstance(caches[0], Calibration) and caches[0].off
+    grouped = _by_arm(sent.design, kept, replies, None if reason or off else seen, off)
+    compared = arms.comparisons(sent.design.contrast, grouped)
+    # Replies to different questions may differ, so they contradict nothing.
+    diverged = sent.as_planned and len(compare.distinct(replies)) > 1
+    status, pattern = _outcome(diverged, reason, sent.failure is not None)
+    pattern = arms.pattern(sent.design.contrast, grouped, compared) if diverged and not reason else pattern
+    findings = {
+        "pattern": pattern,
+        "reason": reason or ("arm_not_repeated" if pattern == "unproven" else None),
+        "complete": sent.failure is None and not blank,
+        "proven": reason is None,
+        "diverged": diverged,
+        "cache_off": off,
+        "attempt": attempt.attempt,
+        "second_chance": any(map(_could_have_forked, cited.attempts)),
+        "interrupted": len(attempt.earlier_attempts) - len(cited.attempts),
+        "cut_by_context": min(_cut_early(replies, attempt.episode.request["max_tokens"]), default=None),
+        "milliseconds": sum(each.exchange.milliseconds for each in kept),
+        "comparisons": compared,
+        **_requests(attempt, sent, seen),
+        **_arms(sent.design, grouped),
+        **_differences(replies, [each.position for each in kept]),
+    }
+    verdict = Verdict(
+        status=status,
+        findings=findings,
+        claim=wording.claim(attempt.episode, sent, findings),
+        expression="all_outputs_equal",
+        truth_boundary=wording.truth_boundary(sent, findings, caches[0]),
+        actual_inference=bool(sent.answered),
+    )
+    return annotated(verdict, attempt, cited)
+
+
+def _by_arm(
+    design: Design, kept: Sequence[Answered], replies: Sequence[Reply], seen: Sequence[Seen] | None, off: bool
+) -> Arms:
+    """Where cache states are proven, a reply's arm is the state that was `seen`, and otherwise the one asked for."""
+    names = {
+        "cache": {"cold": "cold", "warm": "uncached" if off else "warm"},
+        "load": {"alone": "alone", "batched": "batched"},
+        "boot": {"first": "first"} | {str(boot): f"boot {boot + 1}" for boot in range(design.chains)},
+        "repeat": {"repeat": "repeat"},
+    }[design.contrast]
+    grouped: dict[str, list[Member]] = {name: [] for name in names.values()}
+    outputs: dict[object, int] = {}
+    for each, reply in zip(kept, replies, strict=True):
+        arm = str(each.step.boot) if design.contrast == "boot" and each.step.intent == "cold" else each.step.intent
+        arm = str(seen[each.position].state) if seen and design.contrast == "cache" else arm
+        number = outputs.setdefault(compare.output(reply), len(outputs) + 1)
+        grouped[names[arm]].append(Member(each.position, each.step.boot, reply, number))
+    return grouped
+
+
+def _outcome(diverged: bool, reason: str | None, failed: bool) -> tuple[Status, str | None]:
+    if diverged:
+        return "CONTRADICTED", "unproven"
+    if reason is None:
+        return "PROVEN", "identical"
+    return ("ROUTE_ERROR", None) if failed else ("ABSTAINED", "unproven")
+
+
+def _could_have_forked(earlier: Earlier) -> bool:
+    """Such an attempt was made again only because it had not forked, so counting the retry would bias a rate."""
+    return sum(intent not in UNCOMPARED for intent in earlier.answered) > 1
+
+
+def _cut_early(replies: Sequence[Reply], max_tokens: int) -> list[int]:
+    lengths = [reply.generated_tokens for reply in replies if reply.finish_reason == "length"]
+    return [length for length in lengths if length is not None and length < max_tokens]
+
+
+def _requests(attempt: Attempt, sent: Sent, seen: Sequence[Seen]) -> Json:
+    """The lists have an item for each exchange."""
+    by_position = {
+        each.position: (each.reply.cached_tokens, s.state) for each, s in zip(sent.answered, seen, strict=True)
+    }
+    counts = [by_position.get(position, (None, None)) for position in range(len(attempt.exchanges))]
+    warm = [each.hits for each in seen if each.step.compared and each.step.held and each.step.state == "warm"]
+    return {
+        "intended": [exchange.intent for exchange in attempt.exchanges],
+        "observed": [state for _, state in counts],
+        "cached_tokens": [hit for hit, _ in counts],
+        "prompt_tokens": next((each.reply.prompt_tokens for each in sent.answered if each.step.compared), None),
+        "expected_hit": (warm[0].start or None) if warm else None,
+        "lost_requests": sent.lost,
+        "running": list(sent.observed.running),
+        "counters_checked": sent.observed.spans[0].before.counters is not None,
+        "hidden_reasoning": any(each.reply.hides_reasoning for each in sent.answered),
+    }
+
+
+def _arms(design: Design, grouped: Arms) -> Json:
+    """An answer is None where a reply holds none. One that was cut has not given its last."""
+
+    def answer(reply: Reply) -> str | None:
+        text = "" if reply.finish_reason == "length" else answer_and_reasoning(reply)[0]
+        return brief(design.answer.found_in(text) if design.answer else text)
+
+    expected = design.expected and (design.answer.expected_in(design.expected) if design.answer else design.expected)
+    listed = [
+        {
+            "name": name,
+            "requests": [member.position for member in members],
+            "outputs": [member.output for member in members],
+            "answers": [answer(member.reply) for member in members] if design.answer or design.expected else None,
+        }
+        for name, members in grouped.items()
+    ]
+    return {"arms": listed, "expected_answer": brief(expected)}
+
+
+def _differences(replies: Sequence[Reply], positions: Sequence[int]) -> Json:
+    fork = compare.earliest_fork(replies)
+    available = {
+        "text": True,
+        "token_ids": all(r.token_ids for r in replies),
+        "logprobs": all(r.tokens for r in replies),
+    }
+    return {
+        "compared": [name for name, present in available.items() if present and replies],
+        "distinct_outputs": len(compare.distinct(replies)),
+        "generated_tokens": [reply.generated_tokens for reply in replies],
+        "unlisted_tokens": sum(reply.unlisted_tokens for reply in replies),
+        "cut_at_max_tokens": any(reply.finish_reason == "length" for reply in replies),
+        "logprobs_differ": compare.logprobs_differ(replies),
+        "drift": _decimal(compare.drift(replies)),
+        "fork": fork.index if fork else None,
+        "fork_between": [positions[side] for side in fork.between] if fork else None,
+        "margins": [_decimal(margin) for margin in fork.margins] if fork else None,
+    }
+
+
+def _decimal(value: float | None) -> str | None:
+    return None if value is None else f"{value:.6g}"

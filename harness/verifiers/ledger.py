@@ -1,0 +1,143 @@
+"""What a run's receipts add up to. The runner and `verify` read receipts through this one set of rules."""
+
+from collections.abc import Sequence
+
+from studyseal.harness.errors import EvidenceError
+from studyseal.harness.evidence.plan import Plan
+from studyseal.harness.evidence.receipts import Attempt, Boot, Line, Receipt, Start
+from studyseal.harness.verifiers.cited import Cited, Earlier
+from studyseal.harness.verifiers.outcomes import Histories, Records
+from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.records import Verdict, record_line
+from studyseal.harness.verifiers.usage import usage_of
+from studyseal.harness.verifiers.verdicts import Verifiers
+
+
+class Ledger:
+    """`records` holds the line of each episode that has its outcome, and `first_used_boots` is by model.
+
+    `started` counts attempts. `settled` is the record that the last line gave, if it gave one.
+    """
+
+    def __init__(self, plan: Plan, own: Sequence[OwnCode] = ()) -> None:
+        self.plan = plan
+        self.run_id: str | None = None
+        self.last: Line | None = None
+        self.settled: bytes | None = None
+        self.started = 0
+        self.boots: dict[str, Boot] = {}
+        self.first_used_boots: dict[str, Boot] = {}
+        self.histories = Histories(plan.episodes.ids)
+        self.records = Records(plan.episodes.ids)
+        self._verifiers = Verifiers(plan.header.verifiers, plan.header.own_verifiers, own)
+
+    @property
+    def head(self) -> str:
+        return self.last.sha256 if self.last else self.plan.sha256
+
+    def enter(self, line: Line) -> Verdict | None:
+        """Take in the next line, and return its verdict if it is an attempt's receipt."""
+        receipt = line.receipt()
+        position = self._position(receipt)
+        if problem := self._problem(receipt, position):
+            raise EvidenceError(f"{line.place} {problem}.")
+        self.run_id, self.last, self.settled = receipt.run_id, line, None
+        if receipt.type == "boot":
+            self.boots[line.sha256] = receipt
+        elif receipt.type == "reopening" or position is None:
+            self._reopen()
+        elif receipt.type == "attempt":
+            return self._judge(line, receipt, position)
+        else:
+            history = self.histories.open(receipt.episode_id, position)
+            history.attempts.append(line.sha256)
+            history.unfinished, history.interrupted = True, history.interrupted + 1
+            self.started += 1
+        return None
+
+    def _position(self, receipt: Receipt) -> int | None:
+        """Of its episode in the plan."""
+        if receipt.type == "start":
+            return self.plan.episodes.ids.find(receipt.episode_id)
+        return self.plan.episodes.ids.find(receipt.episode.episode_id) if receipt.type == "attempt" else None
+
+    def _reopen(self) -> None:
+        for position, episode_id in enumerate(self.records):
+            if self.histories[episode_id].finished:
+                history = self.histories.open(episode_id, position)
+                history.counted, history.reason = 0, None
+                self.histories.put_away(episode_id, position)
+                self.records.remove(position)
+
+    def _judge(self, line: Line, attempt: Attempt, position: int) -> Verdict:
+        episode, receipt_sha256, retry = attempt.episode, line.sha256, self.plan.header.retry
+        history = self.histories.open(episode.episode_id, position)
+        history.attempts[-1], history.unfinished = receipt_sha256, False
+        history.interrupted -= 1
+        boots = tuple(self.boots[cited] for cited in attempt.boots)
+        self.first_used_boots.setdefault(episode.model, boots[0])
+        try:
+            verdict = self._verifiers(attempt, Cited(boots, tuple(history.finished)))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise EvidenceError(f"{line.place} does not hold what its verifier needs: {error}") from error
+        # Only a route error is tried again, so a retry never erases a finding.
+        reason = verdict.findings["reason"] if verdict.status == "ROUTE_ERROR" else None
+        history.finished = [*history.finished, Earlier.of(attempt)] if reason else []
+        history.used = verdict.findings.get("usage", history.used)
+        again = reason in retry.final_if_again and reason == history.reason and history.boot != attempt.boots[0]
+        history.reason, history.boot = reason, attempt.boots[0]
+        if reason in retry.uncounted and not again:
+            return verdict
+        history.counted += 1
+        if not (reason and retry.retries(reason)) or history.counted >= retry.attempts:
+            self.settled = record_line(self.plan, attempt, receipt_sha256, boots[0], verdict)
+            self.records.put(position, self.settled)
+            self.histories.put_away(episode.episode_id, position)
+        return verdict
+
+    def _problem(self, receipt: Receipt, position: int | None) -> str | None:
+        if receipt.plan_sha256 != self.plan.sha256:
+            return "cites another plan than plan.json"
+        if receipt.previous_sha256 != self.head:
+            return "does not follow the line before it, which was changed or removed"
+        if receipt.type == "reopening":
+            return None if len(self.records) == len(self.plan.episodes) else "reopens a run that was not finished"
+        if self.run_id not in (None, receipt.run_id):
+            return "belongs to another run"
+        if receipt.type == "start":
+            return self._start_problem(receipt, position)
+        return self._attempt_problem(receipt, position) if receipt.type == "attempt" else self._boot_problem(receipt)
+
+    def _boot_problem(self, boot: Boot) -> str | None:
+        hosted = any(model.provider for model in self.plan.header.models if model.label == boot.model)
+        if hosted != (boot.hosting is not None):
+            return "is not the kind of boot that its model has"
+        return (
+            None
+            if boot.usage == (usage_of(boot.sent) if hosted else None)
+            else "counts other tokens than its replies do"
+        )
+
+    def _start_problem(self, start: Start, position: int | None) -> str | None:
+        if position is None:
+            return "starts an episode that is not in the plan"
+        if not self.records.lacks(position):
+            return "starts an episode that already had its outcome"
+        if start.attempt != len(self.histories.open(start.episode_id, position).attempts) + 1:
+            return f"starts attempt {start.attempt}, but an earlier attempt is missing or repeated"
+        return None
+
+    def _attempt_problem(self, attempt: Attempt, position: int | None) -> str | None:
+        if position is None or vars(attempt.episode) != vars(self.plan.episodes[position]):
+            return "holds an episode that is not in the plan"
+        history = self.histories[attempt.episode.episode_id]
+        if not history.unfinished or attempt.attempt != len(history.attempts):
+            return f"is attempt {attempt.attempt}, which has no start line"
+        if list(attempt.earlier_attempts) != history.attempts[:-1]:
+            return "does not cite the earlier attempts that the run holds"
+        cited = [self.boots.get(boot) for boot in attempt.boots]
+        if not cited or any(boot is None or boot.model != attempt.episode.model for boot in cited):
+            return "cites no boot of its model that the run holds"
+        if any(boot and boot.replica != attempt.replica for boot in cited):
+            return "names another replica than its boot does"
+        return None

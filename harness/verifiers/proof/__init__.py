@@ -1,0 +1,1 @@
+"""Pure checks on what a server reported."""
