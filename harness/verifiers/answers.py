@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from fractions import Fraction
 from typing import Literal
@@ -10,6 +12,7 @@ from pydantic import model_validator
 
 from studyseal.adapters.wire import Stored
 from studyseal.harness.evidence.canonical import sha256
+from studyseal.harness.verifiers.versions import Rules
 
 # A minus after a digit or a letter is a dash, as in 3-5.
 _NUMBER = re.compile(
@@ -64,6 +67,30 @@ class Parser(Stored):
         """An expected value may be a worked solution, or the bare answer."""
         bare = {"last_number": None, "boxed": "".join(text.split()), "regex": text.strip()}[self.kind]
         return self.found_in(text) or (bare and unicodedata.normalize("NFC", bare))
+
+
+@dataclass(frozen=True)
+class Graded:
+    """A reply's answer against the expected one. `equal` is None, and `reason` says why, if there is no verdict."""
+
+    answer: str | None
+    equal: bool | None
+    reason: str | None = None
+
+
+def grade(parser: Parser, reply: str, expected: str, rules: Rules) -> Graded:
+    found = parser.found_in(reply)
+    return (
+        Graded(None, None, "unparsed") if found is None else Graded(brief(found), found == parser.expected_in(expected))
+    )
+
+
+def spellings(
+    parser: Parser | None, expected: str | None, replies: Sequence[str], rules: Rules
+) -> tuple[str | None, list[str | None]]:
+    """The expected answer and each reply's answer, spelt so that equal answers are equal strings."""
+    wanted = expected and (parser.expected_in(expected) if parser else expected)
+    return brief(wanted), [brief(parser.found_in(reply) if parser else reply) for reply in replies]
 
 
 def brief(answer: str | None) -> str | None:
