@@ -1,6 +1,15 @@
-"""The SQL that this release ships."""
+"""The SQL that this release ships, and the SQL that earlier releases shipped.
 
+A run's plan holds the text of its SQL. `released-sql.lock` has the SHA-256 of every text that was ever released, as
+`sha256sum` prints it, so a view or table can be edited without making the runs that hold its old text "custom".
+"""
+
+import functools
+import hashlib
 from importlib import resources
+from typing import Literal
+
+Folder = Literal["views", "tables"]
 
 # In the order that they depend on each other. A plan holds the base, and those that its kinds' tables need.
 BASE = ("wilson", "run_files", "episodes", "records")
@@ -32,9 +41,31 @@ def table(name: str) -> str:
 
 
 def is_released(name: str, text: str, over: list[tuple[str, str]]) -> bool:
-    """Whether a table and the definitions under it are word for word the shipped ones.
+    """Whether a table and each definition under it are word for word what this or an earlier release ships.
 
     The base must be there, since the shortcuts would give a table without it, and the SQL as written would not.
     """
     based = tuple(defined for defined, _ in over[: len(BASE)]) == BASE
-    return based and name in table_names() and text == table(name) and set(over) <= definitions().items()
+    statements: list[tuple[Folder, str, str]] = [("tables", name, text), *(("views", *view) for view in over)]
+    return based and all(is_current(*statement) or is_listed(*statement) for statement in statements)
+
+
+def is_current(folder: Folder, name: str, text: str) -> bool:
+    """Whether this is the text that this release ships under that name."""
+    return _current()[folder].get(name) == text
+
+
+def is_listed(folder: Folder, name: str, text: str) -> bool:
+    """Whether `released-sql.lock` has this text's digest under that name."""
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+    return f"{digest}  {folder}/{name}.sql" in _listed()
+
+
+@functools.cache
+def _current() -> dict[Folder, dict[str, str]]:
+    return {"views": definitions(), "tables": {name: table(name) for name in table_names()}}
+
+
+@functools.cache
+def _listed() -> frozenset[str]:
+    return frozenset((resources.files(__package__) / "released-sql.lock").read_text("utf-8").splitlines())

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import duckdb
 
-from studyseal.analysis import database, shortcuts
+from studyseal.analysis import database, shortcuts, sql
 
 Result = tuple[tuple[str, ...], tuple[tuple[object, ...], ...]]
 Plan = dict[str, list[dict[str, str]]]
 MOST_ROWS = 1_000_000
+# shortcuts.sql computes what these two statements mean today. The other shortcuts only change how files are read.
+_STOOD_IN_FOR = frozenset({"challenge_episodes", "spend"})
 _DEFINITION = re.compile(r"\s*+(--[^\n\r]*\n\s*+)*CREATE (VIEW|MACRO) ")
 
 
@@ -45,16 +47,26 @@ def as_written(folder: Path, plan: Plan, *, partial: bool, custom: bool = False)
 
 
 def with_shortcuts(folder: Path, plan: Plan, *, partial: bool) -> list[Result]:
-    """Only for SQL that this release ships."""
-    names = [item["name"] for item in (*plan["definitions"], *plan["tables"])]
+    """Only for released SQL. A plan with an earlier release's text takes only the shortcuts that hold for any text."""
+    names = {item["name"] for item in (*plan["definitions"], *plan["tables"])}
+    if not _is_current(plan):
+        names -= _STOOD_IN_FOR
+
+    def quicker(name: str, text: str) -> str:
+        return shortcuts.rewritten(name, text) if name in names else text
+
     with tempfile.TemporaryDirectory() as scratch, database.connect([folder], partial=partial) as connection:
         shortcuts.prepare(connection, folder, Path(scratch))
         database.confine(connection, folder, Path(scratch))
         shortcuts.share(connection, folder, Path(scratch), names)
         for item in plan["definitions"]:
-            _run(connection, item["name"], shortcuts.rewritten(item["name"], item["sql"]), "CREATE")
-        tables = [(item["name"], shortcuts.rewritten(item["name"], item["sql"])) for item in plan["tables"]]
-        return [_run(connection, name, text, "SELECT") for name, text in tables]
+            _run(connection, item["name"], quicker(item["name"], item["sql"]), "CREATE")
+        return [_run(connection, item["name"], quicker(item["name"], item["sql"]), "SELECT") for item in plan["tables"]]
+
+
+def _is_current(plan: Plan) -> bool:
+    views = all(sql.is_current("views", item["name"], item["sql"]) for item in plan["definitions"])
+    return views and all(sql.is_current("tables", item["name"], item["sql"]) for item in plan["tables"])
 
 
 def _define(connection: duckdb.DuckDBPyConnection, name: str, text: str) -> None:
