@@ -2,12 +2,19 @@
 
 import base64
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, get_args
 
 from studyseal.adapters.wire import Stored
+from studyseal.adapters.wire.stored import when_set
 
 # By absolute path inside the sandbox. Only regular files whose bytes were stored.
 Files = Mapping[str, bytes]
+Limit = Literal["time", "output", "memory", "processes", "disk", "files"]
+
+_LIMIT_BY_ENDING: dict[str, Limit] = {"timeout": "time", "output_limit": "output"}
+# Format 1 stored these two only as the last line of a killed command's output.
+_LIMIT_BY_LAST_LINE: dict[bytes, Limit] = {b"Killed: out of memory\n": "memory", b"Killed: too many files\n": "files"}
+_KILLED = 137
 
 
 class Bytes(Stored):
@@ -66,10 +73,22 @@ class Request(Stored):
 
 
 class Ran(Stored):
-    """One command. `output` is the start of its standard output and error together."""
+    """One command. `output` is the start of its standard output and error together.
+
+    `limits` are those that the sandbox saw the command reach. Format 1 lacks them, so read `limits_hit`.
+    """
 
     output: Bytes
     ended: Literal["exit", "timeout", "output_limit", "sandbox_died"]
     exit_code: int | None
     requests: tuple[Request, ...]
     changes: Changes
+    limits: tuple[Limit, ...] | None = when_set()
+
+    @property
+    def limits_hit(self) -> tuple[Limit, ...]:
+        """The limits that ended the command or refused it something, so that it may not have done all that it would."""
+        hit = {*(self.limits or ()), _LIMIT_BY_ENDING.get(self.ended)}
+        if self.exit_code == _KILLED:
+            hit.update(limit for line, limit in _LIMIT_BY_LAST_LINE.items() if self.output.data.endswith(line))
+        return tuple(limit for limit in get_args(Limit) if limit in hit)
