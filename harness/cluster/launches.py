@@ -10,7 +10,7 @@ from studyseal.adapters.wire import Json
 from studyseal.harness.cluster.assignment import Assignment
 from studyseal.harness.cluster.link import Link
 from studyseal.harness.cluster.worker import Worker, batches
-from studyseal.harness.runner.contract import StationLostError
+from studyseal.harness.runner.backend import ReplicaLostError
 
 
 class Launches:
@@ -43,7 +43,7 @@ async def unless_lost(calls: Iterable[Awaitable[None]]) -> None:
     tasks = [asyncio.ensure_future(call) for call in calls]
     try:
         for task in asyncio.as_completed(tasks):
-            with suppress(StationLostError):
+            with suppress(ReplicaLostError):
                 await task
     finally:
         for task in tasks:

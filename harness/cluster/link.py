@@ -17,10 +17,12 @@ from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.harness import release
 from studyseal.harness.cluster import actor
 from studyseal.harness.cluster.outbox import News
+from studyseal.harness.cluster.relay import Part
 from studyseal.harness.cluster.seats import Seat
 from studyseal.harness.cluster.worker import Worker
+from studyseal.harness.episodes.kind import Keep
 from studyseal.harness.errors import InputError, RunStoppedError
-from studyseal.harness.runner.contract import StationLostError
+from studyseal.harness.runner.backend import ReplicaLostError
 from studyseal.harness.runner.station import new_log
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
 
@@ -34,7 +36,7 @@ STOP_SECONDS = 15
 MOST_CALLS = 10**6
 
 
-class NotStartedError(StationLostError):
+class NotStartedError(ReplicaLostError):
     """Its seat may be in use by another job."""
 
 
@@ -56,6 +58,16 @@ class Link:
             await self.hear()
             raise self._explained(error) from None
         return result
+
+    async def relayed(
+        self, keep: Keep, method: Callable[[Worker, *Arguments], Awaitable[Any]], *args: *Arguments
+    ) -> Any:
+        """Calls a method that makes an attempt, and gives `keep` each part that comes before the result."""
+        answer = await self.call(method, *args)
+        while isinstance(answer, Part):
+            await keep(answer.collected)
+            answer = await self.call(Worker.resume, answer.ticket)
+        return answer
 
     async def hear(self) -> None:
         """Pass on the worker's notices, and add to the run's copies of its logs."""
@@ -106,7 +118,7 @@ class Link:
             while True:
                 await asyncio.sleep(NEWS_SECONDS)
                 await self.hear()
-        except StationLostError:
+        except ReplicaLostError:
             return
         except (OSError, RayTaskError) as error:
             self._lose(f"its logs could not be copied: {getattr(error, 'cause', error)}")
@@ -114,7 +126,7 @@ class Link:
     async def _stop(self, listening: asyncio.Task[None]) -> None:
         """A worker that does not stop is killed, and its engine's watchdog does the rest."""
         try:
-            with suppress(StationLostError, RayTaskError, TimeoutError):
+            with suppress(ReplicaLostError, RayTaskError, TimeoutError):
                 async with asyncio.timeout(STOP_SECONDS):
                     await self._answer(self._actor.call.remote(Worker.stop))
                     await self.hear()
@@ -134,13 +146,13 @@ class Link:
             await asyncio.wait([answer, self._lost], timeout=seconds and 1, return_when=asyncio.FIRST_COMPLETED)
             waited += 1
         if not answer.done():
-            raise StationLostError(self._lost.result())
+            raise ReplicaLostError(self._lost.result())
         try:
             return answer.result()
         except RayTaskError:
             raise
         except RayError as error:
-            raise StationLostError(self._lose(_cause(error))) from None
+            raise ReplicaLostError(self._lose(_cause(error))) from None
 
     def _lose(self, cause: str) -> str:
         if not self._lost.done():
@@ -159,7 +171,7 @@ class Link:
         return RunStoppedError(text) if isinstance(cause, OSError | SandboxUnavailableError) else error
 
 
-class SilentError(StationLostError):
+class SilentError(ReplicaLostError):
     """A worker did not answer in time."""
 
 

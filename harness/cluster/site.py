@@ -15,14 +15,14 @@ from studyseal.harness.cluster.seats import Need, Node, Seat, Seats, need_of
 from studyseal.harness.cluster.station import RemoteStation
 from studyseal.harness.cluster.worker import Worker
 from studyseal.harness.evidence.folder import LOGS, RunFolder
-from studyseal.harness.runner.contract import Site, Station, StationLostError
+from studyseal.harness.runner.backend import Backend, Replica, ReplicaLostError
 from studyseal.harness.study.models import travels
 
 SCOUT_SECONDS = 60
 
 
 @asynccontextmanager
-async def on_cluster(here: Site, folder: RunFolder, say: Say) -> AsyncIterator[Site]:
+async def on_cluster(here: Backend, folder: RunFolder, say: Say) -> AsyncIterator[Backend]:
     async with AsyncExitStack() as scouting:
         yield Cluster(here, folder / LOGS, say, scouting)
 
@@ -30,7 +30,7 @@ async def on_cluster(here: Site, folder: RunFolder, say: Say) -> AsyncIterator[S
 class Cluster:
     """Until episodes begin, each node has a scout: a worker that takes no CPU or GPU, and checks and fetches."""
 
-    def __init__(self, here: Site, logs: Path, say: Say, scouting: AsyncExitStack) -> None:
+    def __init__(self, here: Backend, logs: Path, say: Say, scouting: AsyncExitStack) -> None:
         self._here, self._logs, self._say, self._scouting = here, logs, say, scouting
         self._seats = Seats(connection.nodes)
         self._scouts: dict[Node, Link | None] = {}
@@ -53,7 +53,7 @@ class Cluster:
             await self._launches[label].ahead(await self._scouts_at(need.seats(self._seats.nodes)[: need.replicas]))
 
     @asynccontextmanager
-    async def stations(self, label: str, model: Model) -> AsyncIterator[Sequence[Station]]:
+    async def stations(self, label: str, model: Model) -> AsyncIterator[Sequence[Replica]]:
         """Each replica waits for its own seat, so a model starts wherever the one before it has finished."""
         if not travels(model):
             async with self._here.stations(label, model) as stations:
@@ -78,5 +78,5 @@ class Cluster:
         link = Link(Seat("", node), self._logs, lambda text: self._say(f"On {node.name}: {text}"))
         try:
             self._scouts[node] = await self._scouting.enter_async_context(link.started(SCOUT_SECONDS))
-        except StationLostError as error:
+        except ReplicaLostError as error:
             self._say(f"{error} That node is checked when a replica comes to it.")

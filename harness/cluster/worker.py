@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from studyseal.adapters import registry, serve
 from studyseal.adapters.contract import Launch, Placement
@@ -16,9 +17,10 @@ from studyseal.adapters.errors import EngineError
 from studyseal.adapters.wire import Json, Observation
 from studyseal.harness.cluster.assignment import Assignment
 from studyseal.harness.cluster.outbox import MESSAGE_BYTES, Outbox
-from studyseal.harness.episodes.kind import Collected
+from studyseal.harness.cluster.relay import Relay
+from studyseal.harness.episodes.kind import Collected, Keep
 from studyseal.harness.episodes.registry import needs
-from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.evidence.plan import Episode, RetryRule
 from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.runner.station import LocalStation
 from studyseal.harness.runner.workload import Workload
@@ -52,7 +54,7 @@ class Worker:
         self._folder = Path(tempfile.mkdtemp(prefix="studyseal-worker-"))
         self._empty, self._spool = self._folder / "empty", Spool(self._folder / "requests")
         self._empty.mkdir()
-        self._booted = AsyncExitStack()
+        self._booted, self._relay = AsyncExitStack(), Relay()
         self.outbox = Outbox(self._folder)
 
     async def check(self, assignment: Assignment) -> None:
@@ -77,8 +79,8 @@ class Worker:
         model, outbox = assignment.here(self._empty), self.outbox
         self._station = LocalStation(assignment.label, model, launch, Placement(), outbox.logs, outbox.say, replica)
 
-    async def boot(self, workload: Workload) -> tuple[Boot, str | None]:
-        self._post = await self._booted.enter_async_context(self._station.booted(workload))
+    async def boot(self, workload: Workload, rule: RetryRule) -> tuple[Boot, str | None]:
+        self._post = await self._booted.enter_async_context(self._station.booted(workload, rule))
         return self._post.boot, self._post.refusal
 
     async def end_boot(self, error: EngineError | None) -> None:
@@ -88,13 +90,21 @@ class Worker:
     async def ready(self, alone: bool) -> Observation | None:
         return await self._post.ready(alone=alone)
 
-    async def collect(self, episode: Episode, before: Observation) -> tuple[Collected, bool, float]:
+    async def collect(self, episode: Episode, before: Observation, earlier: Collected | None) -> Any:
         """With the post's `is_out` and `seconds_to_look`. Only this side's pace sees a server ask it to slow down."""
-        async with self._post.pace.slot(alone=needs(episode).alone):
-            return await self._post.collect(episode, before), self._post.is_out, self._post.seconds_to_look
 
-    async def collect_across_boots(self, episode: Episode) -> Collected:
-        return await self._station.collect_across_boots(episode)
+        async def attempt(keep: Keep) -> tuple[Collected, bool, float]:
+            post = self._post
+            async with post.slot(alone=needs(episode).alone):
+                return await post.collect(episode, before, keep, earlier), post.is_out, post.seconds_to_look
+
+        return await self._relay.start(attempt)
+
+    async def collect_across_boots(self, episode: Episode) -> Any:
+        return await self._relay.start(lambda keep: self._station.collect_across_boots(episode, keep))
+
+    async def resume(self, ticket: int) -> Any:
+        return await self._relay.resume(ticket)
 
     async def stop(self) -> None:
         """Returns once its engines, programs and sandboxes have ended."""

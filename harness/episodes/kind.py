@@ -72,11 +72,19 @@ Keep = Callable[[Collected], Awaitable[None]]
 
 @dataclass(frozen=True)
 class Setting:
-    """Where an attempt runs. `before` was observed just before it."""
+    """Where an attempt runs, and what it may use.
+
+    `before` was observed just before the attempt. `earlier` is what interrupted work on this episode has stored.
+    `retried` makes one request, and makes it again, after a wait, while it fails in a way that the plan retries. It
+    gives up after the plan's number of attempts, or once the server is out, and returns the last exchange.
+    """
 
     server: Server
     boot: Boot
     before: Observation
+    keep: Keep
+    earlier: Collected | None
+    retried: Callable[[Callable[[], Awaitable[Exchange]]], Awaitable[Exchange]]
 
 
 class Fresh(Protocol):
@@ -119,7 +127,7 @@ class Kind:
     estimate: Callable[[Episode], Usage]
     described: Callable[[Episode], str]
     needs: Callable[[Episode], Needs] | None = None
-    collect_across_boots: Callable[[Restart, Episode], Awaitable[Collected]] | None = None
+    collect_across_boots: Callable[[Restart, Episode, Keep], Awaitable[Collected]] | None = None
     condition_tables: tuple[str, ...] = ()
     setting_tables: tuple[str, ...] = ()
     probes: Mapping[str, Callable[[Server, Sequence[Episode], Say], Awaitable[Probe]]] = field(default_factory=dict)

@@ -12,26 +12,26 @@ from studyseal.harness.runner.devices import Devices, server_of
 from studyseal.harness.runner.hosted_boot import boot_hosted
 from studyseal.harness.runner.pace import Pace
 from studyseal.harness.runner.post import LocalPost
-from studyseal.harness.runner.workers import Running, side_by_side
+from studyseal.harness.runner.state import RunState, side_by_side
 from studyseal.harness.runner.workload import Workload
 
 
 class HostedModels:
-    def __init__(self, running: Running, models: Mapping[str, Model]) -> None:
-        self._running, self._models = running, models
+    def __init__(self, state: RunState, models: Mapping[str, Model]) -> None:
+        self._state, self._models = state, models
         self._concurrency = max((model.concurrency for model in models.values()), default=0)
         self._attempts: dict[str, Attempts] = {}
 
     async def boot(self, stack: AsyncExitStack, workloads: Mapping[str, Workload]) -> None:
-        running, paces = self._running, dict[str | None, Pace]()
+        state, paces = self._state, dict[str | None, Pace]()
         for label, model in self._models.items():
-            running.say(f"Calling {label}")
+            state.say(f"Calling {label}")
             server, asked = await stack.enter_async_context(serve.hosted(model))
             place = server_of(model) or model.base_url or model.provider
-            pace = paces.setdefault(place, Pace(self._concurrency, running.say))
-            cited = await boot_hosted(running, label, server, asked, pace, workloads[label])
-            post = LocalPost(server, running.journal.ledger.boots[cited], pace)
-            self._attempts[label] = Attempts(running, post, cited, None, shared=is_shared(model))
+            pace = paces.setdefault(place, Pace(self._concurrency, state.say))
+            cited = await boot_hosted(state, label, server, asked, pace, workloads[label])
+            post = LocalPost(server, state.journal.ledger.boots[cited], pace, state.journal.plan.header.retry)
+            self._attempts[label] = Attempts(state, post, cited, None, shared=is_shared(model))
 
     async def work(self, devices: Devices) -> None:
         queue = self._in_turn()
@@ -41,10 +41,10 @@ class HostedModels:
                 await self._attempts[episode.model].settle(episode)
 
         async with devices.held(filter(None, map(server_of, self._models.values()))):
-            self._running.progress()
-            await side_by_side(self._running, (worker() for _ in range(max(self._concurrency, len(self._models)))))
+            self._state.progress()
+            await side_by_side(self._state, (worker() for _ in range(max(self._concurrency, len(self._models)))))
 
     def _in_turn(self) -> Iterator[Episode]:
-        journal = self._running.journal
+        journal = self._state.journal
         for round_ in zip(*map(journal.plan.episodes.of_model, self._models), strict=True):
             yield from (episode for episode in round_ if episode.episode_id not in journal.ledger.records)

@@ -17,7 +17,7 @@ from studyseal.harness.runner.calibrate import calibrate_hosted
 from studyseal.harness.runner.greet import greet
 from studyseal.harness.runner.identity import refuse_another_model
 from studyseal.harness.runner.pace import OWN_FAULTS, Pace, Paced
-from studyseal.harness.runner.workers import Running
+from studyseal.harness.runner.state import RunState
 from studyseal.harness.runner.workload import Workload
 from studyseal.harness.verifiers.proof.calibration import Uncalibrated
 from studyseal.harness.verifiers.proof.hosted import cache_of
@@ -40,7 +40,7 @@ BYTES_PER_TOKEN_OF_PROSE = 4
 class Booting(Paced):
     """Keeps every request that is sent, holds each to the budget, and makes a failed one again."""
 
-    def __init__(self, server: Hosted, pace: Pace, running: Running, label: str) -> None:
+    def __init__(self, server: Hosted, pace: Pace, running: RunState, label: str) -> None:
         super().__init__(server, pace)
         self.sent: list[Exchange] = []
         self._running, self._label = running, label
@@ -67,7 +67,9 @@ class Booting(Paced):
         return last
 
 
-async def boot_hosted(running: Running, label: str, hosted: Hosted, asked: Json, pace: Pace, workload: Workload) -> str:
+async def boot_hosted(
+    running: RunState, label: str, hosted: Hosted, asked: Json, pace: Pace, workload: Workload
+) -> str:
     """Store the boot receipt and return its hash. What was sent is stored even if the boot fails."""
     journal, say = running.journal, running.say
     server = Booting(hosted, pace, running, label)

@@ -30,12 +30,15 @@ def retrying(again: Callable[[Exchange], bool], enough: Callable[[int], bool]) -
 
     async def run(call: Callable[..., Awaitable[Exchange | None]], *arguments: object) -> Exchange | None:
         # Most calls have nothing to try again, and tenacity costs as much as judging a short reply.
-        made = [await call(*arguments)]
+        first = await call(*arguments)
+        if first is None or not again(first):
+            return first
+        made = [first]
 
         async def once() -> Exchange | None:
             return made.pop() if made else await call(*arguments)
 
-        return None if made[0] is None else await _policy(again, enough)(once)
+        return await _policy(lambda exchange: exchange is first or again(exchange), enough)(once)
 
     return run
 

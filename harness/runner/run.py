@@ -9,18 +9,18 @@ from studyseal.adapters.contract import Model, Say
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.evidence.folder import LOGS, RunFolder
 from studyseal.harness.evidence.lease import leased
+from studyseal.harness.runner.backend import Backend
 from studyseal.harness.runner.budget import Budget, metered, prices
-from studyseal.harness.runner.contract import Site
 from studyseal.harness.runner.crew import Crew, NotStartedError
 from studyseal.harness.runner.hosted import HostedModels
 from studyseal.harness.runner.journal import Journal, refuse_other_contents
 from studyseal.harness.runner.machine import ThisMachine
-from studyseal.harness.runner.workers import Running, side_by_side
+from studyseal.harness.runner.state import RunState, side_by_side
 from studyseal.harness.runner.workload import LargestRequests, survey
 from studyseal.harness.study.plan import Resolved
 
 # Opens another site, which may leave some models to this machine.
-Elsewhere = Callable[[Site, RunFolder, Say], AbstractAsyncContextManager[Site]]
+Elsewhere = Callable[[Backend, RunFolder, Say], AbstractAsyncContextManager[Backend]]
 
 
 class Watcher(Protocol):
@@ -48,11 +48,11 @@ async def run(resolved: Resolved, folder: RunFolder, watcher: Watcher, elsewhere
             f"Resuming {folder.root} after {done} episode(s)" if journal.ledger.last else f"Writing {folder.root}"
         )
         budget = Budget(journal.ledger, known, resolved.max_cost)
-        running = Running(
+        state = RunState(
             journal, budget, lambda: watcher.progress(len(journal.ledger.records), len(plan.episodes)), watcher.say
         )
         try:
-            await _run_models(running, resolved.models, elsewhere)
+            await _run_models(state, resolved.models, elsewhere)
             journal.seal()
         except BaseException as error:
             if journal.ledger.histories and not isinstance(error, InputError):
@@ -65,26 +65,26 @@ async def run(resolved: Resolved, folder: RunFolder, watcher: Watcher, elsewhere
             raise
 
 
-async def _run_models(running: Running, every: Mapping[str, Model], elsewhere: Elsewhere | None) -> None:
-    journal = running.journal
+async def _run_models(state: RunState, every: Mapping[str, Model], elsewhere: Elsewhere | None) -> None:
+    journal = state.journal
     workloads = survey(journal.plan.episodes, journal.ledger.records)
     models = {label: replace(every[label], batch=workload.batch) for label, workload in workloads.items()}
     served = {label: model for label, model in models.items() if not model.provider}
-    hosted = HostedModels(running, {label: model for label, model in models.items() if model.provider})
-    here = ThisMachine(models.values(), journal.folder / LOGS, running.say)
+    hosted = HostedModels(state, {label: model for label, model in models.items() if model.provider})
+    here = ThisMachine(models.values(), journal.folder / LOGS, state.say)
     unstarted: list[str] = []
 
-    async def work(site: Site, label: str, model: Model) -> None:
+    async def work(site: Backend, label: str, model: Model) -> None:
         try:
             async with site.stations(label, model) as stations:
-                await Crew(running, label, workloads[label], model.concurrency).work(stations)
+                await Crew(state, label, workloads[label], model.concurrency).work(stations)
         except NotStartedError as error:
             unstarted.append(str(error))
             if len(models) > 1:
-                running.say(f"{label} did not start. The other models run on, and its cause follows at the end.")
+                state.say(f"{label} did not start. The other models run on, and its cause follows at the end.")
 
     async with AsyncExitStack() as stack:
-        site = await stack.enter_async_context(elsewhere(here, journal.folder, running.say)) if elsewhere else here
+        site = await stack.enter_async_context(elsewhere(here, journal.folder, state.say)) if elsewhere else here
         # All are checked first, so that the last model's typo or missing access does not surface hours in.
         for label, model in models.items():
             await (here if model.provider else site).check(label, model)
@@ -93,6 +93,6 @@ async def _run_models(running: Running, every: Mapping[str, Model], elsewhere: E
             await site.prepare(label, model, LargestRequests(journal.plan.episodes.of_model(label)))
         await site.prepared()
         calls = [hosted.work(here.devices)] if len(served) < len(models) else []
-        await side_by_side(running, [*calls, *(work(site, label, model) for label, model in served.items())])
+        await side_by_side(state, [*calls, *(work(site, label, model) for label, model in served.items())])
     if unstarted:
         raise RunStoppedError("\n".join(unstarted))

@@ -11,12 +11,12 @@ from studyseal.adapters.contract import Launch, Model, Placement, Say, Server
 from studyseal.adapters.errors import EngineError
 from studyseal.adapters.serve import Serving
 from studyseal.adapters.wire import Json
-from studyseal.harness.episodes.kind import Collected
+from studyseal.harness.episodes.kind import Collected, Keep
 from studyseal.harness.episodes.registry import KINDS
-from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.evidence.plan import Episode, RetryRule
 from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.runner import boot
-from studyseal.harness.runner.contract import replica_name
+from studyseal.harness.runner.backend import replica_name
 from studyseal.harness.runner.pace import Pace
 from studyseal.harness.runner.post import LocalPost
 from studyseal.harness.runner.workload import Workload
@@ -32,15 +32,15 @@ class LocalStation:
     placement: Placement
     logs: Path
     say: Say
-    replica: int | None = None
+    number: int | None = None
     only: bool = False
 
     def seated(self) -> AbstractAsyncContextManager["LocalStation"]:
         return nullcontext(self)
 
     @asynccontextmanager
-    async def booted(self, workload: Workload) -> AsyncIterator[LocalPost]:
-        name = replica_name(self.label, self.replica)
+    async def booted(self, workload: Workload, rule: RetryRule) -> AsyncIterator[LocalPost]:
+        name = replica_name(self.label, self.number)
         say = self.say if self.only else lambda text: self.say(f"{name}: {text}")
         if self.launch or self.model.base_url:
             self.say(f"Starting {name}" if self.launch else f"Attaching to {name}")
@@ -50,12 +50,12 @@ class LocalStation:
             receipt = await boot.examine(self.label, serving, workload.calibration, probes)
             refusal = boot.refusal(receipt, self.model.adapter, needs_cache=bool(workload.prompts))
             await boot.report(receipt, server, workload, say)
-            yield LocalPost(server, receipt, Pace(boot.room_at(receipt, self.model.concurrency), say), refusal)
+            yield LocalPost(server, receipt, Pace(boot.room_at(receipt, self.model.concurrency), say), rule, refusal)
 
-    async def collect_across_boots(self, episode: Episode) -> Collected:
+    async def collect_across_boots(self, episode: Episode, keep: Keep) -> Collected:
         collect = KINDS[episode.kind].collect_across_boots
         assert collect is not None
-        return await collect(self._fresh, episode)
+        return await collect(self._fresh, episode, keep)
 
     @asynccontextmanager
     async def _fresh(self) -> AsyncIterator["FreshEngine"]:

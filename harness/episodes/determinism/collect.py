@@ -9,7 +9,7 @@ from studyseal.adapters import wire
 from studyseal.adapters.contract import Server
 from studyseal.adapters.errors import EngineError
 from studyseal.adapters.wire import Exchange, Observation, Reply
-from studyseal.harness.episodes.kind import Collected, Restart, Setting
+from studyseal.harness.episodes.kind import Collected, Keep, Restart, Setting
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.observe import observe_after, observe_idle
 from studyseal.harness.verifiers.determinism.design import Design, Observed, Span, Step, Wave
@@ -24,7 +24,7 @@ async def collect(setting: Setting, episode: Episode) -> Collected:
     return Collected(tuple(sender.exchanges), sender.observed())
 
 
-async def collect_across_boots(restart: Restart, episode: Episode) -> Collected:
+async def collect_across_boots(restart: Restart, episode: Episode, keep: Keep) -> Collected:
     """Each boot's first request is the episode's own, so calibration comes after it.
 
     What was sent is kept even if an engine then fails, since it may already hold a fork.

@@ -16,7 +16,7 @@ FINISHING_SECONDS = 10
 
 
 @dataclass
-class Running:
+class RunState:
     """What all of a run's boots share. `in_flight` counts the attempts that have started. None does after `stopped`.
 
     `first_boots` has, by label, the first boot of this process under which attempts may run.
@@ -31,14 +31,14 @@ class Running:
     first_boots: dict[str, Boot] = field(default_factory=dict)
 
 
-async def side_by_side(running: Running, jobs: Iterable[Coroutine[object, object, None]]) -> None:
+async def side_by_side(state: RunState, jobs: Iterable[Coroutine[object, object, None]]) -> None:
     """When the run stops itself, attempts in flight get a moment to finish, since they are paid for."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         await asyncio.gather(*tasks)
     except (RunStoppedError, EngineError):
-        running.stopped = running.stopped or time.monotonic()
-        while running.in_flight and time.monotonic() < running.stopped + FINISHING_SECONDS:
+        state.stopped = state.stopped or time.monotonic()
+        while state.in_flight and time.monotonic() < state.stopped + FINISHING_SECONDS:
             await asyncio.sleep(0.01)
         raise
     finally:
