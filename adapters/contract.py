@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from studyseal.adapters.wire import Exchange, Json, Observation, Price, State
 from studyseal.adapters.wire.stored import NO_MODEL
+from studyseal.adapters.withheld import Withheld
 
 if TYPE_CHECKING:
     from studyseal.adapters.client import Client
@@ -20,7 +21,8 @@ class Model:
 
     `name` is a Hub name, the name that an attached server knows, or the last part of `path`.
     `folder` is the study file's, against which an engine resolves relative paths in `args`. Only a hosted model has
-    a `provider`. `batch` is the most requests that one of its episodes needs to run at once.
+    a `provider`. `batch` is the most requests that one of its episodes needs to run at once. `args` and `env` are the
+    real ones, and `withheld` has the form in which they may be sealed.
     """
 
     adapter: str
@@ -45,6 +47,7 @@ class Model:
     prefix_caching: bool = True
     replicas: int = 1
     batch: int = 1
+    withheld: Withheld = field(default_factory=Withheld, repr=False)
 
     @property
     def is_launched(self) -> bool:

@@ -27,6 +27,9 @@ class Exchange(Stored):
     `sdk` built the request. `rendering` is its reading of a reply whose format no parser here knows.
     With the fault `not_sent` it built none, and `response` is its reason. `unload` was sent first, to empty a cache.
     A program's stdout is the `response`, beside its `exit_code` and `stderr`.
+
+    Of an error, `response` holds only what classifies it. `unsealed` has the whole text of such a field, by the field's
+    name. It is never written into a receipt.
     """
 
     intent: str
@@ -46,9 +49,16 @@ class Exchange(Stored):
     sdk: Literal["openai", "litellm"] | None = None
     rendering: str | None = None
     unload: "Exchange | None" = None
+    unsealed: dict[Literal["response", "stderr"], str] | None = Field(None, exclude=True, repr=False)
 
     def __hash__(self) -> int:
         return hash((self.ordinal, self.started))
+
+    def whole(self) -> "Exchange":
+        """With the whole text of its error, where that is at hand. This is for the user's eyes, never for a receipt."""
+        return (
+            self.model_copy(update={str(name): text for name, text in self.unsealed.items()}) if self.unsealed else self
+        )
 
 
 class Observation(Stored):
