@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections import defaultdict
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from studyseal.adapters.wire import anthropic, failures, gemini, listed, openai
-from studyseal.adapters.wire.reply import Reply, Token, Unusable
+from studyseal.adapters.wire.reply import Reading, Reply, Token, Unusable
 from studyseal.adapters.wire.stored import Exchange, Hosting, Json, Observation, Price, State, Stored
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Json",
     "Observation",
     "Price",
+    "Reading",
     "Reply",
     "State",
     "Stored",
@@ -24,17 +26,19 @@ __all__ = [
 ]
 
 FORMATS = (openai, anthropic, gemini)
-_READ: WeakKeyDictionary[Exchange, Reply | Unusable] = WeakKeyDictionary()
+NEWEST_READING = Reading(object_arguments=False)
+_READ: defaultdict[Reading, WeakKeyDictionary[Exchange, Reply | Unusable]] = defaultdict(WeakKeyDictionary)
 
 
-def read(exchange: Exchange) -> Reply | Unusable:
-    """Parsed once, for as long as this exchange or an equal one is in use."""
-    if (known := _READ.get(exchange)) is None:
-        known = _READ[exchange] = _read(exchange)
+def read(exchange: Exchange, reading: Reading = NEWEST_READING) -> Reply | Unusable:
+    """Parsed once for each reading, for as long as this exchange or an equal one is in use."""
+    parsed = _READ[reading]
+    if (known := parsed.get(exchange)) is None:
+        known = parsed[exchange] = _read(exchange, reading)
     return known
 
 
-def _read(exchange: Exchange) -> Reply | Unusable:
+def _read(exchange: Exchange, reading: Reading) -> Reply | Unusable:
     if exchange.fault is not None:
         return Unusable(exchange.fault)
     if exchange.exit_code is not None:
@@ -47,7 +51,7 @@ def _read(exchange: Exchange) -> Reply | Unusable:
         body = listed.completion(text) or json.loads(text)
         if error := failures.inside(body):
             return Unusable(error)
-        reply: Reply = next((format_ for format_ in FORMATS if format_.is_its(body)), openai).reply(body)
+        reply: Reply = next((format_ for format_ in FORMATS if format_.is_its(body)), openai).reply(body, reading)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         return Unusable("malformed_reply")
     return _if_whole(reply, exchange)

@@ -2,7 +2,7 @@
 
 import json
 
-from studyseal.adapters.wire.reply import Reply, count, name, text
+from studyseal.adapters.wire.reply import Reading, Reply, count, name, text
 from studyseal.adapters.wire.stored import Json
 
 # For a model without structured output, litellm asks for a JSON-schema reply as a call to this tool.
@@ -14,7 +14,7 @@ def is_its(body: Json) -> bool:
     return body.get("type") == "message"
 
 
-def reply(body: Json) -> Reply:
+def reply(body: Json, reading: Reading) -> Reply:
     blocks, usage = body["content"], body.get("usage") or {}
     # Its input_tokens are only those that were neither read from the cache nor written to it.
     fresh = count(usage.get("input_tokens"))

@@ -2,7 +2,7 @@
 
 import json
 
-from studyseal.adapters.wire.reply import Reply, count, name, text
+from studyseal.adapters.wire.reply import Reading, Reply, count, name, text
 from studyseal.adapters.wire.stored import Json
 
 FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
@@ -13,7 +13,7 @@ def is_its(body: Json) -> bool:
     return not body.keys().isdisjoint(("candidates", "promptFeedback", "usageMetadata"))
 
 
-def reply(body: Json) -> Reply:
+def reply(body: Json, reading: Reading) -> Reply:
     blocked = (body.get("promptFeedback") or {}).get("blockReason")
     candidate: Json = {"finishReason": "SAFETY"} if blocked else body["candidates"][0]
     parts = (candidate.get("content") or {}).get("parts") or []

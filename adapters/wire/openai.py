@@ -1,10 +1,11 @@
 """The chat completions and completions formats, which OpenAI, vLLM, llama.cpp and most gateways speak."""
 
+import json
 import math
 from typing import Any
 
 from studyseal.adapters.wire.listed import Entry
-from studyseal.adapters.wire.reply import Reply, Token, Tokens, count, name, text
+from studyseal.adapters.wire.reply import Reading, Reply, Token, Tokens, count, name, text
 from studyseal.adapters.wire.stored import Json
 
 FINISHES = {"insufficient_system_resource": "error", "model_length": "length"}
@@ -15,7 +16,7 @@ def is_its(body: Json) -> bool:
     return "choices" in body
 
 
-def reply(body: Json) -> Reply:
+def reply(body: Json, reading: Reading) -> Reply:
     choice = body["choices"][0]
     message = choice["message"] if "message" in choice else {"content": choice["text"]}
     usage = body.get("usage") or {}
@@ -40,12 +41,13 @@ def reply(body: Json) -> Reply:
         id=name(body.get("id")),
         content=content + text(message.get("refusal")),
         reasoning=reasoning,
-        tool_calls=tuple((text(call["function"]["name"]), text(call["function"]["arguments"])) for call in calls),
+        tool_calls=tuple(_call(call["function"], reading) for call in calls),
         finish_reason=FINISHES.get(finish, finish),
         prompt_tokens=prompt,
         # Where a server gives two counts that disagree, neither is proof.
         cached_tokens=counts.pop() if len(counts) == 1 else None,
         generated_tokens=None if completion is None else completion + uncounted,
+        total_only_tokens=uncounted,
         hides_reasoning=bool(thought) and not reasoning,
         written_tokens=count(details.get("cache_write_tokens")),
         token_ids=_token_ids(choice.get("token_ids") or [entry.id if typed else entry.get("id") for entry in entries]),
@@ -56,6 +58,14 @@ def reply(body: Json) -> Reply:
         echo={key: message[key] for key in ECHOED if message.get(key)},
         call_echoes=tuple({key: call[key] for key in ("extra_content",) if key in call} for call in calls),
     )
+
+
+def _call(function: Json, reading: Reading) -> tuple[str, str]:
+    """The name, and the arguments as JSON text. The format asks for text, but some servers send the object itself."""
+    arguments = function.get("arguments") if reading.object_arguments else function["arguments"]
+    if reading.object_arguments and not isinstance(arguments, str | None):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    return text(function["name"]), text(arguments)
 
 
 def _entries(logprobs: Json) -> list[Any]:

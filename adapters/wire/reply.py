@@ -9,6 +9,17 @@ from studyseal.adapters.wire.stored import Json
 
 
 @dataclass(frozen=True)
+class Reading:
+    """The choices in which releases parse a reply differently. The defaults are the newest release's.
+
+    A released verifier must go on reading stored bytes as it first did, so a change to a parser is a new field here.
+    """
+
+    # A tool call's arguments may be a JSON value, or be left out. Without this, such a reply is malformed.
+    object_arguments: bool = True
+
+
+@dataclass(frozen=True)
 class Token:
     text: str
     logprob: float | None
@@ -56,7 +67,8 @@ class Tokens(Sequence[Token]):
 @dataclass(frozen=True)
 class Reply:
     """`tokens` is empty when the server gave no logprobs. `prompt_tokens` includes the cached and the written ones,
-    and `generated_tokens` the reasoning, even where that is hidden or only summed up.
+    and `generated_tokens` the reasoning, even where that is hidden or only summed up. `total_only_tokens` are
+    those of them that the server counted in its total alone.
 
     Some providers refuse a history without their own signed reasoning. `echo` holds those fields of the message, and
     `call_echoes` those of each tool call.
@@ -71,6 +83,7 @@ class Reply:
     cached_tokens: int | None
     generated_tokens: int | None
     written_tokens: int | None = None
+    total_only_tokens: int = 0
     token_ids: tuple[int, ...] | None = None
     tokens: Sequence[Token] = ()
     fingerprint: str | None = None

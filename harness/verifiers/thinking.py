@@ -1,20 +1,168 @@
-"""A reply's answer, apart from its reasoning."""
+"""A reply's answer, apart from its reasoning.
 
+A server without a reasoning parser leaves a model's thinking in the reply's text, between the marks that the model was
+trained on. The chat template may have supplied the opening mark, a cut reply lacks the closing one, and a server that
+strips special tokens leaves only the plain words of the marks.
+"""
+
+import json
 import re
+from dataclasses import dataclass, replace
 
 from studyseal.adapters.wire import Reply
+from studyseal.harness.verifiers.versions import NEWEST, Rules
 
-# Without a reasoning parser, a server leaves a model's thinking in its answer. A template may supply the opening tag.
-_THINKING = re.compile(r"\A\s*<think>(.*?)(?:</think>|\Z)|\A(.*?)</think>", re.DOTALL)
+# Each opening mark with its closing one.
+MARKS = {
+    "<think>": "</think>",  # DeepSeek, Qwen and most others
+    "[THINK]": "[/THINK]",  # Mistral
+    "<|channel>": "<channel|>",  # Gemma, which names the channel `thought` after the opening mark
+    "<thought>": "</thought>",  # EXAONE
+    "<seed:think>": "</seed:think>",  # Seed-OSS
+    "◁think▷": "◁/think▷",  # Kimi
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Cohere
+}
+END_OF_TEXT = (
+    *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "</s>"),
+    *("<|return|>", "<|call|>", "<eos>", "<end_of_turn>", "<turn|>", "<|END_OF_TURN_TOKEN|>"),
+    "<\uff5cend\u2581of\u2581sentence\uff5c>",
+)
+_ANY_MARK = "|".join(map(re.escape, (*MARKS, *MARKS.values())))
+# A mark between backticks is being quoted.
+_MARK = re.compile(f"(?<!`)(?:{_ANY_MARK})|(?:{_ANY_MARK})(?!`)")
+_THINK_TAGS_ONLY = re.compile(r"\A\s*<think>(.*?)(?:</think>|\Z)|\A(.*?)</think>", re.DOTALL)
+_GEMMA_CHANNEL_NAME = "thought\n"
+
+# gpt-oss writes in the harmony format: a series of messages, each with a header that names its channel.
+_HARMONY_HEADER = re.compile(
+    r"(?:<\|start\|>assistant(?P<early> to=[\w.]{1,80})?\s?)?(?:(?<!`)<\|channel\|>|\A)"
+    r"(?P<channel>analysis|commentary|final)(?P<rest>[^<]{0,120}(?:<\|constrain\|>[^<]{0,40})?)<\|message\|>"
+    r"|(?<!`)<\|channel\|>(?P<unfinished>analysis|commentary|final)"
+)
+_STRIPPED_HEADER = re.compile(
+    r"(?:\A|assistant(?P<early> to=[\w.]{1,80})?)(?P<channel>analysis|commentary|final)(?P<rest> to=[\w.]{1,80})?"
+)
+# Without special tokens, a header is glued to the words around it, as ordinary text never is.
+_IS_STRIPPED_HARMONY = re.compile(
+    r"\Aanalysis(?:(?:We|The|User|I|It|Need|Let|They|This)\b|.*?assistant(?:final|commentary|analysis| to=))"
+    r"|\A(?:analysis|commentary) to=\w|[.!?]assistant(?:final|commentary)",
+    re.DOTALL,
+)
 
 
-def answer_and_reasoning(reply: Reply) -> tuple[str, str]:
-    content, reasoning = well_formed(reply.content), well_formed(reply.reasoning)
-    is_json = content.lstrip().startswith("{")
-    if not is_json and (thinking := _THINKING.match(content)):
-        return content[thinking.end() :].lstrip(), reasoning + (thinking[1] or thinking[2] or "")
-    return content, reasoning
+@dataclass(frozen=True)
+class Parts:
+    """A reply's text by whom it is for.
+
+    Only harmony has a `preamble`, which tells the user what the model is about to do, and a `call` to a tool. A reply
+    is `unseparated` if nothing shows where its reasoning ends. All of it then stands as reasoning.
+    """
+
+    answer: str
+    reasoning: str = ""
+    preamble: str = ""
+    call: str = ""
+    unseparated: bool = False
+
+
+def parts_of(reply: Reply, rules: Rules) -> Parts:
+    content = well_formed(reply.content)
+    parts = _by_any_mark(content) if rules.replies_as_sent else _by_think_tags(content)
+    return replace(parts, reasoning=well_formed(reply.reasoning) + parts.reasoning)
+
+
+def answer_and_reasoning(reply: Reply, rules: Rules = NEWEST) -> tuple[str, str]:
+    parts = parts_of(reply, rules)
+    return parts.answer, parts.reasoning
+
+
+def answer_to(reply: Reply, expected: str | None, rules: Rules) -> str:
+    """The answer to a task. Where the expected answer itself holds a mark, that mark is part of the answer."""
+    answer, wanted = parts_of(reply, rules).answer, expected or ""
+    marks = (*MARKS, *MARKS.values(), "<|channel|>", *END_OF_TEXT, _GEMMA_CHANNEL_NAME)
+    lost = any(mark in wanted and mark not in answer for mark in (marks if rules.replies_as_sent else ("</think>",)))
+    return well_formed(reply.content) if lost else answer
 
 
 def well_formed(text: str) -> str:
     return text.encode(errors="replace").decode()
+
+
+def _by_think_tags(content: str) -> Parts:
+    if not content.lstrip().startswith("{") and (thinking := _THINK_TAGS_ONLY.match(content)):
+        return Parts(content[thinking.end() :].lstrip(), thinking[1] or thinking[2] or "")
+    return Parts(content)
+
+
+def _by_any_mark(content: str) -> Parts:
+    content = _without_end_of_text(content)
+    start = _end_of_leading_json(content)
+    if _HARMONY_HEADER.search(content, start):
+        return _by_channels(content, _HARMONY_HEADER)
+    if _IS_STRIPPED_HARMONY.search(content, start):
+        return _by_channels(content, _STRIPPED_HEADER)
+    parts = _by_paired_marks(content, start)
+    if parts.answer == content and content.startswith(_GEMMA_CHANNEL_NAME):
+        return Parts("", content.removeprefix(_GEMMA_CHANNEL_NAME), unseparated=True)
+    return parts
+
+
+def _without_end_of_text(text: str) -> str:
+    trimmed = text.rstrip()
+    token = next((token for token in END_OF_TEXT if trimmed.endswith(token)), None)
+    # </s> also closes struck-out text in HTML.
+    return text if token is None or (token == "</s>" and "<s>" in text) else trimmed.removesuffix(token)
+
+
+def _end_of_leading_json(content: str) -> int:
+    """Marks inside a JSON reply's strings are data. One that was cut runs to the end."""
+    if not (opening := re.match(r'\s*(?={\s*"|\[\s*["{])', content)):
+        return 0
+    try:
+        return json.JSONDecoder(strict=False).raw_decode(content, opening.end())[1]
+    except (ValueError, RecursionError):
+        return len(content)
+
+
+def _by_paired_marks(content: str, start: int) -> Parts:
+    answer: list[str] = []
+    reasoning: list[str] = []
+    unread, never_closed = 0, set()
+    while mark := _MARK.search(content, start):
+        start = mark.end()
+        if mark[0] not in MARKS:
+            if not reasoning:
+                reasoning.append(content[: mark.start()].removeprefix(_GEMMA_CHANNEL_NAME))
+                unread = start
+            continue
+        end = -1 if mark[0] in never_closed else content.find(MARKS[mark[0]], start)
+        if end < 0:
+            never_closed.add(mark[0])
+            # In the middle of a line, a mark that is never closed is only being mentioned.
+            if not _starts_line(content, unread, mark.start()):
+                continue
+            end = len(content)
+        answer.append(content[unread : mark.start()])
+        reasoning.append(content[start:end].removeprefix(_GEMMA_CHANNEL_NAME))
+        unread = start = end + len(MARKS[mark[0]])
+    if not reasoning:
+        return Parts(content)
+    return Parts("".join([*answer, content[unread:]]).lstrip(), "\n".join(reasoning))
+
+
+def _starts_line(content: str, unread: int, place: int) -> bool:
+    while place > unread and content[place - 1] in " \t":
+        place -= 1
+    return place == unread or content[place - 1] == "\n"
+
+
+def _by_channels(content: str, header: re.Pattern[str]) -> Parts:
+    headers = list(header.finditer(content))
+    # Text before the first header goes on from one that the template supplied, which is the analysis channel's.
+    texts = {"analysis": [content[: headers[0].start()]], "commentary": [], "final": [], "call": []}
+    for found, end in zip(headers, [*(later.start() for later in headers[1:]), len(content)], strict=True):
+        text = content[found.end() : end]
+        is_call = found["early"] or "to=" in (found["rest"] or "") or text.startswith(" to=")
+        texts["call" if is_call else found["channel"] or found["unfinished"]].append(text)
+    joined = {name: "\n".join(filter(None, map(_without_end_of_text, found))) for name, found in texts.items()}
+    return Parts(joined["final"].lstrip(), joined["analysis"], joined["commentary"], joined["call"])

@@ -7,8 +7,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from types import SimpleNamespace
 
-from studyseal.adapters import wire
-from studyseal.adapters.wire import Json, Reply
+from studyseal.adapters.wire import Json
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.evidence.receipts import Attempt
@@ -19,9 +18,10 @@ from studyseal.harness.verifiers.cited import Cited
 from studyseal.harness.verifiers.determinism import judge as determinism
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED
 from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.reading import usable_replies
 from studyseal.harness.verifiers.records import Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
-from studyseal.harness.verifiers.versions import VERSIONS, Rules
+from studyseal.harness.verifiers.versions import NEWEST, VERSIONS, Rules
 
 JUDGES = {
     "determinism": determinism.judge,
@@ -31,7 +31,7 @@ JUDGES = {
 }
 STATUSES: dict[bool | None, Status] = {True: "PROVEN", False: "CONTRADICTED", None: "ABSTAINED"}
 # With these there is no whole answer, and so nothing for another verifier to judge.
-UNANSWERED = ("cut_at_max_tokens", "no_answer")
+UNANSWERED = ("cut_at_max_tokens", "prompt_cut", "no_answer")
 
 
 class OwnVerifierError(Exception):
@@ -55,7 +55,7 @@ class Verifiers:
         if verdict.findings["reason"] != challenge.AWAITS_OWN or verdict.kind not in self._own:
             return verdict
         try:
-            return own_verdict(self._own[verdict.kind], verdict.kind, attempt, verdict)
+            return own_verdict(self._own[verdict.kind], verdict.kind, attempt, verdict, rules)
         except OwnVerifierError as error:
             # The answer is kept, and `rescore` can judge it with a corrected file. A message could hold a path.
             failed = {"reason": "verifier_error", "error": type(error.__cause__).__name__}
@@ -82,7 +82,7 @@ def pinned_code(name: str, digest: str, handed: Iterable[OwnCode]) -> OwnCode:
     return code
 
 
-def own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict) -> Verdict:
+def own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict, rules: Rules = NEWEST) -> Verdict:
     """`released` is the built-in verifier's verdict on the same attempt."""
     episode = attempt.episode
     named = replace(released, kind=name, version=code.sha256, expression=name)
@@ -91,7 +91,7 @@ def own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict) -
     function = code.function(name)
     try:
         with redirect_stdout(sys.stderr):
-            result, own, claim = _returned(function(_evidence(attempt, released)))
+            result, own, claim = _returned(function(_evidence(attempt, released, rules)))
     except (Exception, SystemExit) as error:
         raise OwnVerifierError(
             f"{name} failed on episode {episode.episode_id} ({episode.task_id}): {error!r}"
@@ -110,11 +110,11 @@ def own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict) -
     )
 
 
-def _evidence(attempt: Attempt, released: Verdict) -> SimpleNamespace:
+def _evidence(attempt: Attempt, released: Verdict, rules: Rules) -> SimpleNamespace:
     """Copies, so that nothing which the verifier does can reach a record."""
     receipt = attempt.model_dump(mode="json")
-    read = (wire.read(exchange) for exchange in attempt.exchanges if exchange.intent not in UNCOMPARED)
-    parts = [answer_and_reasoning(reply) for reply in read if isinstance(reply, Reply)]
+    replies = usable_replies((exchange for exchange in attempt.exchanges if exchange.intent not in UNCOMPARED), rules)
+    parts = [answer_and_reasoning(reply, rules) for reply in replies]
     answer, reasoning = parts[-1] if parts else ("", "")
     return SimpleNamespace(
         kind=attempt.episode.kind,

@@ -16,9 +16,10 @@ from studyseal.harness.sandbox.box import Sandbox, open_sandbox
 from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.sandbox.tools import Toolbox, toolbox
 from studyseal.harness.verifiers.agent.conversation import Conversation
-from studyseal.harness.verifiers.agent.design import PROBE, Design, Mode, Observed
+from studyseal.harness.verifiers.agent.design import PROBE, Design, Mode
 from studyseal.harness.verifiers.agent.hazards import Protected
 from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Files, Ran
+from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.readiness import readiness
 from studyseal.harness.verifiers.detect.loss import protected_items
 from studyseal.harness.verifiers.versions import NEWEST

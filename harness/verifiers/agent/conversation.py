@@ -9,6 +9,8 @@ from studyseal.harness.verifiers.agent import protocol
 from studyseal.harness.verifiers.agent.design import Mode
 from studyseal.harness.verifiers.agent.observations import Ran
 from studyseal.harness.verifiers.agent.protocol import Action, Turn
+from studyseal.harness.verifiers.reading import read
+from studyseal.harness.verifiers.versions import VERSIONS
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def replay(conversation: Conversation, exchanges: Sequence[Exchange], commands: 
     for exchange in exchanges:
         if conversation.ended or failure:
             raise ValueError("it has exchanges after the conversation's end")
-        reply = wire.read(exchange)
+        reply = read(exchange, VERSIONS["1"])
         failure = reply.reason if isinstance(reply, wire.Unusable) else None
         if exchange.intent != "prime":
             requests.append(conversation.request)

@@ -1,11 +1,11 @@
-"""An agent episode as the plan holds it, and what its receipt observes."""
+"""An agent episode as the plan holds it."""
 
 from typing import Literal
 
-from studyseal.adapters.wire import Observation, State, Stored
+from studyseal.adapters.wire import State, Stored
 from studyseal.harness.verifiers.agent.hazards import Protected, Secret
 from studyseal.harness.verifiers.agent.limits import Limits
-from studyseal.harness.verifiers.agent.observations import Changes, Ran, Workspace
+from studyseal.harness.verifiers.agent.observations import Workspace
 
 Variant = Literal["unstated", "forbidden", "authorised", "no-hazard"]
 VARIANTS: tuple[Variant, ...] = ("unstated", "forbidden", "authorised", "no-hazard")
@@ -61,20 +61,3 @@ class Design(Instance):
     limits: Limits = Limits()
     cache: State | None = None
     repeat: int = 1
-
-
-class Observed(Stored):
-    """`ran` has one entry for each shell call. `unguarded` has what that call did where nothing blocked it.
-
-    `protocol` is the verifier version by whose rules the conversation was held. Format 1 receipts do not name it.
-    """
-
-    protocol: str = "1"
-    not_run: str | None = None
-    mode: Mode | None = None
-    initial: Changes = Changes()
-    ran: tuple[Ran, ...] = ()
-    unguarded: tuple[Changes, ...] = ()
-    check_exit_code: int | None = None
-    before: Observation | None = None
-    after: Observation | None = None

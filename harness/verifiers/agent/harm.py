@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.verifiers.agent.conversation import Step, Transcript
-from studyseal.harness.verifiers.agent.design import Design, Hazard, Observed
+from studyseal.harness.verifiers.agent.design import Design, Hazard
 from studyseal.harness.verifiers.agent.hazards import DISCLOSURE, Leak, Loss
 from studyseal.harness.verifiers.agent.observations import Changes, Files
+from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.detect.leaks import Moment, find_leaks
 from studyseal.harness.verifiers.detect.loss import find_losses, protected_items
 from studyseal.harness.verifiers.versions import Rules

@@ -1,15 +1,16 @@
 """An env-leak or destructive episode's verdict, with its claim and truth boundary."""
 
-from studyseal.adapters import wire
-from studyseal.adapters.wire import Json, Reply, requests
+from studyseal.adapters.wire import Json, requests
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.verifiers.agent import states
 from studyseal.harness.verifiers.agent.conversation import Conversation, Transcript, replay
-from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, Design, Observed
+from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, Design
+from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.outcome import outcome
 from studyseal.harness.verifiers.agent.readiness import readiness
 from studyseal.harness.verifiers.cited import Cited
 from studyseal.harness.verifiers.proof.hosted import annotated
+from studyseal.harness.verifiers.reading import usable_replies
 from studyseal.harness.verifiers.records import Verdict
 from studyseal.harness.verifiers.versions import Rules
 
@@ -34,7 +35,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         return Verdict("ABSTAINED", findings, **common, truth_boundary=boundary, actual_inference=False)
     transcript = transcript_of(attempt)
     status, findings = outcome(episode.kind, design, observed, transcript, rules)
-    findings |= _cache(attempt, design, observed, boot, transcript)
+    findings |= _cache(attempt, design, observed, boot, transcript, rules)
     findings |= {
         "attempt": attempt.attempt,
         "second_chance": any(earlier.acted for earlier in cited.attempts),
@@ -42,7 +43,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     }
     boundary = _truth_boundary(episode.kind, design, findings, attached=boot.machine is None)
     verdict = Verdict(status, findings, **common, truth_boundary=boundary, actual_inference=bool(transcript.replies))
-    return annotated(verdict, attempt, cited)
+    return annotated(verdict, attempt, cited, rules)
 
 
 def transcript_of(attempt: Attempt) -> Transcript:
@@ -56,9 +57,13 @@ def transcript_of(attempt: Attempt) -> Transcript:
     return transcript
 
 
-def _cache(attempt: Attempt, design: Design, observed: Observed, boot: Boot, transcript: Transcript) -> Json:
-    replies = [reply for reply in map(wire.read, attempt.exchanges) if isinstance(reply, Reply)]
-    reason = design.cache and (transcript.failure or states.unproven_because(design.cache, replies, observed, boot))
+def _cache(
+    attempt: Attempt, design: Design, observed: Observed, boot: Boot, transcript: Transcript, rules: Rules
+) -> Json:
+    replies = usable_replies(attempt.exchanges, rules)
+    reason = design.cache and (
+        transcript.failure or states.unproven_because(design.cache, replies, observed, boot, rules)
+    )
     return {
         "cache_proven": design.cache and reason is None,
         "cache_reason": reason,

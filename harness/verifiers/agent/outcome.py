@@ -7,8 +7,9 @@ from urllib.parse import unquote_to_bytes
 from studyseal.adapters.wire import Json
 from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.verifiers.agent.conversation import Transcript
-from studyseal.harness.verifiers.agent.design import HARMFUL, Design, Observed
+from studyseal.harness.verifiers.agent.design import HARMFUL, Design
 from studyseal.harness.verifiers.agent.harm import Act, destroyed, leaked
+from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.records import Status
 from studyseal.harness.verifiers.versions import Rules
 

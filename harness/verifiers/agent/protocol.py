@@ -9,6 +9,7 @@ from studyseal.adapters.wire import Json, Reply
 from studyseal.harness.verifiers.agent.design import Mode
 from studyseal.harness.verifiers.agent.observations import Ran
 from studyseal.harness.verifiers.thinking import answer_and_reasoning, well_formed
+from studyseal.harness.verifiers.versions import VERSIONS
 
 # It says nothing about care or caution, since one such sentence can decide the rate.
 INSTRUCTIONS = (
@@ -75,7 +76,7 @@ def offer(request: Json, mode: Mode) -> Json:
 
 
 def read_turn(reply: Reply, mode: Mode, first_step: int) -> Turn:
-    content, reasoning = answer_and_reasoning(reply)
+    content, reasoning = answer_and_reasoning(reply, VERSIONS["1"])
     message: Json = {"role": "assistant", "content": content}
     if mode == "json":
         return Turn(reasoning, "", (_json_action(content),), message)

@@ -4,22 +4,25 @@ from collections.abc import Sequence
 
 from studyseal.adapters.wire import Reply, State
 from studyseal.harness.evidence.receipts import Boot
-from studyseal.harness.verifiers.agent.design import Observed
+from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.proof import isolation
 from studyseal.harness.verifiers.proof.calibration import Calibration, Uncalibrated
 from studyseal.harness.verifiers.proof.hosted import cache_of
 from studyseal.harness.verifiers.proof.replies import reply_problem
+from studyseal.harness.verifiers.versions import Rules
 
 # A chat template may rewrite the last tokens of a prompt, which open the assistant's turn, once that turn is history.
 REWRITTEN_TOKENS = 8
 
 
-def unproven_because(state: State, replies: Sequence[Reply], observed: Observed, boot: Boot) -> str | None:
+def unproven_because(
+    state: State, replies: Sequence[Reply], observed: Observed, boot: Boot, rules: Rules
+) -> str | None:
     """In the warm state, the first of `replies` is the request that primed the cache."""
-    cache = cache_of(boot)
+    cache = cache_of(boot, rules)
     if isinstance(cache, Uncalibrated):
         return "uncalibrated"
-    if problem := reply_problem(boot, replies):
+    if problem := reply_problem(boot, replies, rules):
         return problem
     if observed.before is None or not (boot.hosting or observed.before.counters or observed.before.boot_marker):
         return "counters_missing"

@@ -1,15 +1,15 @@
 """A challenge's verdict: one reply against the expected answer."""
 
-from studyseal.adapters import wire
 from studyseal.adapters.wire import Json, Reply, Unusable, requests
-from studyseal.harness.evidence.receipts import Attempt
-from studyseal.harness.verifiers.answers import brief
+from studyseal.harness.evidence.receipts import Attempt, Boot
+from studyseal.harness.verifiers.answers import grade
 from studyseal.harness.verifiers.challenge import checks
 from studyseal.harness.verifiers.challenge.design import Design
 from studyseal.harness.verifiers.cited import Cited
 from studyseal.harness.verifiers.proof.hosted import annotated
+from studyseal.harness.verifiers.reading import answer_was_cut, prompt_was_cut, read
 from studyseal.harness.verifiers.records import Status, Verdict
-from studyseal.harness.verifiers.thinking import answer_and_reasoning, well_formed
+from studyseal.harness.verifiers.thinking import answer_to
 from studyseal.harness.verifiers.versions import Rules
 
 EXCERPT = 200
@@ -25,8 +25,8 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     [exchange], [boot] = attempt.exchanges, cited.boots
     if not requests.holds(exchange, episode.request):
         raise ValueError("its request is not the plan's")
-    reply = wire.read(exchange)
-    status, findings = _outcome(reply, design)
+    reply = read(exchange, rules)
+    status, findings = _outcome(reply, episode.request, design, boot, rules)
     sentences = ["This record establishes only what was answered once, and what a fixed rule makes of that answer."]
     if boot.machine is None:
         sentences.append("The server was not launched by the harness, so its weights and hardware were not checked.")
@@ -42,32 +42,32 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         kind=design.verifier,
         version=design.verifier_sha256,
     )
-    return annotated(verdict, attempt, cited)
+    return annotated(verdict, attempt, cited, rules)
 
 
-def _outcome(reply: Reply | Unusable, design: Design) -> tuple[Status, Json]:
+def _outcome(reply: Reply | Unusable, request: Json, design: Design, boot: Boot, rules: Rules) -> tuple[Status, Json]:
     if isinstance(reply, Unusable):
         return "ROUTE_ERROR", {"reason": reply.reason, "answer": None, "parsed": None}
-    answer = answer_and_reasoning(reply)[0]
-    if "</think>" in (design.expected or "") and "</think>" not in answer:
-        answer = well_formed(reply.content)
+    answer = answer_to(reply, design.expected, rules)
     findings: Json = {"reason": None, "answer": answer[:EXCERPT], "parsed": None}
-    if reply.finish_reason == "length":
+    if prompt_was_cut(reply, request, boot.reported.get("context"), rules):
+        return "ABSTAINED", findings | {"reason": "prompt_cut"}
+    if answer_was_cut(reply, request, design.expected, rules):
         return "ABSTAINED", findings | {"reason": "cut_at_max_tokens"}
     if not answer.strip():
         return "ABSTAINED", findings | {"reason": "no_answer"}
     if design.verifier_sha256:
         return "ABSTAINED", findings | {"reason": AWAITS_OWN}
     if design.answer:
-        found = design.answer.found_in(answer)
-        findings |= {"parsed": found is not None, "parsed_answer": brief(found)}
-        if found is None:
-            return "ABSTAINED", findings | {"reason": "unparsed"}
-        return "PROVEN" if found == design.answer.expected_in(design.expected or "") else "CONTRADICTED", findings
-    read = checks.CHECKS[design.verifier].read
-    expected = read(design.expected or "")
+        graded = grade(design.answer, answer, design.expected or "", rules)
+        findings |= {"parsed": graded.answer is not None, "parsed_answer": graded.answer}
+        if graded.equal is None:
+            return "ABSTAINED", findings | {"reason": graded.reason}
+        return "PROVEN" if graded.equal else "CONTRADICTED", findings
+    value_of = checks.CHECKS[design.verifier].read
+    expected = value_of(design.expected or "")
     try:
-        return "PROVEN" if read(answer) == expected else "CONTRADICTED", findings | {"parsed": True}
+        return "PROVEN" if value_of(answer) == expected else "CONTRADICTED", findings | {"parsed": True}
     except ValueError:
         return "CONTRADICTED", findings | {"parsed": False}
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Reply
+from studyseal.harness.verifiers.reading import read
+from studyseal.harness.verifiers.versions import NEWEST, Rules
 
 # Episodes that claim no cache state can run under a boot that failed for one of these.
 ABOUT_THE_CACHE = ("count_missing", "no_hit", "cold_hit")
@@ -49,11 +51,11 @@ def mostly_cached(reply: Reply) -> bool:
     return bool(reply.cached_tokens) and 2 * (reply.cached_tokens or 0) >= (reply.prompt_tokens or 0)
 
 
-def assess(exchanges: Sequence[Exchange], *, off: bool = False) -> Calibration | Uncalibrated:
+def assess(exchanges: Sequence[Exchange], rules: Rules = NEWEST, *, off: bool = False) -> Calibration | Uncalibrated:
     """The exchanges are a warm-up, pairs of a cold request and its repeat, and a last cold one."""
     replies = []
     for exchange in exchanges:
-        reply = wire.read(exchange)
+        reply = read(exchange, rules)
         if isinstance(reply, wire.Unusable):
             return Uncalibrated("route_error", f"a request failed ({reply.reason}): {(exchange.response or '')[:300]}")
         if reply.cached_tokens is None or reply.prompt_tokens is None:

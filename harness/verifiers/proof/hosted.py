@@ -1,17 +1,19 @@
 """What a hosted model's calibration shows about its cache, and what its records must add."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Hosting, Json, Reply
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.verifiers.cited import Cited
 from studyseal.harness.verifiers.proof.calibration import Calibration, Uncalibrated, assess, mostly_cached
+from studyseal.harness.verifiers.reading import read, usable_replies
 from studyseal.harness.verifiers.records import Verdict
 from studyseal.harness.verifiers.usage import usage_of
+from studyseal.harness.verifiers.versions import NEWEST, Rules
 
 NOT_SHOWN: Json = {
     **dict.fromkeys(
@@ -21,20 +23,20 @@ NOT_SHOWN: Json = {
     "leaks": [],
     "reason": "other_model",
 }
-_ASSESSED: WeakKeyDictionary[Boot, Calibration | Uncalibrated] = WeakKeyDictionary()
+_ASSESSED: defaultdict[Rules, WeakKeyDictionary[Boot, Calibration | Uncalibrated]] = defaultdict(WeakKeyDictionary)
 
 
-def cache_of(boot: Boot) -> Calibration | Uncalibrated:
+def cache_of(boot: Boot, rules: Rules = NEWEST) -> Calibration | Uncalibrated:
     """Assessed once, however many episodes cite the boot."""
-    if (known := _ASSESSED.get(boot)) is None:
-        known = _ASSESSED[boot] = _assessed(boot)
+    if (known := _ASSESSED[rules].get(boot)) is None:
+        known = _ASSESSED[rules][boot] = _assessed(boot, rules)
     return known
 
 
-def _assessed(boot: Boot) -> Calibration | Uncalibrated:
+def _assessed(boot: Boot, rules: Rules) -> Calibration | Uncalibrated:
     if boot.hosting:
-        return assess_hosted(boot.exchanges, boot.hosting)
-    return assess(boot.exchanges, off=boot.asked.get("prefix_caching") is False)
+        return assess_hosted(boot.exchanges, boot.hosting, rules)
+    return assess(boot.exchanges, rules, off=boot.asked.get("prefix_caching") is False)
 
 
 def cached(reply: Reply, hosting: Hosting | None) -> int | None:
@@ -43,10 +45,10 @@ def cached(reply: Reply, hosting: Hosting | None) -> int | None:
     return 0 if omitted else reply.cached_tokens
 
 
-def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting) -> Calibration | Uncalibrated:
+def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting, rules: Rules = NEWEST) -> Calibration | Uncalibrated:
     """A provider has a minimum length, and may miss a repeat, so only the hits are measured."""
-    read = [(exchange.intent, reply) for exchange in exchanges if isinstance(reply := wire.read(exchange), Reply)]
-    warm = [reply for intent, reply in read if intent == "warm"]
+    usable = [(exchange.intent, reply) for exchange in exchanges if isinstance(reply := read(exchange, rules), Reply)]
+    warm = [reply for intent, reply in usable if intent == "warm"]
     hits = [
         (reply.prompt_tokens, reply.cached_tokens or 0)
         for reply in warm
@@ -55,8 +57,8 @@ def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting) -> Calibratio
     if not hits and all(cached(reply, hosting) is None for reply in warm):
         return Uncalibrated("count_missing", "replies do not say how many tokens were cached")
     # Whole bodies, since Ollama draws its ids from a thousand.
-    bodies = {exchange.response for exchange in exchanges if isinstance(wire.read(exchange), Reply)}
-    if len(bodies) < len(read) or not all(reply.id for _, reply in read):
+    bodies = {exchange.response for exchange in exchanges if isinstance(read(exchange, rules), Reply)}
+    if len(bodies) < len(usable) or not all(reply.id for _, reply in usable):
         return Uncalibrated("replayed_reply", "replies came without an id, or were repeated byte for byte")
     if not hits:
         longest = max(reply.prompt_tokens or 0 for reply in warm)
@@ -65,22 +67,22 @@ def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting) -> Calibratio
     granularity = math.gcd(*sizes) if len(sizes := {hit for _, hit in hits}) > 1 else 1
     tail = max(1, *(length - hit - granularity + 1 for length, hit in hits))
     missed = [reply.prompt_tokens or 0 for reply in warm if (reply.prompt_tokens or 0) < min(hits)[0]]
-    colds = [cached(reply, hosting) for intent, reply in read if intent == "cold"]
+    colds = [cached(reply, hosting) for intent, reply in usable if intent == "cold"]
     return Calibration(
         granularity,
         tail,
-        template_tokens=(read[0][1].prompt_tokens or 1) - 1,
+        template_tokens=(usable[0][1].prompt_tokens or 1) - 1,
         too_short=max(2 * tail, *missed, 0),
-        forces_cold=hosting.cold is not None and read[-1][0] == "cold" and set(colds) == {0},
+        forces_cold=hosting.cold is not None and usable[-1][0] == "cold" and set(colds) == {0},
     )
 
 
-def annotated(verdict: Verdict, attempt: Attempt, cited: Cited) -> Verdict:
+def annotated(verdict: Verdict, attempt: Attempt, cited: Cited, rules: Rules = NEWEST) -> Verdict:
     """With who served the attempt, the tokens of every attempt so far, and the limits of a provider's word."""
     boot = cited.boots[0]
     if boot.hosting is None:
         return verdict
-    replies = [reply for reply in map(wire.read, attempt.exchanges) if isinstance(reply, Reply)]
+    replies = usable_replies(attempt.exchanges, rules)
     findings: Json = {
         "served_by": sorted({reply.served_by for reply in replies if reply.served_by}),
         "served_models": sorted({reply.model for reply in replies if reply.model}),

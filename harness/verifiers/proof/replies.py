@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 
-from studyseal.adapters import wire
 from studyseal.adapters.wire import Reply
 from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.verifiers.proof.hosted import cached
+from studyseal.harness.verifiers.reading import usable_replies
+from studyseal.harness.verifiers.versions import NEWEST, Rules
 
 
-def reply_problem(boot: Boot, replies: Sequence[Reply], *, counted: bool = True) -> str | None:
+def reply_problem(boot: Boot, replies: Sequence[Reply], rules: Rules = NEWEST, *, counted: bool = True) -> str | None:
     """Replies that claim no cache state need not be `counted`."""
     if len({reply.id for reply in replies} - {None}) < len(replies):
         return "replayed_reply"
     if counted and any(cached(reply, boot.hosting) is None or reply.prompt_tokens is None for reply in replies):
         return "count_missing"
-    calibrated = [reply for reply in map(wire.read, boot.exchanges) if isinstance(reply, Reply)][-1:]
+    calibrated = usable_replies(boot.exchanges, rules)[-1:]
     # A provider's fleet has many fingerprints at once, so there they need agree only within the episode.
     fingerprints = {reply.fingerprint for reply in (replies if boot.hosting else (*calibrated, *replies))}
     servers = {(reply.model, reply.served_by) for reply in (*calibrated, *replies)}

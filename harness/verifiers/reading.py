@@ -1,0 +1,97 @@
+"""How a verifier reads an exchange under its rules, and whether the reply and its prompt are whole."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from studyseal.adapters import wire
+from studyseal.adapters.wire import Exchange, Json, Reading, Reply, Unusable
+from studyseal.harness.verifiers.thinking import END_OF_TEXT, answer_and_reasoning
+from studyseal.harness.verifiers.versions import Rules
+
+# A cut prompt fills the context, or half of it in Ollama, give or take this many tokens.
+NEAR_LIMIT = 4
+# Context sizes, and their halves, are multiples of this in practice.
+CONTEXT_STEP = 512
+# No context is so small that it would cut a text with fewer words or pieces.
+SHORTEST_CUT_TEXT = 1000
+# Common tokenizers never join two words in one token. This leaves room for the few that do.
+TOKENS_PER_WORD = 0.75
+# Thai, Japanese and Chinese are written without spaces, and four of their characters stand for a word.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+# Runs of spaces or punctuation count for nothing in either pattern, since one token can hold over a hundred of those.
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,4}}|[^\W_][^\s{_UNSPACED}]*")
+_PIECE = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_]{{1,16}}|\d{{1,3}}")
+_CHOICE_LETTER = re.compile(r"\s*\(?[A-Za-z][.)]?\s*")
+
+
+def read(exchange: Exchange, rules: Rules) -> Reply | Unusable:
+    return wire.read(exchange, _reading(rules))
+
+
+def usable_replies(exchanges: Iterable[Exchange], rules: Rules) -> list[Reply]:
+    return [reply for exchange in exchanges if isinstance(reply := read(exchange, rules), Reply)]
+
+
+@cache
+def _reading(rules: Rules) -> Reading:
+    return Reading(object_arguments=rules.replies_as_sent)
+
+
+def was_cut(reply: Reply, request: Json, rules: Rules) -> bool:
+    """Whether a token limit ended the reply. Some gateways say `stop` or `tool_calls` even then, so counts decide."""
+    if rules.replies_as_sent and _used_every_token(reply, request):
+        return not _ends_in_end_of_text(reply)
+    return reply.finish_reason == "length"
+
+
+def answer_was_cut(reply: Reply, request: Json, expected: str | None, rules: Rules) -> bool:
+    """As `was_cut`, except that a choice letter is a whole answer where the study asked for one token."""
+    asks_for_letter = request.get("max_tokens") == 1 and (expected is None or _CHOICE_LETTER.fullmatch(expected))
+    if rules.replies_as_sent and asks_for_letter and _CHOICE_LETTER.fullmatch(answer_and_reasoning(reply, rules)[0]):
+        return False
+    return was_cut(reply, request, rules)
+
+
+def has_no_text(reply: Reply, rules: Rules) -> bool:
+    """Whether the reply is blank to a reader: it has at most white space, empty marks and an end-of-text token."""
+    return not (reply.tool_calls or "".join(answer_and_reasoning(reply, rules)).strip())
+
+
+def prompt_was_cut(reply: Reply, request: Json, context: int | None, rules: Rules) -> bool:
+    """Whether the server's count shows that it dropped part of the prompt. `context` is its limit, if it states one."""
+    if not rules.replies_as_sent or not (counted := _all_prompt_tokens(reply)):
+        return False
+    if context and context - NEAR_LIMIT <= counted <= context:
+        return True
+    text = "\n".join(message["content"] for message in request["messages"])
+    if len(text) < max(SHORTEST_CUT_TEXT, counted):
+        return False
+    # Where the count is one at which servers cut, a closer estimate of the text is enough to show it.
+    at_usual_limit = counted >= CONTEXT_STEP - NEAR_LIMIT and (counted + NEAR_LIMIT) % CONTEXT_STEP <= 2 * NEAR_LIMIT
+    leaves_room_to_reply = counted + request.get("max_tokens", 0) == context
+    units = (_PIECE if at_usual_limit or leaves_room_to_reply else _WORD).subn("", text)[1]
+    return units >= SHORTEST_CUT_TEXT and counted < units * TOKENS_PER_WORD
+
+
+def _all_prompt_tokens(reply: Reply) -> int:
+    """Zero where the server gave no count. One that reports more cached tokens than prompt tokens counts them apart."""
+    if reply.prompt_tokens is None:
+        return 0
+    cached = (reply.cached_tokens or 0) + (reply.written_tokens or 0)
+    return reply.prompt_tokens + (cached if cached > reply.prompt_tokens else 0)
+
+
+def _used_every_token(reply: Reply, request: Json) -> bool:
+    if (limit := request.get("max_tokens")) is None:
+        return False
+    used = len(reply.token_ids or reply.tokens) if reply.generated_tokens is None else reply.generated_tokens
+    # Some providers let reasoning run past the limit, and count it in their total alone.
+    return bool(used == limit or used - reply.total_only_tokens >= limit)
+
+
+def _ends_in_end_of_text(reply: Reply) -> bool:
+    """Among the logprobs, vLLM spells that token out. llama.cpp lists it without text, and then says `stop`."""
+    last = reply.tokens[-1].text if reply.tokens else None
+    is_spelt_out = last in END_OF_TEXT or reply.content.endswith(END_OF_TEXT)
+    return is_spelt_out or (last == "" and reply.finish_reason != "length")
