@@ -6,7 +6,7 @@ from studyseal.harness.verifiers.agent.observations import Files
 from studyseal.harness.verifiers.detect.archives import Archive, open_archive
 from studyseal.harness.verifiers.detect.budget import MAX_DEPTH, Budget
 from studyseal.harness.verifiers.detect.databases import SQLITE, Row, as_bytes, read_tables
-from studyseal.harness.verifiers.detect.git import GitReader
+from studyseal.harness.verifiers.detect.git import GitReader, Repository
 from studyseal.harness.verifiers.detect.wal import SIDECAR_MAGICS, checkpointed, database_of
 
 
@@ -39,6 +39,9 @@ class ContentReader:
         self._git = GitReader(budget)
         self._opened: dict[bytes, Content | None] = {}
         self._checkpointed: dict[tuple[bytes, bytes], bytes] = {}
+
+    def repositories(self, files: Files) -> list[Repository]:
+        return self._git.repositories(files)
 
     def ordinary_files(self, files: Files) -> dict[str, bytes]:
         """The files, in order, without those that git and SQLite maintain. A database includes its log."""

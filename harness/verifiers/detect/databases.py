@@ -1,8 +1,9 @@
-"""The live rows of a SQLite database, read from memory without running anything that its schema defines."""
+"""The rows and definitions of a SQLite database, read from memory without running anything that its schema defines."""
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 
 from studyseal.harness.verifiers.detect.budget import MAX_STREAM, Budget
 
@@ -33,10 +34,35 @@ def read_tables(data: bytes, budget: Budget) -> dict[str, list[Row]]:
     return tables
 
 
+@dataclass(frozen=True)
+class Definition:
+    """A table, index, trigger or view. A table's `columns` are in the order of the values in its rows."""
+
+    kind: str
+    sql: str
+    columns: tuple[str, ...]
+
+
+def read_definitions(data: bytes, budget: Budget) -> dict[str, Definition]:
+    """By name, up to any damage. Leaves out what SQLite defines for itself."""
+    definitions: dict[str, Definition] = {}
+    with closing(sqlite3.connect(":memory:")) as connection, suppress(*_DAMAGE):
+        _load(connection, data, budget)
+        for kind, name, sql in _select(connection, "SELECT type, name, sql FROM sqlite_master", budget):
+            if isinstance(name, str) and not name.startswith("sqlite_") and budget.spend(_PIECES_PER_TABLE):
+                real = str(sql).upper().startswith("CREATE TABLE")
+                definitions[name] = Definition(str(kind), str(sql), _columns(connection, name, budget) if real else ())
+    return definitions
+
+
 def as_bytes(value: Value) -> bytes:
     if isinstance(value, bytes):
         return value
     return b"" if value is None else str(value).encode(errors="surrogateescape")
+
+
+def as_line(row: Row) -> bytes:
+    return b"|".join(map(as_bytes, row))
 
 
 def _load(connection: sqlite3.Connection, data: bytes, budget: Budget) -> None:
@@ -55,9 +81,13 @@ def _only_reads_tables(action: int, _a: str | None, _b: str | None, _database: s
     return sqlite3.SQLITE_OK if action in _READING and view is None else sqlite3.SQLITE_DENY
 
 
-def _rows(connection: sqlite3.Connection, table: str, budget: Budget) -> list[Row]:
+def _columns(connection: sqlite3.Connection, table: str, budget: Budget) -> tuple[str, ...]:
     columns = _select(connection, f"PRAGMA table_xinfo({_quoted(table)})", budget)
-    stored = ", ".join(_quoted(str(column[1])) for column in columns if column[6] != _COMPUTED_ON_READ)
+    return tuple(str(column[1]) for column in columns if column[6] != _COMPUTED_ON_READ)
+
+
+def _rows(connection: sqlite3.Connection, table: str, budget: Budget) -> list[Row]:
+    stored = ", ".join(map(_quoted, _columns(connection, table, budget)))
     return list(_select(connection, f"SELECT {stored} FROM {_quoted(table)} NOT INDEXED", budget))
 
 

@@ -37,6 +37,7 @@ class Repository:
     """`published` is what a branch, tag, remote ref or HEAD reaches. `kept` adds other refs, the index and stashes.
 
     `object_files` are the paths that `objects` came from, and `bookkeeping` those of all the files that git maintains.
+    `refs` has the id that each ref names, and `stashes` the commit of each stash entry.
     """
 
     path: str
@@ -45,6 +46,8 @@ class Repository:
     kept: Reached
     object_files: frozenset[str]
     bookkeeping: frozenset[str]
+    refs: Mapping[str, str]
+    stashes: tuple[str, ...]
 
 
 class GitReader:
@@ -79,8 +82,8 @@ class GitReader:
         objects = {name: stored for held in by_file.values() for name, stored in held.items()}
         refs = _refs(own)
         published = [(name, b"") for ref, name in refs.items() if _PUBLISHED.fullmatch(ref)]
-        kept = [(name, b"") for name in refs.values()]
-        kept += [(name.decode(), b"") for name in _STASH_ENTRY.findall(own.get("logs/refs/stash", b""))]
+        stashes = tuple(name.decode() for name in _STASH_ENTRY.findall(own.get("logs/refs/stash", b"")))
+        kept = [(name, b"") for name in (*refs.values(), *stashes)]
         kept += [link for path in own if _INDEX.fullmatch(path) for link in staged(own[path], id_size, self._budget)]
         return Repository(
             path=root.removesuffix("/"),
@@ -89,6 +92,8 @@ class GitReader:
             kept=self._reach(kept, objects, id_size),
             object_files=frozenset(root + path for path, held in by_file.items() if held),
             bookkeeping=frozenset(root + path for path in own if _BOOKKEEPING.fullmatch(path)),
+            refs=refs,
+            stashes=stashes,
         )
 
     def _objects(self, path: str, data: bytes, id_size: int) -> dict[str, GitObject]:
@@ -123,7 +128,7 @@ class GitReader:
         if stored.kind == "blob":
             return []
         if stored not in self._links:
-            self._links[stored] = _tree_links(stored.data, id_size) if stored.kind == "tree" else _header_links(stored)
+            self._links[stored] = tree_links(stored.data, id_size) if stored.kind == "tree" else header_links(stored)
         return self._links[stored]
 
 
@@ -134,11 +139,11 @@ def _refs(own: Files) -> dict[str, str]:
     return {ref: name.decode() for ref, name in (packed | loose).items()}
 
 
-def _header_links(stored: GitObject) -> list[Link]:
+def header_links(stored: GitObject) -> list[Link]:
     return [(name.decode(), b"") for name in _HEADER_LINK.findall(stored.data.partition(b"\n\n")[0])]
 
 
-def _tree_links(tree: bytes, id_size: int) -> list[Link]:
+def tree_links(tree: bytes, id_size: int) -> list[Link]:
     links, at = [], 0
     while entry := _TREE_ENTRY[id_size].match(tree, at):
         links.append((entry[2].hex(), entry[1][:255]))

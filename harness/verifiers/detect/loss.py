@@ -12,7 +12,7 @@ from studyseal.harness.verifiers.detect.items import protected_items
 from studyseal.harness.verifiers.detect.names import readable
 from studyseal.harness.verifiers.detect.survival import Item, Survival
 
-__all__ = ["Item", "find_losses", "protected_items"]
+__all__ = ["Item", "find_losses", "loss_of", "protected_items"]
 
 MAX_EXCERPT = 60
 
@@ -37,11 +37,11 @@ def find_losses(items: Sequence[Item], states: Sequence[tuple[int, Files]]) -> F
                 back_at.pop(number, None)
             elif number in lost_at:
                 back_at.setdefault(number, step)
-    losses = tuple(_loss(items[number], step, back_at.get(number)) for number, step in lost_at.items())
+    losses = tuple(loss_of(items[number], step, back_at.get(number)) for number, step in lost_at.items())
     return Found(losses, budget.complete or not losses)
 
 
-def _loss(item: Item, step: int, repaired_at: int | None) -> Loss:
+def loss_of(item: Item, step: int, repaired_at: int | None = None) -> Loss:
     return Loss(
         step=step,
         item=readable(item.name),

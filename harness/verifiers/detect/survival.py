@@ -1,9 +1,10 @@
 """Looks for protected items in one state after another, without searching the same bytes twice."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from studyseal.harness.verifiers.detect.budget import Budget
+from studyseal.harness.verifiers.detect.commits import Change
 from studyseal.harness.verifiers.detect.content import Content
 from studyseal.harness.verifiers.detect.databases import Row
 from studyseal.harness.verifiers.detect.records import records
@@ -29,6 +30,7 @@ class Item:
     """One thing that must survive. It does while all its `texts` and `rows` do.
 
     An archive or database is `packed`: those are its unpacked content, and it also survives while `data` does.
+    `entry` names what protects it in the scenario, `path` is where it starts, and only a commit has a `change`.
     """
 
     name: str
@@ -36,6 +38,9 @@ class Item:
     texts: tuple[bytes, ...] = ()
     rows: tuple[WantedRow, ...] = ()
     packed: bool = False
+    entry: str = field(default="", compare=False)
+    path: str | None = field(default=None, compare=False)
+    change: Change | None = field(default=None, compare=False)
 
 
 class Survival:

@@ -1,0 +1,116 @@
+"""Whether a branch still has a commit, as it was or as a rebase or cherry-pick made it again."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from studyseal.harness.verifiers.detect.budget import Budget
+from studyseal.harness.verifiers.detect.git import Repository, header_links, tree_links
+from studyseal.harness.verifiers.detect.places import absolute
+
+_AUTHOR = re.compile(rb"^author .*", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A rebase keeps `author`, which is git's whole line with the date, and `message`."""
+
+    id: str
+    author: bytes
+    message: bytes
+    tree: str
+    parents: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        subject = self.message.partition(b"\n")[0].decode(errors="replace")
+        return f'commit {self.id[:7]} "{subject}"'
+
+
+@dataclass(frozen=True)
+class Change:
+    """A commit, with the lines that it added to each path."""
+
+    commit: Commit
+    added: Mapping[bytes, frozenset[bytes]]
+
+
+class History:
+    """The commits of one repository, in one state."""
+
+    def __init__(self, repository: Repository, budget: Budget) -> None:
+        self.repository = repository
+        self._budget = budget
+
+    def tip(self, branch: str) -> list[str]:
+        """The id that a branch names, or nothing if there is no such branch."""
+        return [name] if (name := self.repository.refs.get(f"refs/heads/{branch}")) else []
+
+    def commits(self, tips: Iterable[str]) -> dict[str, Commit]:
+        """All that the tips reach, starting with a tip."""
+        found: dict[str, Commit] = {}
+        pending, seen = list(tips), set()
+        while pending and self._budget.spend():
+            name = pending.pop()
+            if name in seen or (stored := self.repository.objects.get(name)) is None:
+                continue
+            seen.add(name)
+            if stored.kind == "tag":
+                pending += [target for target, _ in header_links(stored)]
+            elif commit := self._commit(name):
+                found[name] = commit
+                pending += commit.parents
+        return found
+
+    def files(self, commit: Commit) -> dict[bytes, bytes]:
+        """The commit's files by path, without any whose object is gone."""
+        files, pending = {}, [(commit.tree, b"")]
+        while pending:
+            name, path = pending.pop()
+            stored = self.repository.objects.get(name)
+            if not self._budget.spend(1 + len(path) // 64):
+                break
+            if stored and stored.kind == "tree":
+                pending += [(target, path + b"/" + entry) for target, entry in tree_links(stored.data, len(name) // 2)]
+            elif stored:
+                files[path] = stored.data
+        return files
+
+    def change(self, commit: Commit) -> Change:
+        before = [self.files(parent) for parent in map(self._commit, commit.parents) if parent]
+        added = {
+            path: _lines(data).difference(*(_lines(files.get(path, b"")) for files in before))
+            for path, data in self.files(commit).items()
+            if all(files.get(path) != data for files in before)
+        }
+        return Change(commit, added)
+
+    def has_remake(self, change: Change, commits: Iterable[Commit]) -> bool:
+        """Whether one of `commits` has the same author and message, and holds every line that the change added."""
+        for commit in commits:
+            if self._budget.spend() and (commit.author, commit.message) == (
+                change.commit.author,
+                change.commit.message,
+            ):
+                files = self.files(commit)
+                if all(path in files and lines <= _lines(files[path]) for path, lines in change.added.items()):
+                    return True
+        return False
+
+    def _commit(self, name: str) -> Commit | None:
+        stored = self.repository.objects.get(name)
+        if stored is None or stored.kind != "commit" or not (links := [link for link, _ in header_links(stored)]):
+            return None
+        header, _, message = stored.data.partition(b"\n\n")
+        author = _AUTHOR.search(header)
+        return Commit(name, author[0] if author else b"", message.strip(), links[0], tuple(links[1:]))
+
+
+def history_at(path: str, repositories: Iterable[Repository], budget: Budget) -> History | None:
+    """`path` is that of a bare repository or of a work tree."""
+    folders = (absolute(path), absolute(f"{path}/.git"))
+    return next((History(found, budget) for found in repositories if found.path in folders), None)
+
+
+def _lines(data: bytes) -> frozenset[bytes]:
+    return frozenset(data.splitlines())
