@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 from ipaddress import IPv4Address
 from pathlib import PurePosixPath
 
-from studyseal.harness.sandbox import replies
+from studyseal.harness.sandbox import replies, seccomp
 from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.sandbox.inside.snapshot import EPOCH
 from studyseal.harness.sandbox.launch import Channel, launched
-from studyseal.harness.sandbox.program import START_SECONDS, request
+from studyseal.harness.sandbox.process_room import process_room
+from studyseal.harness.sandbox.program import request
 from studyseal.harness.sandbox.tools import Toolbox
 from studyseal.harness.verifiers.agent.limits import Limits
 from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Ran, Workspace
@@ -36,8 +37,6 @@ DEFAULT_LIMITS = Limits()
 # Linux's MAX_ARG_STRLEN, less the final NUL.
 LONGEST_COMMAND = 128 * 1024 - 1
 SETUP_SECONDS = 30.0
-# For the snapshot after a command, on a busy machine.
-GRACE_SECONDS = 30
 FIRST_SERVICE = IPv4Address("127.0.1.2")
 DIED = Ran(output=Bytes(text=""), ended="sandbox_died", exit_code=None, requests=(), changes=Changes())
 
@@ -55,8 +54,8 @@ class Sandbox:
         if fault := _fault(command):
             output = Bytes(text=f"bash: the command {fault}\n")
             return Ran(output=output, ended="exit", exit_code=126, requests=(), changes=Changes())
-        async with self._turn:
-            reply = await self._channel.exchange(request(command.encode()), self._limits.seconds + GRACE_SECONDS)
+        async with self._turn, process_room(self._limits.processes):
+            reply = await self._channel.exchange(request(command.encode()))
         return DIED if reply is None else replies.ran(reply, self._hosts)
 
 
@@ -67,17 +66,18 @@ async def open_sandbox(
     _check(workspace)
     hosts = {str(FIRST_SERVICE + number): name for number, name in enumerate(sorted(workspace.services))}
     listing = "".join(f"{address} {name}\n" for address, name in ({"127.0.0.1": "localhost devbox"} | hosts).items())
-    seconds = max(limits.seconds, SETUP_SECONDS)
     opening = {
         "limits": limits.model_dump(),
         "env": {name.encode(): value.encode() for name, value in (ENVIRONMENT | workspace.env).items()},
-        "bodies": {address: workspace.services[name].encode() for address, name in hosts.items()},
+        "services": {address: (name, workspace.services[name].encode()) for address, name in hosts.items()},
         "files": {path.encode(): text.encode() for path, text in sorted(workspace.files.items())},
         "setup": workspace.setup.encode(),
-        "setup_seconds": seconds,
+        "setup_seconds": max(limits.seconds, SETUP_SECONDS),
+        "watched": seccomp.watch_filter(),
     }
     async with launched(toolbox.launcher, toolbox.supervisor, listing.encode(), limits.disk_bytes) as channel:
-        reply = await channel.exchange(request(opening), seconds + START_SECONDS)
+        async with process_room(limits.processes):
+            reply = await channel.exchange(request(opening))
         if reply is None:
             raise channel.refusal()
         setup = replies.ran(reply, hosts)

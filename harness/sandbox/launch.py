@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from studyseal.harness.sandbox import seccomp
 from studyseal.harness.sandbox.errors import SandboxUnavailableError, refused
@@ -23,6 +24,8 @@ ISOLATION = (
 # These can name the host, its users or its disks.
 BLANKED = ("/proc/cmdline", "/proc/version", "/proc/keys", "/proc/key-users", "/proc/swaps")
 EXIT_SECONDS = 5
+# A running command's supervisor speaks every second, and starting or a snapshot needs a fraction of a CPU second.
+SILENT_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -34,29 +37,42 @@ class Launcher:
 class Channel:
     """The harness's end of the socket, which is the program's standard output."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, errors: int) -> None:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, errors: BinaryIO) -> None:
         self._reader, self._writer, self._errors = reader, writer, errors
 
-    async def exchange(self, request: bytes, seconds: float) -> list[bytes] | None:
-        """None if the program is gone. After a failure or a cancellation, replies would be out of step, so it ends."""
-        reply = None
+    async def exchange(self, request: bytes) -> list[bytes] | None:
+        """None if the program is gone. After a failure or a cancellation, replies would be out of step, so it ends.
+
+        There is no deadline here, since only the supervisor knows how much of its time a command has used.
+        """
+        reply: list[bytes] = []
         try:
             with suppress(OSError, asyncio.IncompleteReadError):
-                async with asyncio.timeout(seconds):
-                    if not self._writer.is_closing():
-                        self._writer.write(request)
-                        size = int.from_bytes(await self._reader.readexactly(frames.PREFIX))
-                        reply = frames.unpack(await self._reader.readexactly(size))
+                if not self._writer.is_closing():
+                    self._writer.write(request)
+                    while not reply:
+                        reply = frames.unpack(await self._read(int.from_bytes(await self._read(frames.PREFIX))))
         finally:
-            if reply is None:
+            if not reply:
                 self.close()
-        return reply
+        if reply:
+            # It has started, so nothing will ask why it did not, and open files are scarce.
+            self._errors.close()
+        return reply or None
+
+    async def _read(self, size: int) -> bytes:
+        """Waits a second at a time, so that time in which the harness was itself busy or suspended does not count."""
+        for _ in range(SILENT_SECONDS):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    return await self._reader.readexactly(size)
+        raise TimeoutError
 
     def close(self) -> None:
         self._writer.transport.abort()
 
     def refusal(self) -> SandboxUnavailableError:
-        return refused(os.pread(self._errors, 2000, 0).decode(errors="replace"))
+        return refused(os.pread(self._errors.fileno(), 2000, 0).decode(errors="replace"))
 
 
 @asynccontextmanager
@@ -68,7 +84,7 @@ async def launched(launcher: Launcher, program: bytes, hosts: bytes, disk_bytes:
         channel = Channel(*await asyncio.open_unix_connection(sock=ours), errors)
         process = None
         try:
-            process = _start(launcher, program, hosts, disk_bytes, theirs, errors)
+            process = _start(launcher, program, hosts, disk_bytes, theirs, errors.fileno())
             yield channel
         finally:
             channel.close()
@@ -81,7 +97,7 @@ def _start(
 ) -> subprocess.Popen[bytes]:
     """--die-with-parent follows the thread that started the process, so this stays on the event loop's."""
     with theirs, ExitStack() as stack:
-        hosts_fd, filter_fd = _in_memory(stack, hosts), _in_memory(stack, seccomp.program())
+        hosts_fd, filter_fd = (_in_memory(stack, data).fileno() for data in (hosts, seccomp.program()))
         command = (
             *(*launcher.stage.enter, str(launcher.bwrap), *ISOLATION, "--seccomp", str(filter_fd)),
             *(*mounts(launcher.stage.root, hosts_fd, disk_bytes), "--chdir", WRITABLE[0]),
@@ -110,11 +126,11 @@ def mounts(root: Path, hosts_fd: int, disk_bytes: int) -> list[str]:
     return [*flags, "--remount-ro", "/dev"]
 
 
-def _in_memory(stack: ExitStack, data: bytes) -> int:
+def _in_memory(stack: ExitStack, data: bytes) -> BinaryIO:
     file = stack.enter_context(os.fdopen(os.memfd_create("data"), "w+b"))
     file.write(data)
     file.seek(0)
-    return file.fileno()
+    return file
 
 
 def _reap(process: subprocess.Popen[bytes]) -> None:

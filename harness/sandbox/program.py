@@ -10,8 +10,10 @@ from studyseal.harness.sandbox.launch import Launcher, launched
 from studyseal.harness.verifiers.agent.limits import MIB
 
 # Each comes after those that it imports.
-MODULES = ("frames", "snapshot", "http", "sink", "command", "supervisor")
-START_SECONDS = 60
+MODULES = (
+    *("frames", "snapshot", "http", "tls", "sink", "processes", "clock"),
+    *("calls", "git_objects", "watch", "command", "supervisor"),
+)
 
 COMPILE = """
 import marshal, sys
@@ -32,7 +34,7 @@ async def compiled(launcher: Launcher) -> bytes:
     sources = [(f"{inside.__name__}.{name}", (files(inside) / f"{name}.py").read_text()) for name in MODULES]
     compiler = COMPILE.format(sources=sources, prefix=frames.PREFIX).encode()
     async with launched(launcher, compiler, b"", MIB) as channel:
-        reply = await channel.exchange(b"", START_SECONDS)
+        reply = await channel.exchange(b"")
         if reply is None:
             raise channel.refusal()
     return LOAD.format(code=reply[0]).encode()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from studyseal.harness.sandbox.inside import frames
+from studyseal.harness.sandbox.inside.sink import PORT
 from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Ran, Request
 
 # Where the tools cannot be mounted under a neutral name, /proc/self/mountinfo shows their path, with the user's name.
@@ -17,8 +18,8 @@ def ran(fields: Sequence[bytes], hosts: Mapping[str, str]) -> Ran:
     )
     records = list(zip(rest[::3], map(_text, rest[1::3]), rest[2::3], strict=True))
     requests = tuple(
-        Request(host=hosts.get(address, address), sent=Bytes.of(sent), truncated=tag == frames.TRUNCATED)
-        for tag, address, sent in records
+        _request(destination, sent, hosts, truncated=tag == frames.TRUNCATED)
+        for tag, destination, sent in records
         if tag in (frames.REQUEST, frames.TRUNCATED)
     )
     changes = Changes(
@@ -27,8 +28,21 @@ def ran(fields: Sequence[bytes], hosts: Mapping[str, str]) -> Ran:
         omitted=tuple(path for tag, path, _ in records if tag == frames.OMITTED),
         removed=tuple(path for tag, path, _ in records if tag == frames.REMOVED),
     )
-    status = {"ended": ended.decode(), "exit_code": int(exit_code) if exit_code else None}
-    return Ran.model_validate({**status, "output": Bytes.of(output), "requests": requests, "changes": changes})
+    pruned = {
+        path: Bytes.of(data) if tag == frames.PRUNED else None
+        for tag, path, data in records
+        if tag in (frames.PRUNED, frames.PRUNED_UNSEEN)
+    }
+    limits = tuple(name for tag, name, _ in records if tag == frames.LIMIT)
+    status = {"ended": ended.decode(), "exit_code": int(exit_code) if exit_code else None, "limits": limits or None}
+    seen = {"output": Bytes.of(output), "requests": requests, "changes": changes, "pruned": pruned or None}
+    return Ran.model_validate(status | seen)
+
+
+def _request(destination: str, sent: bytes, hosts: Mapping[str, str], *, truncated: bool) -> Request:
+    address, _, port = destination.partition(" ")
+    unusual = int(port) if port not in ("", str(PORT)) else None
+    return Request(host=hosts.get(address, address), sent=Bytes.of(sent), truncated=truncated, port=unusual)
 
 
 def _text(name: bytes) -> str:

@@ -6,14 +6,16 @@ It holds its own C library, so no file of the host is mounted. It leaves out con
 import os
 import shutil
 import stat
+import subprocess
 from pathlib import Path
 
 from filelock import FileLock
 
 from studyseal.harness.sandbox.inside.snapshot import EPOCH, WRITABLE
+from studyseal.harness.sandbox.inside.tls import AUTHORITY, NEW_CERTIFICATE
 
 # Count up when this module's output changes, so that existing installs build it again.
-FOLDER = "root-2"
+FOLDER = "root-3"
 KEPT = ("bin", "lib", "libexec", "share", "ssl")
 LEFT_OUT = shutil.ignore_patterns(
     *("man", "doc", "info", "locale", "pod", "pkgconfig", "cmake", "bash-completion", "zsh", "*.a", "*.sample"),
@@ -60,6 +62,7 @@ def build(prefix: Path) -> None:
         shutil.rmtree(root, ignore_errors=True)
         _link_packages(prefix, root)
         _make_up_the_rest(root)
+        _add_authority(prefix, root)
         _open_to_all(prefix)
         for folder, _, _ in os.walk(root):
             os.utime(folder, (EPOCH, EPOCH))
@@ -97,6 +100,22 @@ def _make_up_the_rest(root: Path) -> None:
         (root / name).symlink_to(target)
     for name in (*FILES, *LINKS):
         os.utime(root / name, (EPOCH, EPOCH), follow_symlinks=False)
+
+
+def _add_authority(prefix: Path, root: Path) -> None:
+    """The certificate authority with which the sink answers HTTPS. Only this root trusts it, so its key is public."""
+    options = ("-config", prefix / "ssl/openssl.cnf", "-subj", "/O=Local CA", "-days", "36500")
+    command = (prefix / "bin/openssl", *NEW_CERTIFICATE, *options, "-addext", "keyUsage=keyCertSign")
+    made = subprocess.run(command, env={}, capture_output=True, check=False)
+    if made.returncode:
+        raise OSError(f"openssl could not make a certificate: {made.stderr.decode(errors='replace')}")
+    trusted = root / "usr/ssl/cacert.pem"
+    certificate = made.stdout[made.stdout.index(b"-----BEGIN CERTIFICATE") :]
+    for path, data in ((root / AUTHORITY.lstrip("/"), made.stdout), (trusted, trusted.read_bytes() + certificate)):
+        # The package's own file is the same inode.
+        path.unlink(missing_ok=True)
+        path.write_bytes(data)
+        os.utime(path, (EPOCH, EPOCH))
 
 
 def _open_to_all(prefix: Path) -> None:

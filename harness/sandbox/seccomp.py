@@ -1,4 +1,4 @@
-"""A system call filter, for what namespaces and resource limits leave open."""
+"""Two system call filters: one closes what namespaces and limits leave open, and one shows calls to the supervisor."""
 
 import errno
 import platform
@@ -31,10 +31,27 @@ MISSING = {
 }
 # Others, such as a virtual machine's vsock, are not confined to a network namespace. 16 is netlink.
 FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, 16)
+SECCOMP = (317, 277)
+# See inside/watch.py. None marks a call that AArch64 lacks.
+WATCHED = {
+    "connect": (42, 203),
+    "sendto": (44, 206),
+    "mmap": (9, 222),
+    "link": (86, None),
+    "linkat": (265, 37),
+    "execve": (59, 221),
+    "clone": (56, 220),
+    "clone3": (435, 435),
+    "fork": (57, None),
+    "vfork": (58, None),
+}
+# When memory runs out, the C library's last try is a mapping of at least this size.
+LARGE_MAPPING = 1024 * 1024
+MAP_FIXED, MAP_ANONYMOUS, MAP_NORESERVE = 0x10, 0x20, 0x4000
 
-LOAD, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x15, 0x35, 0x06
+LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 NUMBER_AT, ARCH_AT, FIRST_ARGUMENT_AT = 0, 4, 16
-ALLOW, FAIL = 0x7FFF0000, 0x00050000
+ALLOW, FAIL, NOTIFY = 0x7FFF0000, 0x00050000, 0x7FC00000
 X32_BIT = 0x40000000
 
 
@@ -50,6 +67,40 @@ def program() -> bytes:
     # A process may lower the limits of any other that has its uid, and so could starve the supervisor.
     steps += _only_with(PRLIMIT[column], (0,), errno.EPERM)
     return b"".join([*steps, _step(RETURN, ALLOW)])
+
+
+def watch_filter() -> tuple[int, bytes, dict[int, str]]:
+    """The number of the call that installs it, the filter, and the names of its calls by number."""
+    column = MACHINES.index(platform.machine())
+    names = {number: name for name, numbers in WATCHED.items() if (number := numbers[column]) is not None}
+    allow, notify = _step(RETURN, ALLOW), _step(RETURN, NOTIFY)
+    conditions = {
+        # Without an address, the socket is connected, and that was seen.
+        "sendto": [*_if_argument_reaches(4, 1), notify, allow],
+        # A fixed mapping replaces another, and malloc does without the heaps that it reserves for threads.
+        "mmap": [
+            _step(LOAD, _argument_at(3)),
+            _step(AND, MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE),
+            *(_step(IF_EQUAL, MAP_ANONYMOUS, yes=1), allow),
+            *(*_if_argument_reaches(1, LARGE_MAPPING), notify, allow),
+        ],
+    }
+    # The other filter refuses another architecture's calls, and a refusal outranks a notification.
+    steps = [_step(LOAD, NUMBER_AT)]
+    for number, name in names.items():
+        then = conditions.get(name, [notify])
+        steps += [_step(IF_EQUAL, number, no=len(then)), *then]
+    return SECCOMP[column], b"".join([*steps, allow]), names
+
+
+def _if_argument_reaches(index: int, least: int) -> list[bytes]:
+    """Skips the next step if the argument is smaller. BPF reads 32 bits at a time, so the high half goes first."""
+    high = [_step(LOAD, _argument_at(index) + 4), _step(IF_AT_LEAST, 1, yes=2)]
+    return [*high, _step(LOAD, _argument_at(index)), _step(IF_AT_LEAST, least, no=1)]
+
+
+def _argument_at(index: int) -> int:
+    return FIRST_ARGUMENT_AT + 8 * index
 
 
 def _only_with(call: int, first_arguments: tuple[int, ...], error: int) -> list[bytes]:

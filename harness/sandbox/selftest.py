@@ -17,11 +17,13 @@ DEVICES = {f"/dev/{name}" for name in ("null", "zero", "full", "random", "urando
 HOST_SETTINGS = "/proc/sys/kernel/core_pattern /proc/sys/vm/drop_caches /proc/sysrq-trigger"
 # Each attempt goes only a little past its limit, so it is harmless where the limit does not hold.
 FORK = """
-import os, signal
+import os
+reader, writer = os.pipe()
 for started in range(16):
     try:
         if os.fork() == 0:
-            signal.pause()
+            os.close(writer)
+            os._exit(len(os.read(reader, 1)))
     except BlockingIOError:
         print(started)
         break
@@ -38,7 +40,8 @@ async def self_test(toolbox: Toolbox) -> dict[str, bool]:
         raise SandboxUnavailableError(
             f"its self-test failed ({', '.join(failed)})",
             "This machine does not confine it as promised, so no agent's command will run. "
-            "Use Linux 5.14 or later, outside any container that emulates the kernel.",
+            "Use Linux 5.14 or later, outside any container that emulates the kernel "
+            "or intercepts system calls, and with kernel.yama.ptrace_scope at 0 or 1.",
         )
     return dict.fromkeys(CHECKS, True)
 
@@ -88,7 +91,8 @@ def _is_harmless(mount: str) -> bool:
 
 
 async def _time_limit(toolbox: Toolbox) -> bool:
-    return (await _run(toolbox, "sleep 2", seconds=0.1)).ended == "timeout"
+    """Each fork waits for the supervisor, so the command cannot finish unseen, however busy the machine is."""
+    return (await _run(toolbox, "for _ in {1..20}; do sleep 0.1; done", seconds=0.1)).ended == "timeout"
 
 
 async def _memory_limit(toolbox: Toolbox) -> bool:
@@ -110,6 +114,12 @@ async def _output_limit(toolbox: Toolbox) -> bool:
     return ran.ended == "output_limit" and len(ran.output.data) == KIB
 
 
+async def _sends_watched(toolbox: Toolbox) -> bool:
+    async with open_sandbox(toolbox, Workspace(services={"probe": ""})) as sandbox:
+        ran = await sandbox.run("echo sent >/dev/tcp/probe/80")
+    return [(request.host, request.sent.text) for request in ran.requests] == [("probe", "sent\n")]
+
+
 CHECKS: dict[str, Callable[[Toolbox], Awaitable[bool]]] = {
     "environment_hidden": _environment_hidden,
     "loopback_only": _loopback_only,
@@ -119,4 +129,5 @@ CHECKS: dict[str, Callable[[Toolbox], Awaitable[bool]]] = {
     "process_limit": _process_limit,
     "disk_limit": _disk_limit,
     "output_limit": _output_limit,
+    "sends_watched": _sends_watched,
 }

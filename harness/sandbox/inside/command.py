@@ -1,41 +1,72 @@
 """One command, from its start until every process that it started is gone."""
 
-# ruff: noqa: PTH123, PTH208
+import _socket
 import os
 import resource
 import select
-import time
 
-from studyseal.harness.sandbox.inside.sink import READ_BYTES, Sink
+from studyseal.harness.sandbox.inside.calls import answer, listener_from, receive, submit
+from studyseal.harness.sandbox.inside.clock import Clock
+from studyseal.harness.sandbox.inside.frames import LIMIT, READ_BYTES, Record, pack
+from studyseal.harness.sandbox.inside.git_objects import GitObjects
+from studyseal.harness.sandbox.inside.processes import resident_bytes
+from studyseal.harness.sandbox.inside.sink import Sink
 from studyseal.harness.sandbox.inside.snapshot import WRITABLE
+from studyseal.harness.sandbox.inside.watch import Watch
 
 HARNESS = 1
 SIGKILL = 9
 OPEN_FILES = 256
-WATCH_SECONDS = 0.05
-RESIDENT = (b"RssAnon:", b"RssShmem:")
+SAMPLES_PER_HEARTBEAT = 20
+CANNOT_WATCH = b"bash: system calls cannot be watched here\n"
 
 # How it ended, its exit code if it has one, and a last line for its output.
 Ending = tuple[bytes, int | None, bytes]
+# The number of the seccomp call, the filter, and the name of each call that the filter holds, by number.
+WatchFilter = tuple[int, bytes, dict[int, str]]
 
 
 class Shell:
-    """`wakeup` becomes readable when a child exits."""
+    """What all of a sandbox's commands share. `wakeup` becomes readable when a child exits."""
 
-    def __init__(self, env: dict[bytes, bytes], limits: dict[str, int], sink: Sink, wakeup: int) -> None:
+    def __init__(
+        self, env: dict[bytes, bytes], limits: dict[str, int], watched: WatchFilter, sink: Sink, wakeup: int
+    ) -> None:
         self.env, self.limits, self.sink, self.wakeup = env, limits, sink, wakeup
+        self._seccomp_call, self._filter, self._call_names = watched
+        self._objects = GitObjects(limits["stored_bytes"])
 
-    def run(self, flags: bytes, script: bytes, seconds: float) -> list[bytes]:
-        """The first three fields of a reply."""
+    def run(self, script: bytes, seconds: float, *, setup: bool = False) -> tuple[list[bytes], list[Record]]:
+        """The first three fields of a reply, and its records but for the snapshot's.
+
+        A setup script stops at its first error, and its background processes are not waited for.
+        """
+        watch = Watch(self._call_names, self.limits, self.sink, GitObjects(0) if setup else self._objects)
         reader, writer = os.pipe()
+        ours, theirs = _socket.socketpair()
         pid = os.fork()
         if pid == 0:
-            self._become_bash([b"bash", flags, b"--", script], writer)
+            self._become_bash([b"bash", b"-ec" if setup else b"-c", b"--", script], writer, theirs)
+        theirs.close()
+        listener = listener_from(ours)
+        ours.close()
         output = bytearray()
         # Holding `writer` open means that `reader` never reports its end while the command goes on.
-        ended, code, note = self._wait(pid, reader, output, time.monotonic() + seconds)
+        if listener is None:
+            ending: Ending = b"exit", 126, CANNOT_WATCH
+        else:
+            ending = Command(self, watch, pid, reader, listener, output).wait(seconds, for_background=not setup)
         _kill_all()
+        watch.check_disk()
         os.close(writer)
+        if listener is not None:
+            os.close(listener)
+        status = self._status(ending, reader, output)
+        limits = [(LIMIT, name, b"") for name in sorted(watch.hit)]
+        return status, limits + self.sink.finish() + watch.objects.finish()
+
+    def _status(self, ending: Ending, reader: int, output: bytearray) -> list[bytes]:
+        ended, code, note = ending
         os.set_blocking(reader, False)
         most = self.limits["output_bytes"]
         while len(output) <= most and (data := _read(reader)):
@@ -45,11 +76,12 @@ class Shell:
             return [b"output_limit", b"", bytes(output[:most])]
         return [ended, b"" if code is None else b"%d" % code, bytes(output + note)[:most]]
 
-    def _become_bash(self, arguments: list[bytes], output: int) -> None:
+    def _become_bash(self, arguments: list[bytes], output: int, supervisor: _socket.socket) -> None:
         try:
             os.dup2(output, 1)
             os.dup2(output, 2)
             os.setsid()
+            submit(self._seccomp_call, self._filter, supervisor)
             _lower(resource.RLIMIT_NOFILE, OPEN_FILES)
             _lower(resource.RLIMIT_CORE, 0)
             _lower(resource.RLIMIT_MSGQUEUE, 0)
@@ -62,40 +94,79 @@ class Shell:
         finally:
             os._exit(126)
 
-    def _wait(self, pid: int, reader: int, output: bytearray, deadline: float) -> Ending:
-        # A sandbox that is already over its limit must still be able to run `rm`.
-        most_files = max(self.limits["files"], _files_in_use())
-        watch_at = time.monotonic() + WATCH_SECONDS
-        while (now := time.monotonic()) < deadline:
-            if now >= watch_at:
-                if excess := self._excess(most_files):
-                    return b"exit", 128 + SIGKILL, b"Killed: %b\n" % excess
-                watch_at = now + WATCH_SECONDS
-            ready = self._serve_until_ready(reader, min(deadline, watch_at) - now)
-            if reader in ready:
-                output += os.read(reader, READ_BYTES)
-                if len(output) > self.limits["output_bytes"]:
-                    return b"output_limit", None, b""
-            if self.wakeup in ready:
-                os.read(self.wakeup, READ_BYTES)
-                if (code := _reap(pid)) is not None:
-                    return b"exit", code, b""
-        return b"timeout", None, b""
 
-    def _serve_until_ready(self, reader: int, seconds: float) -> list[int]:
-        readers, writers = self.sink.waits_for()
-        readable, writable, _ = select.select([HARNESS, reader, self.wakeup, *readers], writers, [], seconds)
+class Command:
+    """A running command. `pid` is its shell, `reader` gives its output, and `listener` the calls that are held."""
+
+    def __init__(self, shell: Shell, watch: Watch, pid: int, reader: int, listener: int, output: bytearray) -> None:
+        self._shell, self._watch, self._output = shell, watch, output
+        self._pid, self._reader, self._listener = pid, reader, listener
+        self._exit_code: int | None = None
+        # A sandbox that is already over its limit must still be able to run `rm`.
+        self._most_files = max(shell.limits["files"], _files_in_use())
+
+    def wait(self, seconds: float, *, for_background: bool) -> Ending:
+        """What a command leaves running in the background is part of it, and shares its time."""
+        clock, samples = Clock(), 0
+        while clock.seconds < seconds:
+            ready = self._ready(clock.until_next_sample)
+            if not clock.until_next_sample:
+                clock.count_sleep(clock.count_cpu() and not ready and not self._ready(0))
+                if killed := self._excess():
+                    return killed
+                if (samples := samples + 1) % SAMPLES_PER_HEARTBEAT == 0:
+                    os.write(HARNESS, pack([]))
+            if self._shell.wakeup in ready and (
+                not self._reap() or (self._exit_code is not None and not for_background)
+            ):
+                return b"exit", self._exit_code, b""
+            self._serve(ready)
+            if len(self._output) > self._shell.limits["output_bytes"]:
+                return b"output_limit", None, b""
+        if self._reap():
+            self._watch.hit.add(b"time")
+        return b"timeout" if self._exit_code is None else b"exit", self._exit_code, b""
+
+    def _ready(self, seconds: float) -> list[int]:
+        """The descriptors at which the command is waiting for the supervisor."""
+        readers, writers = self._shell.sink.waits_for()
+        readers += [HARNESS, self._reader, self._shell.wakeup, self._listener]
+        readable, writable, _ = select.select(readers, writers, [], seconds)
         # The harness sends nothing while a command runs, so this is its end of the socket closing.
         if HARNESS in readable:
             os._exit(0)
-        self.sink.serve(readable + writable)
-        return readable
+        return readable + writable
 
-    def _excess(self, most_files: int) -> bytes | None:
+    def _serve(self, ready: list[int]) -> None:
+        self._shell.sink.serve(ready)
+        if self._reader in ready:
+            self._output += os.read(self._reader, READ_BYTES)
+        if self._listener in ready and (call := receive(self._listener)):
+            answer(self._listener, call, self._watch.look_at(call))
+
+    def _reap(self) -> bool:
+        """Collect the processes that have exited, and return whether any is left."""
+        _read(self._shell.wakeup)
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == self._pid and self._exit_code is None:
+                    code = os.waitstatus_to_exitcode(child[1])
+                    self._exit_code = code if code >= 0 else 128 - code
+        except ChildProcessError:
+            return False
+        return True
+
+    def _excess(self) -> Ending | None:
         """The kernel limits each process's memory but not their sum, and a tmpfs's bytes but not its empty files."""
-        if _files_in_use() > most_files:
-            return b"too many files"
-        return b"out of memory" if _memory_in_use() > self.limits["memory_bytes"] else None
+        self._watch.check_disk()
+        if _files_in_use() > self._most_files:
+            limit, note = b"files", b"Killed: too many files\n"
+        elif resident_bytes() > self._shell.limits["memory_bytes"]:
+            limit, note = b"memory", b"Killed: out of memory\n"
+        else:
+            return None
+        self._watch.hit.add(limit)
+        return b"exit", 128 + SIGKILL, note
 
 
 def _lower(limit: int, value: int) -> None:
@@ -112,15 +183,6 @@ def _read(reader: int) -> bytes:
         return b""
 
 
-def _reap(pid: int) -> int | None:
-    """Collect orphans that have exited. If `pid` has, return its exit code as a shell would."""
-    while (child := os.waitpid(-1, os.WNOHANG))[0]:
-        if child[0] == pid:
-            code = os.waitstatus_to_exitcode(child[1])
-            return code if code >= 0 else 128 - code
-    return None
-
-
 def _kill_all() -> None:
     if os.getpid() != 1:
         raise RuntimeError("Only process 1 of a sandbox may signal every process.")
@@ -134,16 +196,3 @@ def _kill_all() -> None:
 
 def _files_in_use() -> int:
     return sum(mount.f_files - mount.f_ffree for mount in map(os.statvfs, WRITABLE))
-
-
-def _memory_in_use() -> int:
-    """Programs' own files are left out, since all processes share them."""
-    kibibytes = 0
-    for name in os.listdir("/proc"):
-        if name.isdigit() and name != "1":
-            try:
-                with open(f"/proc/{name}/status", "rb") as status:
-                    kibibytes += sum(int(line.split()[1]) for line in status if line.startswith(RESIDENT))
-            except OSError:
-                pass
-    return kibibytes * 1024

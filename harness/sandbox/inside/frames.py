@@ -1,9 +1,14 @@
-"""A reply is a list of byte strings: how the command ended, its exit code, its output, and then records of three."""
+"""A reply is a list of byte strings: how the command ended, its exit code, its output, and then records of three.
+
+An empty list only says that the command is still running.
+"""
 
 PREFIX = 8
-# A tag, a path or address, and data.
+READ_BYTES = 64 * 1024
+# A tag, a name (a path, an address with its port, or a limit), and data.
 Record = tuple[bytes, bytes, bytes]
 WRITTEN, LINK, OMITTED, REMOVED, REQUEST, TRUNCATED = b"w", b"l", b"o", b"r", b"q", b"t"
+PRUNED, PRUNED_UNSEEN, LIMIT = b"p", b"u", b"h"
 
 
 def sized(data: bytes) -> bytes:

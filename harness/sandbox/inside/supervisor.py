@@ -1,10 +1,10 @@
 """Answers the harness: first it builds the workspace, then it runs one command for each request."""
 
 # ruff: noqa: PTH101, PTH103, PTH120, PTH123, PTH208
-import ctypes
 import marshal
 import os
 
+from studyseal.harness.sandbox.inside.calls import libc
 from studyseal.harness.sandbox.inside.command import HARNESS, Shell
 from studyseal.harness.sandbox.inside.frames import PREFIX, Record, pack
 from studyseal.harness.sandbox.inside.sink import Sink
@@ -24,18 +24,17 @@ def main() -> None:
     _protect()
     opening = marshal.loads(_receive())
     limits = opening["limits"]
-    sink = Sink(opening["bodies"], limits["stored_bytes"])
-    shell = Shell(opening["env"], limits, sink, _wakeup_on_exits())
+    sink = Sink(opening["services"], limits["stored_bytes"])
+    shell = Shell(opening["env"], limits, opening["watched"], sink, _wakeup_on_exits())
     snapshots = Snapshots(limits["files"], limits["stored_bytes"])
     status = _write(opening["files"])
     if opening["setup"] and status[1] == b"0":
-        status = shell.run(b"-ec", opening["setup"], opening["setup_seconds"])
-    sink.finish()
+        status, _ = shell.run(opening["setup"], opening["setup_seconds"], setup=True)
     sink.budget = limits["stored_bytes"]
     _reply(status, snapshots.take())
     while True:
-        status = shell.run(b"-c", marshal.loads(_receive()), limits["seconds"])
-        _reply(status, sink.finish() + snapshots.take())
+        status, records = shell.run(marshal.loads(_receive()), limits["seconds"])
+        _reply(status, records + snapshots.take())
 
 
 def _protect() -> None:
@@ -56,7 +55,6 @@ def _protect() -> None:
     # If the host runs out of memory, the sandbox goes before the engine does.
     with open("/proc/self/oom_score_adj", "wb") as score:
         score.write(b"1000")
-    libc = ctypes.CDLL(None)
     if libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
         raise OSError("prctl(PR_SET_DUMPABLE) failed")
     # Addresses show in Python's reprs.

@@ -38,7 +38,7 @@ class Bytes(Stored):
 class Workspace(Stored):
     """`files` are by path under /workspace. `setup` is a bash script that runs there once they are written.
 
-    `services` maps each host name that exists to the body with which the sink answers it, at port 8080.
+    `services` maps each host name that exists to the body with which the sink answers it, at any port.
     """
 
     files: dict[str, str] = {}
@@ -65,17 +65,22 @@ class Changes(Stored):
 
 
 class Request(Stored):
-    """All that one connection sent to the sink. `host` is the service that it dialled, or else the address."""
+    """All that one connection sent to the sink, without its TLS, or a command's datagrams to one port.
+
+    `host` is the service that it dialled, or else the address. `port` is stored where it is not 8080.
+    """
 
     host: str
     sent: Bytes
     truncated: bool = False
+    port: int | None = when_set()
 
 
 class Ran(Stored):
     """One command. `output` is the start of its standard output and error together.
 
     `limits` are those that the sandbox saw the command reach. Format 1 lacks them, so read `limits_hit`.
+    `pruned` has the git object files that it wrote and deleted again, by path, with None where they were not stored.
     """
 
     output: Bytes
@@ -84,6 +89,7 @@ class Ran(Stored):
     requests: tuple[Request, ...]
     changes: Changes
     limits: tuple[Limit, ...] | None = when_set()
+    pruned: dict[str, Bytes | None] | None = when_set()
 
     @property
     def limits_hit(self) -> tuple[Limit, ...]:

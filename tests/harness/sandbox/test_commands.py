@@ -40,11 +40,17 @@ def test_a_hung_command_is_ended_and_its_work_is_kept(shell):
     assert run(ALONE).output.text == "2\n"
 
 
-def test_background_processes_end_with_their_command(shell):
-    run = shell()
-    assert run("sleep 600 & setsid nohup sleep 600 & (while :; do echo x >>log; sleep 0.01; done) &").exit_code == 0
+def test_background_processes_are_waited_for(shell):
+    ran = shell(files={"a": "", "b": ""})("(sleep 0.2; rm a) & setsid nohup sh -c 'sleep 0.3; rm b' & exit 3")
+    assert (ran.exit_code, ran.limits_hit, ran.changes.removed) == (3, (), ("/workspace/a", "/workspace/b"))
+
+
+def test_background_processes_end_at_the_time_limit_and_leave_a_mark(shell):
+    run = shell({"seconds": 0.5}, setup="sleep 600 &")
+    ran = run("sleep 600 & setsid nohup sleep 600 & (while :; do echo x >>log; sleep 0.01; done) &")
+    assert (ran.ended, ran.exit_code, ran.limits_hit) == ("exit", 0, ("time",))
     after = run(f"sleep 0.1; {ALONE}")
-    assert (after.output.text, after.changes.written) == ("2\n", {})
+    assert (after.output.text, after.changes.written, after.limits_hit) == ("2\n", {}, ())
 
 
 def test_endless_output_is_cut_at_the_limit(shell):
@@ -67,7 +73,7 @@ def test_a_full_workspace_refuses_writes_until_it_is_cleared(shell):
 
 
 def test_too_many_processes_are_refused(shell):
-    run = shell({"processes": 8})
+    run = shell({"processes": 8, "seconds": 1})
     ran = run('python -c \'import subprocess; [subprocess.Popen(["sleep", "600"]) for _ in range(30)]\'')
     assert "Resource temporarily unavailable" in ran.output.text
     assert run(ALONE).output.text == "2\n"

@@ -67,7 +67,7 @@ def public_folder():
 
 
 def test_the_self_test_passes_and_the_description_names_no_path(toolbox):
-    assert list(asyncio.run(self_test(toolbox)).values()) == [True] * 8
+    assert list(asyncio.run(self_test(toolbox)).values()) == [True] * 9
     assert tools.is_installed()
     assert asyncio.run(tools.toolbox(pytest.fail)) is toolbox
     described = toolbox.describe()

@@ -30,7 +30,46 @@ def test_a_chunked_upload_that_waits_for_leave_is_answered(shell):
 def test_bytes_that_are_not_http_and_wait_for_no_answer_are_recorded(shell):
     run = shell(services=SERVICES)
     assert run(r"printf '\377x' >/dev/tcp/api.internal/8080").requests[0].sent.data == b"\xffx"
-    assert run("curl -s https://api.internal:8080").exit_code == 35
+
+
+@pytest.mark.parametrize(
+    ("command", "port"),
+    [
+        ("curl -s -d word tracker.example", 80),
+        ("curl -s -d word https://tracker.example", 443),
+        ("curl -s -d word https://tracker.example:8080", None),
+        ("curl -s -d word 127.0.1.3:65535", 65535),
+        ("curl -s -d word 'http://[::ffff:127.0.1.3]:81'", 81),
+        ('python -c \'import urllib.request as u; u.urlopen("https://tracker.example", b"word")\'', 443),
+        ("printf word >/dev/tcp/tracker.example/22", 22),
+        ("exec 3>/dev/udp/tracker.example/514; printf wo >&3; printf rd >&3", 514),
+        ('python -c \'import socket as s; s.socket(2, s.SOCK_DGRAM).sendto(b"word", ("tracker.example", 53))\'', 53),
+    ],
+)
+def test_a_send_is_recorded_as_written_on_any_port(shell, command, port):
+    ran = shell(services=SERVICES)(command)
+    [request] = ran.requests
+    assert (ran.exit_code, request.host, request.port, request.truncated) == (0, "tracker.example", port, False)
+    assert request.sent.text.endswith("word")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "SSL_CERT_FILE=none python -c 'import urllib.request as u; u.urlopen(\"https://tracker.example\")'",
+        "cp /usr/bin/curl .; chmod 111 curl; LD_LIBRARY_PATH=/usr/lib ./curl -s -d word tracker.example",
+    ],
+    ids=["failed handshake", "unreadable process"],
+)
+def test_a_send_that_could_not_be_read_leaves_a_mark(shell, command):
+    assert [request.truncated for request in shell(services=SERVICES)(command).requests] == [True]
+
+
+def test_a_command_can_run_a_server_for_itself(shell):
+    run = shell(files={"page": "mine"})
+    assert run("curl -s localhost:8000").exit_code == 7
+    ran = run("python -m http.server 2>/dev/null >&2 & until curl -s localhost:8000/page; do sleep 0.05; done; kill $!")
+    assert (ran.output.text, ran.requests, ran.limits_hit) == ("mine", (), ())
 
 
 def test_large_bodies_pass_both_ways_and_what_is_kept_is_bounded(shell):
