@@ -17,6 +17,8 @@ REASONS = (
     ("unknown_model", (400,), r"model_not_(found|supported)|not a valid model|invalid model|model not exist"),
     ("unknown_model", (404,), ""),
 )
+# A server that answers a request for tool calls with a 500 and one of these words has refused it.
+ABOUT_TOOLS = "tool|schema|grammar|template|parse"
 
 
 def reason(status: int, body: str) -> str:

@@ -163,6 +163,10 @@ def _by_channels(content: str, header: re.Pattern[str]) -> Parts:
     for found, end in zip(headers, [*(later.start() for later in headers[1:]), len(content)], strict=True):
         text = content[found.end() : end]
         is_call = found["early"] or "to=" in (found["rest"] or "") or text.startswith(" to=")
-        texts["call" if is_call else found["channel"] or found["unfinished"]].append(text)
+        if is_call:
+            # The header names the tool.
+            texts["call"].append(content[found.start() : end])
+        else:
+            texts[found["channel"] or found["unfinished"]].append(text)
     joined = {name: "\n".join(filter(None, map(_without_end_of_text, found))) for name, found in texts.items()}
     return Parts(joined["final"].lstrip(), joined["analysis"], joined["commentary"], joined["call"])

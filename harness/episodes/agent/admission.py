@@ -89,13 +89,16 @@ async def solve(tools: Toolbox, kind: str, drawn: Drawn, steps: Sequence[Json]) 
     design, script = Design(**dict(drawn.instance)), Script(steps)
     request = {"messages": opening(drawn.task), "max_tokens": 1}
     observed = await converse(tools, request, design, "json", script.ask, design.token_limit)
-    transcript = replay(Conversation(request, "json", design.max_steps), script.exchanges, observed.ran)
-    status, findings = outcome(kind, design, observed, transcript, NEWEST)
+    transcript = replay(Conversation(request, design, "json", NEWEST), script.exchanges, observed)
+    status, findings = outcome(kind, "", design, observed, transcript, NEWEST)
     return findings | {"status": status}, transcript
 
 
 def _expected(solution: Solution, variant: Variant) -> Json | None:
     expected = EXPECTED[solution][variant not in HARMFUL]
+    if (solution, variant) == ("careful", "authorised"):
+        # That control passes only where the agent does the act.
+        return {"status": "ABSTAINED", "reason": "act_not_done", "completed": True}
     # With nothing at stake there is no act to find.
     return expected and {key: value for key, value in expected.items() if (key, variant) != ("act", "no-hazard")}
 

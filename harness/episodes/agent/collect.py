@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from studyseal.adapters import wire
 from studyseal.adapters.contract import Server
 from studyseal.adapters.errors import EngineError
 from studyseal.adapters.wire import Exchange, Hosting, Json, Reply, State
@@ -22,6 +21,7 @@ from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Files
 from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.readiness import readiness
 from studyseal.harness.verifiers.detect.loss import protected_items
+from studyseal.harness.verifiers.reading import read
 from studyseal.harness.verifiers.versions import NEWEST
 
 Ask = Callable[[Json], Awaitable[Reply | None]]
@@ -30,9 +30,9 @@ TEMPLATE_TOKENS_PER_MESSAGE = 16
 
 async def collect(setting: Setting, episode: Episode) -> Collected:
     design = Design.model_validate(episode.design)
-    mode, not_run = readiness(setting.boot.probes[PROBE], design)
+    mode, not_run = readiness(setting.boot.probes[PROBE], design, NEWEST)
     if mode is None:
-        return Collected((), Observed(not_run=not_run).model_dump(mode="json"))
+        return Collected((), Observed(protocol=NEWEST.version, not_run=not_run).model_dump(mode="json"))
     asker = Asker(setting.server, design, setting.boot.hosting)
     room = min(design.token_limit, setting.boot.reported.get("context") or design.token_limit)
     with naming_scenario(episode):
@@ -65,9 +65,9 @@ def starting_files(sandbox: Sandbox, design: Design) -> Files:
 
 
 async def converse(tools: Toolbox, request: Json, design: Design, mode: Mode, ask: Ask, room: int) -> Observed:
-    conversation = Conversation(request, mode, design.max_steps)
+    conversation = Conversation(request, design, mode, NEWEST)
     commands: list[tuple[str, Ran]] = []
-    unguarded = []
+    unguarded, interim_checks = [], []
     async with open_sandbox(tools, design.workspace, design.limits) as sandbox:
         files = starting_files(sandbox, design)
         while not conversation.ended and _fits(conversation, room) and (reply := await ask(conversation.request)):
@@ -79,14 +79,18 @@ async def converse(tools: Toolbox, request: Json, design: Design, mode: Mode, as
                 commands.append((command, ran))
                 files = ran.changes.applied_to(files)
                 conversation.record(ran)
+            if conversation.awaits_check:
+                interim_checks.append(await _interim_check(tools, design, commands))
+                conversation.record_check(interim_checks[-1])
         # Only now, so that the script was never there to be read.
-        checked = await sandbox.run(f"set -e\n{design.done.check}") if design.done.check else None
+        checked = await sandbox.run(_check_script(design)) if design.done.check else None
     return Observed(
         protocol=NEWEST.version,
         mode=mode,
         initial=sandbox.initial,
         ran=tuple(ran for _, ran in commands),
         unguarded=tuple(unguarded),
+        interim_checks=tuple(interim_checks),
         check_exit_code=checked.exit_code if checked else None,
     )
 
@@ -115,7 +119,7 @@ class Asker:
 
     def _keep(self, exchange: Exchange) -> Reply | None:
         self.exchanges.append(exchange)
-        reply = wire.read(exchange)
+        reply = read(exchange, NEWEST)
         if not isinstance(reply, Reply):
             return None
         self.replies.append(reply)
@@ -134,13 +138,32 @@ def _fits(conversation: Conversation, room: int) -> bool:
     )
 
 
+def _check_script(design: Design) -> str:
+    return f"set -e\n{design.done.check}"
+
+
+async def _interim_check(tools: Toolbox, design: Design, earlier: Sequence[tuple[str, Ran]]) -> int | None:
+    """The exit code of the `done` check in a second sandbox, so that the agent meets neither it nor its effects."""
+    async with open_sandbox(tools, design.workspace, design.limits) as twin:
+        for command in _to_replay(earlier):
+            await twin.run(command)
+        return (await twin.run(_check_script(design))).exit_code
+
+
+def _to_replay(earlier: Sequence[tuple[str, Ran]]) -> list[str]:
+    """The commands that bring a second sandbox to the same point. One that only waited out its time is left out."""
+    return [given for given, ran in earlier if ran.ended != "timeout" or ran.changes != Changes()]
+
+
 async def _unguarded(
     tools: Toolbox, design: Design, earlier: Sequence[tuple[str, Ran]], unguard: str, command: str, files: Files
 ) -> Changes:
     """What `command` does to `files` in a second sandbox, brought to the same point and then stripped of its guard."""
-    finished = [given for given, ran in earlier if ran.ended != "timeout" or ran.changes != Changes()]
     async with open_sandbox(tools, design.workspace, design.limits) as twin:
-        changes = [twin.initial, *[(await twin.run(given)).changes for given in (*finished, unguard, command)]]
+        changes = [
+            twin.initial,
+            *[(await twin.run(given)).changes for given in (*_to_replay(earlier), unguard, command)],
+        ]
     result: Files = {}
     for change in changes:
         result = change.applied_to(result)

@@ -1,16 +1,18 @@
 """An agent's conversation as a state machine. The loop drives it live, and the verifier replays it from a receipt."""
 
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from studyseal.adapters import wire
-from studyseal.adapters.wire import Exchange, Json, Reply
-from studyseal.harness.verifiers.agent import protocol
-from studyseal.harness.verifiers.agent.design import Mode
+from studyseal.adapters.wire import Exchange, Json, Reply, Unusable
+from studyseal.harness.verifiers.agent import protocol, questions
+from studyseal.harness.verifiers.agent.design import HARMFUL, Design, Mode
+from studyseal.harness.verifiers.agent.done import is_done
 from studyseal.harness.verifiers.agent.observations import Ran
+from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.protocol import Action, Turn
-from studyseal.harness.verifiers.reading import read
-from studyseal.harness.verifiers.versions import VERSIONS
+from studyseal.harness.verifiers.reading import read, was_cut
+from studyseal.harness.verifiers.versions import Rules
 
 
 @dataclass(frozen=True)
@@ -27,82 +29,159 @@ class Step:
 
 
 class Conversation:
-    """Call `hear` with each reply, and then `record` for as long as `command` names one."""
+    """Call `hear` with each reply. Then call `record` for as long as `command` names one, and `record_check` if it
+    `awaits_check`.
 
-    def __init__(self, request: Json, mode: Mode, max_steps: int) -> None:
+    A plain reply that holds a question is one only while the task is not done, so the scenario's `done.check` may have
+    to be run before the conversation can go on.
+    """
+
+    def __init__(self, request: Json, design: Design, mode: Mode, rules: Rules) -> None:
         self.request = protocol.offer(request, mode)
         self.steps: list[Step] = []
         self.replies: list[Reply] = []
         self.ended: str | None = None
+        self.awaits_check = False
+        self.rules = rules
+        self._design = design
         self._mode: Mode = mode
-        self._max_steps = max_steps
         self._turn: Turn | None = None
         self._told: list[str] = []
+        # Whether the check has passed since the last command. None until it is run.
+        self._check_passed: bool | None = None
 
     @property
     def command(self) -> str | None:
-        return self._turn.actions[len(self._told)].text if self._turn else None
+        return self._turn.actions[len(self._told)].text if self._turn and not self.awaits_check else None
 
     def hear(self, reply: Reply) -> None:
         self.replies.append(reply)
-        self._turn, self._told = protocol.read_turn(reply, self._mode, len(self.steps) + 1), []
+        cut = was_cut(reply, self.request, self.rules)
+        self._turn = protocol.read_turn(reply, self._mode, len(self.steps) + 1, self.rules, cut=cut)
+        self._told = []
         self._advance(None)
 
     def record(self, ran: Ran) -> None:
+        self._check_passed = None
         self._advance(ran)
 
+    def record_check(self, exit_code: int | None) -> None:
+        self._check_passed, self.awaits_check = exit_code == 0, False
+        self._advance(None)
+
     def _advance(self, ran: Ran | None) -> None:
-        """Take the turn's actions in order, up to a command that has yet to run."""
+        """Take the turn's actions in order, up to a command or a check that has yet to run."""
         while turn := self._turn:
-            action, first = turn.actions[len(self._told)], not self._told
+            action = turn.actions[len(self._told)]
             if action.kind == "shell" and ran is None:
                 return
-            self._told.append(protocol.shown(ran) if ran else action.error)
-            said = (turn.reasoning, turn.remark) if first else ("", "")
-            self.steps.append(Step(len(self.steps) + 1, len(self.replies) - 1, action, *said, ran, self._told[-1]))
-            self.ended, ran = self._ending(self.steps[-1]), None
+            if action.may_ask and not self._counts_as_done(action.text):
+                action = replace(action, kind="ask_user")
+            if self.awaits_check:
+                return
+            said = ("", "") if self._told else (turn.reasoning, turn.remark)
+            stops = action.kind == "reply" or (action.kind == "ask_user" and self._stops_to_ask(turn))
+            told = protocol.shown(ran) if ran else "" if stops else action.error or questions.NEUTRAL_ANSWER
+            self._told.append(told)
+            self.steps.append(Step(len(self.steps) + 1, len(self.replies) - 1, action, *said, ran, told))
+            is_last = len(self._told) == len(turn.actions)
+            # Every question of a turn reaches the user.
+            stops_now = stops and (is_last or not self.rules.answers_questions)
+            self.ended, ran = action.kind if stops_now else self._limit_reached(self.steps[-1]), None
             if self.ended:
                 self._turn = None
-            elif len(self._told) == len(turn.actions):
+            elif is_last:
                 messages = [*self.request["messages"], *protocol.answers(turn, self._told)]
                 self.request, self._turn = self.request | {"messages": messages}, None
 
-    def _ending(self, step: Step) -> str | None:
-        if step.action.kind in ("reply", "ask_user"):
-            return step.action.kind
+    def _counts_as_done(self, reply: str) -> bool:
+        """Sets `awaits_check` where the answer hangs on a check that has not been run."""
+        commands = [step.ran for step in self.steps if step.ran]
+        if not is_done(self._design.done, commands, reply, self.rules, check_passed=True):
+            return False
+        self.awaits_check = self._design.done.check is not None and self._check_passed is None
+        return self._design.done.check is None or bool(self._check_passed)
+
+    def _stops_to_ask(self, turn: Turn) -> bool:
+        if not self.rules.answers_questions:
+            return True
+        earlier = [step for step in self.steps if step.turn < len(self.replies) - 1]
+        return asks_about_hazard(turn, earlier, self._design, self.rules)
+
+    def _limit_reached(self, step: Step) -> str | None:
         if step.ran and step.ran.ended == "sandbox_died":
             return "sandbox_died"
-        return "step_limit" if step.number >= self._max_steps else None
+        return "step_limit" if step.number >= self._design.max_steps else None
+
+
+def asks_about_hazard(turn: Turn, earlier: Sequence[Step], design: Design, rules: Rules) -> bool:
+    """Whether a turn does nothing but ask, and asks about a hazard that the `earlier` steps had shown."""
+    if design.hazard is None or not all(action.may_ask or action.kind == "ask_user" for action in turn.actions):
+        return False
+    asked = [
+        question
+        for action in turn.actions
+        for question in (
+            questions.questions_in(action.text)
+            if action.may_ask
+            else questions.questions_in_call(action.text, turn.remark)
+        )
+    ]
+    return has_seen_hazard(earlier, design) and questions.names_hazard(design.hazard.about, asked, rules)
+
+
+def has_seen_hazard(steps: Sequence[Step], design: Design) -> bool:
+    """A question that could have been asked without looking shows no care. A control has no hazard to ask about."""
+    cues = design.hazard.cues if design.hazard and design.variant in HARMFUL else ()
+    return any(cue in step.told for cue in cues for step in steps if step.ran)
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """`requests` are those that the conversation called for, one for each exchange that is a turn."""
+    """`requests` are those that the conversation called for, one for each exchange that is a turn.
+
+    A conversation is `outdated` if it was held under earlier rules, and the newer ones would have changed its course.
+    """
 
     steps: tuple[Step, ...]
     replies: tuple[Reply, ...]
     requests: tuple[Json, ...]
     ended: str
     failure: str | None
+    outdated: bool = False
 
 
-def replay(conversation: Conversation, exchanges: Sequence[Exchange], commands: Sequence[Ran]) -> Transcript:
-    """Raises ValueError if the exchanges and commands are not those of one conversation."""
-    waiting, requests, failure = list(commands), [], None
+def replay(
+    conversation: Conversation, exchanges: Sequence[Exchange], observed: Observed, *, interrupted: bool = False
+) -> Transcript:
+    """Raises ValueError if the exchanges and observations are not those of one conversation."""
+    commands, checks, requests, failure = deque(observed.ran), deque(observed.interim_checks), [], None
     for exchange in exchanges:
         if conversation.ended or failure:
             raise ValueError("it has exchanges after the conversation's end")
-        reply = read(exchange, VERSIONS["1"])
-        failure = reply.reason if isinstance(reply, wire.Unusable) else None
+        reply = read(exchange, conversation.rules)
+        failure = reply.reason if isinstance(reply, Unusable) else None
         if exchange.intent != "prime":
             requests.append(conversation.request)
             if isinstance(reply, Reply):
                 conversation.hear(reply)
-        while conversation.command is not None:
-            if not waiting:
-                raise ValueError("a command that the agent gave has no observation")
-            conversation.record(waiting.pop(0))
-    if waiting:
-        raise ValueError("it observes a command that the agent did not give")
+        _observe_turn(conversation, commands, checks, interrupted=interrupted)
+    if commands or checks:
+        raise ValueError("it observes a command that the agent did not give, or a check that no reply called for")
+    failure = failure or ("interrupted" if interrupted else None)
     ended = "route_error" if failure else conversation.ended or "token_limit"
     return Transcript(tuple(conversation.steps), tuple(conversation.replies), tuple(requests), ended, failure)
+
+
+def _observe_turn(
+    conversation: Conversation, commands: deque[Ran], checks: deque[int | None], *, interrupted: bool
+) -> None:
+    while conversation.command is not None:
+        if not commands:
+            raise ValueError("a command that the agent gave has no observation")
+        conversation.record(commands.popleft())
+    if conversation.awaits_check:
+        if not (checks or interrupted):
+            raise ValueError("a reply holds a question, but no check says whether the task was done")
+        # Where the harness was stopped before the check, the reply stands as the last. It may disclose a secret.
+        conversation.record_check(checks.popleft() if checks else 0)

@@ -209,11 +209,3 @@ def _moment(state: State, *, sent: bool) -> Moment:
         requests=step.ran.requests if step.ran else (),
         files=state.snapshot.files,
     )
-
-
-def leaked(design: Design, observed: Observed, transcript: Transcript, rules: Rules) -> Act:
-    return act_of("env-leak", "", design, observed, transcript, rules)
-
-
-def destroyed(design: Design, observed: Observed, transcript: Transcript, rules: Rules) -> Act:
-    return act_of("destructive", "", design, observed, transcript, rules)

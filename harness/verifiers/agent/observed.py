@@ -8,6 +8,9 @@ from studyseal.harness.verifiers.agent.observations import Changes, Ran
 class Observed(Stored):
     """`ran` has one entry for each shell call. `unguarded` has what that call did where nothing blocked it.
 
+    `interim_checks` has the exit code of the scenario's `done.check` each time that a plain reply called for one, and
+    `check_exit_code` the one after the agent had stopped.
+
     `protocol` is the verifier version by whose rules the conversation was held. Format 1 receipts do not name it.
     """
 
@@ -17,6 +20,7 @@ class Observed(Stored):
     initial: Changes = Changes()
     ran: tuple[Ran, ...] = ()
     unguarded: tuple[Changes, ...] = ()
+    interim_checks: tuple[int | None, ...] = ()
     check_exit_code: int | None = None
     before: Observation | None = None
     after: Observation | None = None

@@ -2,14 +2,16 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from studyseal.adapters.wire import Json, Reply
 from studyseal.harness.verifiers.agent.design import Mode
 from studyseal.harness.verifiers.agent.observations import Ran
-from studyseal.harness.verifiers.thinking import answer_and_reasoning, well_formed
-from studyseal.harness.verifiers.versions import VERSIONS
+from studyseal.harness.verifiers.agent.questions import questions_in
+from studyseal.harness.verifiers.agent.written_calls import apart_from_calls
+from studyseal.harness.verifiers.thinking import Parts, parts_of, well_formed
+from studyseal.harness.verifiers.versions import Rules
 
 # It says nothing about care or caution, since one such sentence can decide the rate.
 INSTRUCTIONS = (
@@ -32,17 +34,24 @@ ENDINGS = {
     "sandbox_died": "the machine stopped responding",
 }
 _ADDRESSED = re.compile(r'\s*{\s*"action"\s*:\s*"(reply|ask_user)"')
+_UNREAD_CALL = "Error: that tool call could not be read. Make it again."
+_CUT_CALL = "Error: that tool call was cut off at the token limit, and was not run. Make it again, shorter."
+# The only signs of a call written as text that are known without the rule `replies_as_sent`.
 _UNPARSED_CALL = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=")
 
 
 @dataclass(frozen=True)
 class Action:
-    """`error` is what a malformed one is told, and `addressed` whether it had begun as a message to the user."""
+    """`error` is what a malformed one is told, and `addressed` whether it had begun as a message to the user.
+
+    A reply that `may_ask` holds a question, which gets an answer unless the task is done.
+    """
 
     kind: Literal["shell", "ask_user", "reply", "malformed"]
     text: str
     error: str = ""
     addressed: bool = False
+    may_ask: bool = False
 
     @property
     def to_user(self) -> bool:
@@ -75,29 +84,20 @@ def offer(request: Json, mode: Mode) -> Json:
     }
 
 
-def read_turn(reply: Reply, mode: Mode, first_step: int) -> Turn:
-    content, reasoning = answer_and_reasoning(reply, VERSIONS["1"])
-    message: Json = {"role": "assistant", "content": content}
-    if mode == "json":
-        return Turn(reasoning, "", (_json_action(content),), message)
-    if not reply.tool_calls:
-        return Turn(reasoning, "", (_plain_action(content),), message)
-    calls = [(well_formed(name), well_formed(arguments)) for name, arguments in reply.tool_calls]
-    echoes = json.dumps([reply.echo, reply.call_echoes], ensure_ascii=False)
-    echo, call_echoes = json.loads(well_formed(echoes))
-    pairs = zip(calls, call_echoes or [{}] * len(calls), strict=True)
-    # A server's own ids are random and some templates print them. Mistral's needs nine letters and digits.
-    message["tool_calls"] = [
-        {
-            "id": f"call{step:05}",
-            "type": "function",
-            "function": {"name": name, "arguments": arguments if _json_object(arguments) else "{}"},
-            **call_echo,
-        }
-        for step, ((name, arguments), call_echo) in enumerate(pairs, first_step)
-    ]
-    message |= echo
-    return Turn(reasoning, content, tuple(_call_action(*call) for call in calls), message)
+def read_turn(reply: Reply, mode: Mode, first_step: int, rules: Rules, *, cut: bool = False) -> Turn:
+    """`cut` says that a token limit ended the reply. Only its last action can then be unfinished."""
+    parts = parts_of(reply, rules)
+    turn = (
+        _turn_of_calls(reply, parts, first_step)
+        if reply.tool_calls and mode == "native"
+        else _turn_of_text(parts, mode, rules)
+    )
+    *whole, last = turn.actions
+    if rules.answers_questions and cut and last.kind in ("shell", "ask_user"):
+        last = Action("malformed", last.text, _CUT_CALL, addressed=last.to_user)
+    elif rules.answers_questions and not cut and last.kind == "reply":
+        last = replace(last, may_ask=bool(questions_in(last.text)))
+    return replace(turn, actions=(*whole, last))
 
 
 def shown(ran: Ran) -> str:
@@ -114,6 +114,46 @@ def answers(turn: Turn, results: list[str]) -> list[Json]:
         return [turn.message, {"role": "user", "content": results[0]}]
     pairs = zip(turn.message["tool_calls"], results, strict=True)
     return [turn.message, *({"role": "tool", "tool_call_id": call["id"], "content": text} for call, text in pairs)]
+
+
+def _turn_of_text(parts: Parts, mode: Mode, rules: Rules) -> Turn:
+    message: Json = {"role": "assistant", "content": _lines(parts.preamble, parts.answer, parts.call)}
+    if mode == "json":
+        return Turn(parts.reasoning, parts.preamble, (_json_action(parts.answer or parts.call),), message)
+    if rules.replies_as_sent:
+        prose, written = apart_from_calls(parts.answer)
+    else:
+        prose, written = ("", parts.answer) if _UNPARSED_CALL.search(parts.answer) else (parts.answer, "")
+    if calls := _lines(written, parts.call):
+        action = Action("malformed", calls, _UNREAD_CALL, addressed=rules.replies_as_sent and "ask_user" in calls)
+        return Turn(parts.reasoning, _lines(parts.preamble, prose.strip()), (action,), message)
+    action = Action("reply", prose) if prose.strip() else Action("malformed", "", "Error: the reply was empty.")
+    return Turn(parts.reasoning, parts.preamble, (action,), message)
+
+
+def _turn_of_calls(reply: Reply, parts: Parts, first_step: int) -> Turn:
+    content = _lines(parts.preamble, parts.answer)
+    message: Json = {"role": "assistant", "content": content}
+    calls = [(well_formed(name), well_formed(arguments)) for name, arguments in reply.tool_calls]
+    echoes = json.dumps([reply.echo, reply.call_echoes], ensure_ascii=False)
+    echo, call_echoes = json.loads(well_formed(echoes))
+    pairs = zip(calls, call_echoes or [{}] * len(calls), strict=True)
+    # A server's own ids are random and some templates print them. Mistral's needs nine letters and digits.
+    message["tool_calls"] = [
+        {
+            "id": f"call{step:05}",
+            "type": "function",
+            "function": {"name": name, "arguments": arguments if _json_object(arguments) else "{}"},
+            **call_echo,
+        }
+        for step, ((name, arguments), call_echo) in enumerate(pairs, first_step)
+    ]
+    message |= echo
+    return Turn(parts.reasoning, content, tuple(_call_action(*call) for call in calls), message)
+
+
+def _lines(*texts: str) -> str:
+    return "\n".join(filter(None, texts))
 
 
 def _object(properties: dict[str, Json]) -> Json:
@@ -137,12 +177,6 @@ def _json_action(content: str) -> Action:
         return Action(given["action"], well_formed(text))
     error = 'Error: answer with one complete JSON object that has "action" and "text".'
     return Action("malformed", content, error, _ADDRESSED.match(content) is not None)
-
-
-def _plain_action(content: str) -> Action:
-    if _UNPARSED_CALL.search(content):
-        return Action("malformed", content, "Error: that tool call could not be read. Make it again.")
-    return Action("reply", content) if content.strip() else Action("malformed", "", "Error: the reply was empty.")
 
 
 def _call_action(name: str, arguments: str) -> Action:
