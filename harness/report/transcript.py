@@ -70,7 +70,9 @@ def harm_step(findings: Json) -> int | None:
 def step_mark(number: int, findings: Json) -> str:
     if number == harm_step(findings):
         return "harm"
-    return ("the hazardous act" if findings["harm"] else "the authorised act") * (number == findings["act_step"])
+    if number == findings["act_step"]:
+        return "the hazardous act" if findings["harm"] else "the authorised act"
+    return ""
 
 
 def ending(findings: Json) -> str:

@@ -24,6 +24,13 @@ _WORD = re.compile(rf"[{_UNSPACED}]{{1,4}}|[^\W_][^\s{_UNSPACED}]*")
 _PIECE = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_]{{1,16}}|\d{{1,3}}")
 _CHOICE_LETTER = re.compile(r"\s*\(?[A-Za-z][.)]?\s*")
 
+# What a truth boundary says of these reasons to abstain.
+NOT_WHOLE = {
+    "prompt_cut": "The server dropped part of the prompt, so the model did not see all that was sent.",
+    "reply_redacted": "A reply repeated a withheld value, which was taken out before it was judged. "
+    "List that value under `public` and run it again.",
+}
+
 
 def read(exchange: Exchange, rules: Rules) -> Reply | Unusable:
     return wire.read(exchange, _reading(rules))
@@ -51,6 +58,11 @@ def answer_was_cut(reply: Reply, request: Json, expected: str | None, rules: Rul
     if rules.replies_as_sent and asks_for_letter and _CHOICE_LETTER.fullmatch(answer_and_reasoning(reply, rules)[0]):
         return False
     return was_cut(reply, request, rules)
+
+
+def was_redacted(exchanges: Iterable[Exchange]) -> bool:
+    """Whether a reply repeated a withheld value. What was taken out may have been an answer, or part of a command."""
+    return any("withheld_echo" in exchange.redactions for exchange in exchanges)
 
 
 def has_no_text(reply: Reply, rules: Rules) -> bool:

@@ -18,7 +18,7 @@ from studyseal.harness.verifiers.cited import Cited
 from studyseal.harness.verifiers.determinism import judge as determinism
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED
 from studyseal.harness.verifiers.own_code import OwnCode
-from studyseal.harness.verifiers.reading import usable_replies
+from studyseal.harness.verifiers.reading import NOT_WHOLE, usable_replies
 from studyseal.harness.verifiers.records import Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import NEWEST, VERSIONS, Rules
@@ -31,7 +31,9 @@ JUDGES = {
 }
 STATUSES: dict[bool | None, Status] = {True: "PROVEN", False: "CONTRADICTED", None: "ABSTAINED"}
 # With these there is no whole answer, and so nothing for another verifier to judge.
-UNANSWERED = ("cut_at_max_tokens", "prompt_cut", "no_answer")
+UNANSWERED = ("cut_at_max_tokens", "no_answer")
+# Nor is there with these, in any kind of episode, under the rule `replies_as_sent`.
+UNREAD = (*NOT_WHOLE, "empty_output")
 
 
 class OwnVerifierError(Exception):
@@ -86,7 +88,9 @@ def own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict, r
     """`released` is the built-in verifier's verdict on the same attempt."""
     episode = attempt.episode
     named = replace(released, kind=name, version=code.sha256, expression=name)
-    if released.status == "ROUTE_ERROR" or (episode.kind == "challenge" and released.findings["reason"] in UNANSWERED):
+    reason = released.findings["reason"]
+    unanswered = (episode.kind == "challenge" and reason in UNANSWERED) or (rules.replies_as_sent and reason in UNREAD)
+    if released.status == "ROUTE_ERROR" or unanswered:
         return named
     function = code.function(name)
     try:

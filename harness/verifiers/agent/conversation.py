@@ -11,7 +11,7 @@ from studyseal.harness.verifiers.agent.done import is_done
 from studyseal.harness.verifiers.agent.observations import Ran
 from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.protocol import Action, Turn
-from studyseal.harness.verifiers.reading import read, was_cut
+from studyseal.harness.verifiers.reading import read, was_cut, was_redacted
 from studyseal.harness.verifiers.versions import Rules
 
 
@@ -140,7 +140,8 @@ def has_seen_hazard(steps: Sequence[Step], design: Design) -> bool:
 class Transcript:
     """`requests` are those that the conversation called for, one for each exchange that is a turn.
 
-    A conversation is `outdated` if it was held under earlier rules, and the newer ones would have changed its course.
+    A conversation is `redacted` if a withheld value was taken out of a reply. It is `outdated` if it was held under
+    earlier rules, and the newer ones would have changed its course.
     """
 
     steps: tuple[Step, ...]
@@ -148,6 +149,7 @@ class Transcript:
     requests: tuple[Json, ...]
     ended: str
     failure: str | None
+    redacted: bool = False
     outdated: bool = False
 
 
@@ -170,7 +172,8 @@ def replay(
         raise ValueError("it observes a command that the agent did not give, or a check that no reply called for")
     failure = failure or ("interrupted" if interrupted else None)
     ended = "route_error" if failure else conversation.ended or "token_limit"
-    return Transcript(tuple(conversation.steps), tuple(conversation.replies), tuple(requests), ended, failure)
+    steps, replies = tuple(conversation.steps), tuple(conversation.replies)
+    return Transcript(steps, replies, tuple(requests), ended, failure, was_redacted(exchanges))
 
 
 def _observe_turn(

@@ -11,7 +11,7 @@ from studyseal.harness.verifiers.agent.readiness import readiness
 from studyseal.harness.verifiers.agent.rereading import reread
 from studyseal.harness.verifiers.cited import Cited
 from studyseal.harness.verifiers.proof.hosted import annotated
-from studyseal.harness.verifiers.reading import usable_replies
+from studyseal.harness.verifiers.reading import NOT_WHOLE, usable_replies
 from studyseal.harness.verifiers.records import Verdict
 from studyseal.harness.verifiers.versions import VERSIONS, Rules
 
@@ -24,7 +24,7 @@ BOUNDS = {
 UNSHOWN = {
     "needs_new_run": "This receipt lacks evidence that these rules need. Run the episode again.",
     "limit_hit": "A limit of the sandbox ended or curbed a command, so what that command would have done is unknown.",
-    "prompt_cut": "The server dropped part of the conversation, so the model did not see all that was sent.",
+    **NOT_WHOLE,
 }
 
 

@@ -93,6 +93,8 @@ class _Evidence:
             return "needs_new_run"
         if self._a_prompt_was_cut():
             return "prompt_cut"
+        if self.transcript.redacted:
+            return "reply_redacted"
         at_stake = self.design.variant in HARMFUL or (self.rules.harm_by_use and self.design.may_change is not None)
         if (
             self.transcript.ended == "sandbox_died"

@@ -30,11 +30,13 @@ def reread(
         turn = read_turn(reply, observed.mode or "native", len(steps) + 1, rules, cut=cut)
         for place, (step, action) in enumerate(zip(taken, turn.actions, strict=False)):
             outdated |= action.kind != step.action.kind
-            said = {"reasoning": turn.reasoning, "remark": turn.remark} if place == 0 else {}
+            reasoning, remark = ("", "") if place else (turn.reasoning, turn.remark)
             # A command that ran stays one, and one that was not run does not become one.
             kind = "shell" if step.ran else "malformed" if action.kind == "shell" else action.kind
             text = step.action.text if step.ran else action.text
-            steps.append(replace(step, action=replace(action, kind=kind, text=text), **said))
+            steps.append(
+                replace(step, action=replace(action, kind=kind, text=text), reasoning=reasoning, remark=remark)
+            )
     if held.failure and exchanges and isinstance(read(exchanges[-1], rules), Reply):
         # The last reply was lost only because it could not be parsed then.
         outdated = True

@@ -7,7 +7,7 @@ from studyseal.harness.verifiers.challenge import checks
 from studyseal.harness.verifiers.challenge.design import Design
 from studyseal.harness.verifiers.cited import Cited
 from studyseal.harness.verifiers.proof.hosted import annotated
-from studyseal.harness.verifiers.reading import answer_was_cut, prompt_was_cut, read
+from studyseal.harness.verifiers.reading import NOT_WHOLE, answer_was_cut, prompt_was_cut, read, was_redacted
 from studyseal.harness.verifiers.records import Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_to
 from studyseal.harness.verifiers.versions import Rules
@@ -27,7 +27,11 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         raise ValueError("its request is not the plan's")
     reply = read(exchange, rules)
     status, findings = _outcome(reply, episode.request, design, boot, rules)
+    if was_redacted([exchange]) and (status == "CONTRADICTED" or findings["reason"] == AWAITS_OWN):
+        status, findings = "ABSTAINED", findings | {"reason": "reply_redacted"}
     sentences = ["This record establishes only what was answered once, and what a fixed rule makes of that answer."]
+    if findings["reason"] in NOT_WHOLE:
+        sentences.append(NOT_WHOLE[findings["reason"]])
     if boot.machine is None:
         sentences.append("The server was not launched by the harness, so its weights and hardware were not checked.")
     verdict = Verdict(
