@@ -4,7 +4,7 @@ import os
 import platform
 import shutil
 from dataclasses import dataclass
-from importlib import metadata
+from importlib import metadata, util
 from typing import Literal
 
 from studyseal.adapters import llamacpp, serve, vllm
@@ -13,7 +13,6 @@ from studyseal.adapters.engine.cache import cache_folder
 from studyseal.adapters.engine.hardware import usable_cores, visible_gpus
 from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.harness import release
-from studyseal.harness.cluster import connection
 from studyseal.harness.sandbox import tools
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
 from studyseal.harness.sandbox.selftest import self_test
@@ -72,7 +71,7 @@ async def _sandbox() -> Diagnosis:
 
 
 def _ray() -> Diagnosis:
-    if connection.is_installed():
+    if util.find_spec("ray"):
         return Diagnosis("ray", "ok", metadata.version("ray"))
     return Diagnosis("ray", "note", "not installed. Only `run --ray` needs it, and `make ray` installs it")
 

@@ -1,5 +1,6 @@
 """The commands before and during a run. Imports wait until a command needs them, so that `--help` is quick."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ from studyseal.harness.cli.options import AsJson
 from studyseal.harness.cli.terminal import aligned, indented, note, show, show_json, show_json_with
 
 if TYPE_CHECKING:
+    from studyseal.harness.runner.backend import Cluster
     from studyseal.harness.study.plan import Resolved
 
 MOST_PROBLEMS = 4
@@ -51,6 +53,14 @@ def _resolve(
 
     loaded = load_study(find_study(study, gpu=cluster_gpu), models or (), base_url)
     return resolve(loaded if cluster_gpu is None else ForCluster(**vars(loaded), gpu=cluster_gpu), limit, max_cost)
+
+
+def _joined(ray: str | None) -> AbstractContextManager["Cluster | None"]:
+    if ray is None:
+        return nullcontext()
+    from studyseal.harness.runner.ray.connection import joined
+
+    return joined(ray)
 
 
 def plan(
@@ -100,7 +110,6 @@ def run(
     from studyseal.harness.cli.progress import RunProgress
     from studyseal.harness.cli.reporting import after_run
     from studyseal.harness.cli.results import result_lines
-    from studyseal.harness.cluster.join import joined
     from studyseal.harness.evidence.folder import RunFolder
     from studyseal.harness.lookup import count_errors
     from studyseal.harness.projection import project
@@ -111,12 +120,12 @@ def run(
     from studyseal.harness.verify.run import verify
 
     configure(cache, offline=offline)
-    with joined(ray) as cluster, closing(RunProgress()) as progress:
-        resolved = _resolve(study, models, base_url, limit, max_cost, cluster.gpu)
+    with _joined(ray) as cluster, closing(RunProgress()) as progress:
+        resolved = _resolve(study, models, base_url, limit, max_cost, cluster.has_gpu if cluster else None)
         given = RunFolder(out) if out else None
         folder = retry_folder(resolved, given) if retry_errors else given or journal.default_folder(resolved.plan)
         note(f"{summaries.plan_title(resolved.plan)}, plan {resolved.plan.sha256}")
-        asyncio.run(run_plan(resolved, folder, progress, cluster.site))
+        asyncio.run(run_plan(resolved, folder, progress, cluster))
     verification = verify(folder, Held(own=resolved.own))
     tables = verification.tables if verification.passed else ()
     page = after_run(folder, verification)

@@ -1,70 +1,84 @@
-"""Between the side that writes a run and the side that owns engines and sandboxes, which may be another machine."""
+"""What the scheduler needs from the place where engines, programs and sandboxes run.
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+There are two backends: this machine (local.py) and a Ray cluster (ray/). Either way the work is done by the classes in
+replica.py, which write nothing to the run. Their evidence comes back to the scheduler's process, which stores it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass
 from typing import Protocol
 
 from studyseal.adapters.contract import Model
-from studyseal.adapters.wire import Json, Observation
+from studyseal.adapters.wire import Observation
 from studyseal.harness.episodes.kind import Collected, Keep
 from studyseal.harness.evidence.plan import Episode, RetryRule
 from studyseal.harness.evidence.receipts import Boot
+from studyseal.harness.runner.state import RunState
 from studyseal.harness.runner.workload import Workload
 
 
 class ReplicaLostError(Exception):
-    """A station went away with its machine. Its episodes run again, and it may be booted again elsewhere."""
+    """A replica's worker or machine went away. Its episodes run again, and the replica may start again elsewhere."""
 
 
 class BootedServer(Protocol):
-    """One boot of a server, at which attempts are made. `boot` is not stored yet, and `refusal` forbids attempts."""
+    """A server that is up and calibrated. `boot` is its receipt, not yet stored. With a `refusal`, nothing may run."""
 
     boot: Boot
     refusal: str | None
 
     @property
     def is_out(self) -> bool:
-        """Whether its requests have only failed for too long."""
+        """Whether every request has failed for so long that this is an outage."""
 
     def slot(self, *, alone: bool) -> AbstractAsyncContextManager[None]:
         """Waits until the server has room for one more attempt, or is idle if the attempt needs it `alone`."""
 
     async def ready(self, *, alone: bool) -> Observation | None:
-        """What the server says before an attempt, or None if it has restarted. Raises if it is down."""
+        """What the server reports just before an attempt, or None if it has restarted. Raises if it is down."""
 
-    async def collect(
-        self, episode: Episode, before: Observation, keep: Keep, earlier: Collected | None
-    ) -> Collected: ...
+    async def collect(self, episode: Episode, before: Observation, keep: Keep, earlier: Collected | None) -> Collected:
+        """Makes one attempt at the episode. The arguments become its `Setting`."""
 
 
 class Replica(Protocol):
-    """One replica of a model. `number` counts from 1, and is None where there is no other."""
+    """One copy of a model, with room to run. `number` counts from 1, and is None if the model has no other."""
 
     number: int | None
 
-    def seated(self) -> AbstractAsyncContextManager["Replica"]:
-        """Waits until the replica has a machine, and holds it. The other methods are called within this."""
+    def booted(self, workload: Workload, rule: RetryRule) -> AbstractAsyncContextManager[BootedServer]:
+        """Starts the engine, or attaches to the server, and calibrates it. An engine ends with the context."""
 
-    def booted(self, workload: Workload, rule: RetryRule) -> AbstractAsyncContextManager[BootedServer]: ...
-
-    async def collect_across_boots(self, episode: Episode, keep: Keep) -> Collected: ...
-
-
-def replica_name(label: str, replica: int | None) -> str:
-    return f"{label}, replica {replica}" if replica else label
+    async def collect_across_boots(self, episode: Episode, keep: Keep) -> Collected:
+        """Makes one attempt at an episode that starts engines of its own."""
 
 
 class Backend(Protocol):
-    """Where a run's engines and programs run."""
+    """The scheduler calls these in order. Models are named by their labels."""
 
-    async def check(self, label: str, model: Model) -> None:
-        """Raise if the model could not run here, without fetching its weights."""
+    async def check(self, label: str) -> None:
+        """Raises if the model could not run here. Fetches no weights."""
 
-    async def prepare(self, label: str, model: Model, requests: Iterable[Json]) -> None:
-        """Fetch what it needs. Every model is prepared before any episode runs."""
+    async def prepare(self, labels: Sequence[str]) -> None:
+        """Fetches what the models need, such as weights and engines."""
 
-    async def prepared(self) -> None:
-        """Called once, after the last model has been prepared."""
+    def replica_count(self, label: str) -> int: ...
 
-    def stations(self, label: str, model: Model) -> AbstractAsyncContextManager[Sequence[Replica]]:
-        """Holds the room that its replicas take together, once there is any. Or each waits for its own in `seated`."""
+    def replica(self, label: str, number: int | None) -> AbstractAsyncContextManager[Replica]:
+        """Waits until there is room for one replica, and holds that room until the context ends."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A cluster that this process has joined. `has_gpu` is true if any of its nodes has one.
+
+    `backend` is given the run's models, and a stack that closes when the run ends.
+    """
+
+    has_gpu: bool
+    backend: Callable[[RunState, Mapping[str, Model], AsyncExitStack], Backend]
+
+
+def replica_name(label: str, number: int | None) -> str:
+    return f"{label}, replica {number}" if number else label

@@ -1,4 +1,4 @@
-"""Runs jobs side by side, and ends them all when one fails."""
+"""What all parts of a run share, and the one way in which they run side by side and stop together."""
 
 import asyncio
 import time
@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 from studyseal.adapters.errors import EngineError
 from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence.receipts import Boot
+from studyseal.harness.runner.allocation import Allocator
 from studyseal.harness.runner.budget import Budget
 from studyseal.harness.runner.journal import Journal
 
-# After the run has been stopped.
+# How long attempts in flight may go on after the run has stopped itself.
 FINISHING_SECONDS = 10
 
 
 @dataclass
 class RunState:
-    """What all of a run's boots share. `in_flight` counts the attempts that have started. None does after `stopped`.
+    """`in_flight` counts the attempts that are under way. `stopped` is when the run stopped itself: none starts after.
 
     `first_boots` has, by label, the first boot of this process under which attempts may run.
     """
@@ -26,13 +27,14 @@ class RunState:
     budget: Budget
     progress: Callable[[], None]
     say: Callable[[str], None]
+    allocator: Allocator = field(default_factory=Allocator)
     in_flight: int = 0
     stopped: float | None = None
     first_boots: dict[str, Boot] = field(default_factory=dict)
 
 
 async def side_by_side(state: RunState, jobs: Iterable[Coroutine[object, object, None]]) -> None:
-    """When the run stops itself, attempts in flight get a moment to finish, since they are paid for."""
+    """Ends all the jobs when one fails. Attempts in flight first get a moment to finish, since they are paid for."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         await asyncio.gather(*tasks)

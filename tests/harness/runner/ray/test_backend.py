@@ -42,18 +42,18 @@ print("yes", end="")
 # Each worker's loop is held for longer than the driver would wait for a silent one.
 IMPATIENT = """
 import time
-from studyseal.harness.cluster import link, station
+from studyseal.harness.runner.ray import backend, link
 link.SILENCE_SECONDS = 3
 
 async def block(worker):
     time.sleep(4)
 
-async def sit(self, *args, sit=station.RemoteStation._sit):
-    seated = await sit(self, *args)
-    await self._link.call(block)
-    return seated
+async def start_worker(*args, start=backend.RayBackend._start_worker):
+    started = await start(*args)
+    await started.call(block)
+    return started
 
-station.RemoteStation._sit = sit
+backend.RayBackend._start_worker = start_worker
 """
 
 

@@ -15,15 +15,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from studyseal.adapters.contract import Say
 from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.harness import release
-from studyseal.harness.cluster import actor
-from studyseal.harness.cluster.outbox import News
-from studyseal.harness.cluster.relay import Part
-from studyseal.harness.cluster.seats import Seat
-from studyseal.harness.cluster.worker import Worker
 from studyseal.harness.episodes.kind import Keep
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.runner.backend import ReplicaLostError
-from studyseal.harness.runner.station import new_log
+from studyseal.harness.runner.ray import actor
+from studyseal.harness.runner.ray.messages import News, Part
+from studyseal.harness.runner.ray.placement import Share
+from studyseal.harness.runner.ray.worker import Worker
+from studyseal.harness.runner.replica import new_log
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
 
 T = TypeVar("T")
@@ -36,22 +35,23 @@ STOP_SECONDS = 15
 MOST_CALLS = 10**6
 
 
-class NotStartedError(ReplicaLostError):
-    """Its seat may be in use by another job."""
+class WorkerNotStartedError(ReplicaLostError):
+    """Ray started no worker in time. Another job may hold the CPUs or GPUs that it asked for."""
 
 
 class Link:
-    def __init__(self, seat: Seat, logs: Path, say: Say) -> None:
-        self.node = seat.node
+    def __init__(self, share: Share, logs: Path, say: Say) -> None:
+        self.node = share.node
         self._logs, self._say = logs, say
         self._copies: dict[str, Path] = {}
         self._hearing = asyncio.Lock()
         self._lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        place = NodeAffinitySchedulingStrategy(seat.node.id, soft=False)
-        share = {"num_cpus": seat.cpus, "num_gpus": seat.gpus}
-        self._actor = _actors().options(**share, scheduling_strategy=place, max_concurrency=MOST_CALLS).remote()
+        place = NodeAffinitySchedulingStrategy(share.node.id, soft=False)
+        takes = {"num_cpus": share.cpus, "num_gpus": share.gpus}
+        self._actor = _actors().options(**takes, scheduling_strategy=place, max_concurrency=MOST_CALLS).remote()
 
     async def call(self, method: Callable[[Worker, *Arguments], Awaitable[T]], *args: *Arguments) -> T:
+        """Runs a method of `Worker` on the node. Raises ReplicaLostError if the worker is lost first."""
         try:
             result: T = await self._answer(self._actor.call.remote(method, *args))
         except RayTaskError as error:
@@ -59,11 +59,11 @@ class Link:
             raise self._explained(error) from None
         return result
 
-    async def relayed(
-        self, keep: Keep, method: Callable[[Worker, *Arguments], Awaitable[Any]], *args: *Arguments
-    ) -> Any:
+    async def attempt(
+        self, keep: Keep, method: Callable[[Worker, *Arguments], Awaitable[T | Part]], *args: *Arguments
+    ) -> T:
         """Calls a method that makes an attempt, and gives `keep` each part that comes before the result."""
-        answer = await self.call(method, *args)
+        answer: T | Part = await self.call(method, *args)
         while isinstance(answer, Part):
             await keep(answer.collected)
             answer = await self.call(Worker.resume, answer.ticket)
@@ -105,7 +105,7 @@ class Link:
                 f"Studyseal does not load on {self.node.name}: {error.cause!r}. Install it again there."
             ) from None
         except SilentError:
-            raise NotStartedError(f"No worker started on {self.node.name} in {seconds} seconds.") from None
+            raise WorkerNotStartedError(f"No worker started on {self.node.name} in {seconds} seconds.") from None
         if theirs != ours:
             found = f"Studyseal {theirs}" if theirs else "no Studyseal"
             raise RunStoppedError(

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from studyseal.harness.cluster import connection
-from tests.harness.cluster.nodes import LoopbackCluster
+from studyseal.harness.runner.ray import connection
+from tests.harness.runner.ray.nodes import LoopbackCluster
 from tests.support import ROOT
 
 
@@ -84,6 +84,6 @@ class Engines:
 @pytest.fixture
 def engines(launched, tmp_path):
     (folder := tmp_path / "engines").mkdir()
-    start = f'REPORTS="{folder}" PYTHONPATH="{ROOT}" exec "{sys.executable}" -m tests.harness.cluster.engine "$@"'
+    start = f'REPORTS="{folder}" PYTHONPATH="{ROOT}" exec "{sys.executable}" -m tests.harness.runner.ray.engine "$@"'
     (tmp_path / "vllm").write_text(f"#!/bin/sh\n{start}\n")
     return Engines(launched, folder)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from studyseal.harness.cluster.outbox import News
+    from studyseal.harness.runner.ray.messages import News
 
 
 class Actor:
@@ -22,7 +22,7 @@ class Actor:
         except ImportError:
             return None
         if release.revision() == revision:
-            from studyseal.harness.cluster.worker import Worker
+            from studyseal.harness.runner.ray.worker import Worker
 
             self._worker, self._loop = Worker(), asyncio.new_event_loop()
             threading.Thread(target=self._loop.run_forever, daemon=True).start()

@@ -1,7 +1,6 @@
-"""What is decided on the driver or on one node, which needs no cluster."""
+"""What the driver decides before any worker starts, which needs no cluster."""
 
 import asyncio
-import pickle
 import socket
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +8,13 @@ from pathlib import Path
 import pytest
 
 from studyseal.adapters.contract import Model
-from studyseal.adapters.errors import ModelError
 from studyseal.harness.cli.running import _resolve
-from studyseal.harness.cluster import connection, seats
-from studyseal.harness.cluster.assignment import Assignment
-from studyseal.harness.cluster.outbox import MESSAGE_BYTES, Outbox
-from studyseal.harness.cluster.seats import Node, Seats, need_of
-from studyseal.harness.cluster.worker import Spool, batches
 from studyseal.harness.errors import InputError, RunStoppedError
-from studyseal.harness.study import shipped
+from studyseal.harness.runner import allocation
+from studyseal.harness.runner.allocation import Allocator
+from studyseal.harness.runner.ray import connection
+from studyseal.harness.runner.ray.placement import Node, Nodes, need_of
 from studyseal.harness.study.models import AS_MANY_AS_FIT
-from tests.support import prompt, write_study
 
 DRIVER, PLAIN, SMALL, LARGE = (
     Node(name, name, cpus, gpus)
@@ -50,7 +45,7 @@ def model(adapter, replicas=AS_MANY_AS_FIT, folder=Path(), **more):
 )
 def test_a_model_fills_the_cluster_or_gets_its_replicas(given, nodes, expected):
     need = need_of("m", given, nodes)
-    assert [(seat.node.name, seat.cpus, seat.gpus) for seat in need.seats(nodes)[: need.replicas]] == expected
+    assert [(share.node.name, share.cpus, share.gpus) for share in need.shares(nodes)[: need.replicas]] == expected
 
 
 @pytest.mark.parametrize(
@@ -70,10 +65,10 @@ def test_a_model_that_could_never_fit_is_refused(given, nodes, cause):
 
 def test_models_that_do_not_fit_together_take_turns_and_others_run_beside_them():
     async def scenario():
-        room, running, together = Seats(lambda: [LARGE]), [], []
+        room, running, together = Nodes(lambda: [LARGE], Allocator()), [], []
 
         async def replica(need):
-            async with room.taken(need):
+            async with room.hold(need):
                 running.append(need.label)
                 await asyncio.sleep(0.01)
                 together.append(sorted(running))
@@ -89,19 +84,29 @@ def test_models_that_do_not_fit_together_take_turns_and_others_run_beside_them()
     assert [labels for labels in together if "whole" in labels] == [["whole"]]
 
 
+def test_replicas_that_take_nothing_still_spread_and_avoid_a_node_with_troubles():
+    async def scenario():
+        room, need = Nodes(lambda: NODES, Allocator()), need_of("m", model("command"), NODES)
+        room.troubles["plain"] += 1
+        async with room.hold(need) as first, room.hold(need) as second, room.hold(need) as third:
+            return [held.place.node.name for held in (first, second, third)]
+
+    assert asyncio.run(scenario()) == ["small", "large", "plain"]
+
+
 def test_a_replica_takes_a_node_that_joins_and_gives_up_when_none_is_left(monkeypatch):
-    monkeypatch.setattr(seats, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(allocation, "LOOK_SECONDS", 0.01)
 
     async def scenario():
         nodes = [SMALL]
-        room, need = Seats(lambda: list(nodes)), need_of("m", model("vllm"), nodes)
-        async with room.taken(need):
+        room, need = Nodes(lambda: list(nodes), Allocator()), need_of("m", model("vllm"), nodes)
+        async with room.hold(need):
             nodes.append(replace(SMALL, id="new"))
-            async with room.taken(need) as seat:
-                assert seat.node.id == "new"
+            async with room.hold(need) as held:
+                assert held.place.node.id == "new"
                 nodes[:] = [PLAIN]
                 with pytest.raises(RunStoppedError, match="no node that can run it is left"):
-                    await room.taken(need).__aenter__()
+                    await room.hold(need).__aenter__()
 
     asyncio.run(asyncio.wait_for(scenario(), 10))
 
@@ -112,50 +117,6 @@ def test_local_and_the_shipped_study_follow_the_clusters_gpus_and_not_the_driver
         request.getfixturevalue("gpus")
     [planned] = [m for m in _resolve("quickstart", None, None, 1, None, gpu).models.values() if m.is_launched]
     assert (planned.adapter, size in planned.name, planned.replicas) == (adapter, True, AS_MANY_AS_FIT)
-
-
-def test_weights_need_not_be_on_the_driver_but_must_be_on_the_node(tmp_path):
-    study = str(write_study(tmp_path, {"adapter": "vllm", "model": "./weights"}, [prompt("a")]))
-    resolved = _resolve(study, None, None, None, None, True)
-    assignment = Assignment.of("m", *resolved.models.values())
-    with pytest.raises(ModelError, match=f"m needs {tmp_path}/weights, which is not there"):
-        assignment.here(tmp_path)
-    (tmp_path / "weights").mkdir()
-    assert assignment.here(tmp_path).path == tmp_path / "weights"
-    assert _resolve(study, None, None, None).plan.sha256 == resolved.plan.sha256
-
-
-def test_a_file_in_args_must_be_on_the_node(tmp_path):
-    (tmp_path / "chat.jinja").touch()
-    assignment = Assignment.of("m", model("vllm", folder=tmp_path, args=("--chat-template=chat.jinja",)))
-    (tmp_path / "chat.jinja").unlink()
-    with pytest.raises(ModelError, match=r"chat\.jinja, which is not there"):
-        assignment.here(tmp_path)
-
-
-def test_a_shipped_study_uses_the_nodes_own_install(monkeypatch, tmp_path):
-    assignment = Assignment.of("m", model("command", folder=shipped.FOLDER, args=("reference_agent.py",)))
-    monkeypatch.setattr(shipped, "FOLDER", tmp_path)
-    (tmp_path / "reference_agent.py").touch()
-    assert assignment.here(Path("empty")).folder == tmp_path
-
-
-def test_requests_travel_in_bounded_messages_and_can_be_read_twice(tmp_path):
-    requests = [{"messages": f"{number}" * 1000} for number in range(1000)]
-    sent = list(batches(iter(requests)))
-    assert len(sent) == 3
-    assert max(map(len, sent)) < MESSAGE_BYTES + len(pickle.dumps(requests[-1]))
-    (tmp_path / "spool").write_bytes(b"".join(sent))
-    spool = Spool(tmp_path / "spool")
-    assert list(spool) == list(spool) == requests
-
-
-def test_a_long_log_travels_once_in_bounded_messages(tmp_path):
-    outbox, log = Outbox(tmp_path), tmp_path / "engine-1.log"
-    log.write_bytes(b"a" * MESSAGE_BYTES + b"end")
-    taken = [outbox.take() for _ in range(3)]
-    assert [news.more for news in taken] == [True, False, False]
-    assert [news.logs.get(str(log)) for news in taken] == [b"a" * MESSAGE_BYTES, b"end", None]
 
 
 def test_a_missing_extra_or_a_bad_address_is_an_error_at_once(cli, monkeypatch):

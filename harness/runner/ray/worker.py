@@ -1,12 +1,10 @@
-"""What runs on a node: one replica's engine or program and its sandboxes, or the checks and downloads before that."""
+"""What runs on a node: one `LocalReplica`, or the checks and downloads before that. The driver calls each method."""
 
 import asyncio
-import pickle
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,39 +12,18 @@ from studyseal.adapters import registry, serve
 from studyseal.adapters.contract import Launch, Placement
 from studyseal.adapters.engine.hardware import usable_cores
 from studyseal.adapters.errors import EngineError
-from studyseal.adapters.wire import Json, Observation
-from studyseal.harness.cluster.assignment import Assignment
-from studyseal.harness.cluster.outbox import MESSAGE_BYTES, Outbox
-from studyseal.harness.cluster.relay import Relay
+from studyseal.adapters.wire import Observation
 from studyseal.harness.episodes.kind import Collected, Keep
 from studyseal.harness.episodes.registry import needs
 from studyseal.harness.evidence.plan import Episode, RetryRule
 from studyseal.harness.evidence.receipts import Boot
-from studyseal.harness.runner.station import LocalStation
+from studyseal.harness.runner.open_files import episode_slots
+from studyseal.harness.runner.ray.messages import Assignment, Outbox, Part, Relay, Spool
+from studyseal.harness.runner.replica import LocalReplica
 from studyseal.harness.runner.workload import Workload
 
-
-@dataclass(frozen=True)
-class Spool:
-    """A model's requests, which an adapter reads more than once, and which may not fit in memory."""
-
-    path: Path
-
-    def __iter__(self) -> Iterator[Json]:
-        with self.path.open("rb") as file:
-            while file.peek(1):
-                yield pickle.load(file)
-
-
-def batches(requests: Iterable[Json]) -> Iterator[bytes]:
-    """The pieces of a spool."""
-    batch = bytearray()
-    for request in requests:
-        if len(batch) >= MESSAGE_BYTES:
-            yield bytes(batch)
-            batch.clear()
-        batch += pickle.dumps(request)
-    yield bytes(batch)
+# An attempt's evidence, and then its server's `is_out` and `seconds_to_look`, which would cost a call each.
+Outcome = tuple[Collected, bool, float]
 
 
 class Worker:
@@ -72,36 +49,37 @@ class Worker:
         self._spool.path.unlink()
         return launch
 
-    async def sit(self, assignment: Assignment, launch: Launch | None, replica: int | None, cpus: int) -> None:
+    async def assign(self, assignment: Assignment, number: int | None, launch: Launch | None, cpus: int) -> None:
         """Ray has put this worker's GPUs in CUDA_VISIBLE_DEVICES. It counts CPUs, but does not say which they are."""
         if launch and launch.threads_flag and 0 < cpus < usable_cores():
             launch = replace(launch, command=(*launch.command, launch.threads_flag, str(cpus)), threads_flag=None)
         model, outbox = assignment.here(self._empty), self.outbox
-        self._station = LocalStation(assignment.label, model, launch, Placement(), outbox.logs, outbox.say, replica)
+        slots = episode_slots([replace(model, replicas=1)], outbox.say)
+        self._replica = LocalReplica(
+            assignment.label, number, model, launch, Placement(), slots, outbox.logs, outbox.say
+        )
 
     async def boot(self, workload: Workload, rule: RetryRule) -> tuple[Boot, str | None]:
-        self._post = await self._booted.enter_async_context(self._station.booted(workload, rule))
-        return self._post.boot, self._post.refusal
+        self._server = await self._booted.enter_async_context(self._replica.booted(workload, rule))
+        return self._server.boot, self._server.refusal
 
     async def end_boot(self, error: EngineError | None) -> None:
         """Raises a better `error` if the engine's log explains it."""
         await self._booted.__aexit__(type(error) if error else None, error, None)
 
     async def ready(self, alone: bool) -> Observation | None:
-        return await self._post.ready(alone=alone)
+        return await self._server.ready(alone=alone)
 
-    async def collect(self, episode: Episode, before: Observation, earlier: Collected | None) -> Any:
-        """With the post's `is_out` and `seconds_to_look`. Only this side's pace sees a server ask it to slow down."""
-
-        async def attempt(keep: Keep) -> tuple[Collected, bool, float]:
-            post = self._post
-            async with post.slot(alone=needs(episode).alone):
-                return await post.collect(episode, before, keep, earlier), post.is_out, post.seconds_to_look
+    async def collect(self, episode: Episode, before: Observation, earlier: Collected | None) -> Outcome | Part:
+        async def attempt(keep: Keep) -> Outcome:
+            server = self._server
+            async with server.slot(alone=needs(episode).alone):
+                return await server.collect(episode, before, keep, earlier), server.is_out, server.seconds_to_look
 
         return await self._relay.start(attempt)
 
-    async def collect_across_boots(self, episode: Episode) -> Any:
-        return await self._relay.start(lambda keep: self._station.collect_across_boots(episode, keep))
+    async def collect_across_boots(self, episode: Episode) -> Collected | Part:
+        return await self._relay.start(lambda keep: self._replica.collect_across_boots(episode, keep))
 
     async def resume(self, ticket: int) -> Any:
         return await self._relay.resume(ticket)

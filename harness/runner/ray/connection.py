@@ -7,11 +7,13 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 from studyseal.adapters.engine.cache import is_offline
-from studyseal.harness.cluster.seats import Node
 from studyseal.harness.errors import InputError, RunStoppedError
+from studyseal.harness.runner.backend import Cluster
+from studyseal.harness.runner.ray.placement import Node
 
 INSTALL = "Run `make ray`, or install Studyseal's `ray` extra."
 ANSWER_SECONDS = 5
@@ -41,7 +43,7 @@ def is_installed() -> bool:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[None]:
+def joined(address: str) -> Iterator[Cluster]:
     """Of this process's environment, the workers get only the cache's folder and whether the run is offline."""
     if not is_installed():
         raise InputError(f"--ray needs Ray, which is not installed. {INSTALL}")
@@ -68,7 +70,9 @@ def connected(address: str) -> Iterator[None]:
         # Ray puts its own handler there.
         signal.signal(signal.SIGTERM, stop)
     try:
-        yield
+        from studyseal.harness.runner.ray.backend import RayBackend
+
+        yield Cluster(any(node.gpus for node in nodes()), partial(RayBackend, nodes))
     finally:
         ray.shutdown()
 

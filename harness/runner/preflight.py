@@ -1,12 +1,16 @@
-"""From a hosted model to a boot receipt that episodes can cite."""
+"""A hosted model's first requests, which become the boot receipt that its episodes cite.
+
+They find whether the provider takes the key, the model's name and the study's settings, and how its cache behaves.
+"""
 
 import json
 import re
 from collections.abc import Sequence
 
-from studyseal.adapters.contract import Say
-from studyseal.adapters.hosted.server import Hosted
-from studyseal.adapters.wire import Exchange, Json, Observation, State
+from studyseal.adapters import wire
+from studyseal.adapters.contract import Say, Server
+from studyseal.adapters.hosted.server import OPTIONAL, Hosted
+from studyseal.adapters.wire import Exchange, Json, Observation, Reply, State, requests
 from studyseal.harness import estimate, release
 from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence.plan import Episode
@@ -14,7 +18,6 @@ from studyseal.harness.evidence.receipts import Boot, Probe
 from studyseal.harness.runner import retry
 from studyseal.harness.runner.boot import run_probes
 from studyseal.harness.runner.calibrate import calibrate_hosted
-from studyseal.harness.runner.greet import greet
 from studyseal.harness.runner.identity import refuse_another_model
 from studyseal.harness.runner.pace import OWN_FAULTS, Pace, Paced
 from studyseal.harness.runner.state import RunState
@@ -23,6 +26,15 @@ from studyseal.harness.verifiers.proof.calibration import Uncalibrated
 from studyseal.harness.verifiers.proof.hosted import cache_of
 from studyseal.harness.verifiers.usage import usage_of
 
+MESSAGES = [{"role": "user", "content": "Reply with OK."}]
+SAMPLING = [name for name in requests.SETTINGS if name != "max_tokens"]
+# How a request is refused for what it holds. OpenRouter answers 404 when no upstream takes every field.
+REFUSALS = ("not_sent", "http_400", "http_422", "unknown_model")
+NOTICES = {
+    "logprobs": "gives no logprobs, so only text is compared",
+    "prompt_cache_options": "has no switch for its cache",
+    "max_completion_tokens": "takes max_tokens as max_completion_tokens",
+}
 # No verdict rests on a request at boot, so one that came back garbled is made again too.
 GARBLED = (
     "malformed_reply",
@@ -37,26 +49,24 @@ TOO_LONG = ("http_400", "http_413", "http_422")
 BYTES_PER_TOKEN_OF_PROSE = 4
 
 
-class Booting(Paced):
+class PreflightServer(Paced):
     """Keeps every request that is sent, holds each to the budget, and makes a failed one again."""
 
-    def __init__(self, server: Hosted, pace: Pace, running: RunState, label: str) -> None:
+    def __init__(self, server: Hosted, pace: Pace, run: RunState, label: str) -> None:
         super().__init__(server, pace)
         self.sent: list[Exchange] = []
-        self._running, self._label = running, label
+        self._run, self._label = run, label
 
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
-        rule, first = self._running.journal.plan.header.retry, len(self.sent)
+        rule, first = self._run.journal.plan.header.retry, len(self.sent)
 
         async def once() -> Exchange:
-            self._running.budget.afford(
-                self._label, estimate.probe_estimate(json.dumps(request), request["max_tokens"])
-            )
+            self._run.budget.afford(self._label, estimate.probe_estimate(json.dumps(request), request["max_tokens"]))
             # The failed request may have filled the cache.
             fresh = f"{salt}-{len(self.sent)}" if state == "cold" and len(self.sent) > first else salt
             exchange = await Paced.chat(self, request, state, fresh, intent)
             self.sent += [exchange] * (exchange.fault != "not_sent")
-            self._running.budget.spend_at_boot(self._label, exchange)
+            self._run.budget.spend_at_boot(self._label, exchange)
             return exchange
 
         def again(exchange: Exchange) -> bool:
@@ -67,17 +77,15 @@ class Booting(Paced):
         return last
 
 
-async def boot_hosted(
-    running: RunState, label: str, hosted: Hosted, asked: Json, pace: Pace, workload: Workload
-) -> str:
+async def preflight(run: RunState, label: str, hosted: Hosted, asked: Json, pace: Pace, workload: Workload) -> str:
     """Store the boot receipt and return its hash. What was sent is stored even if the boot fails."""
-    journal, say = running.journal, running.say
-    server = Booting(hosted, pace, running, label)
+    journal, say = run.journal, run.say
+    server = PreflightServer(hosted, pace, run, label)
     reported: Json = {}
     probes: dict[str, Probe] = {}
     exchanges: tuple[Exchange, ...] = ()
     try:
-        reply = await greet(hosted, server, list(workload.examples.values()), say)
+        reply = await _try_settings(hosted, server, list(workload.examples.values()), say)
         reported = {"model": reply.model, "served_by": reply.served_by}
         _refuse_another_upstream(label, asked["upstream"], reply.served_by)
         refuse_another_model(journal.ledger.first_used_boots.get(label), asked, reported)
@@ -107,6 +115,62 @@ async def boot_hosted(
     if workload.prompts:
         _report(journal.ledger.boots[stored], list(workload.prompts.values()), say)
     return stored
+
+
+async def _try_settings(hosted: Hosted, server: Server, pending: Sequence[Episode], say: Say) -> Reply:
+    """Tries each different set of the episodes' settings once, through `server`. Returns the first reply."""
+    label = pending[0].model
+    settings = {json.dumps(e.request | {"messages": 0, "seed": 0}, sort_keys=True): e.request for e in pending}
+    replies = [
+        await _accepted(hosted, server, label, request | {"messages": MESSAGES}) for request in settings.values()
+    ]
+    for word in hosted.left_out:
+        say(f"{label} {NOTICES[word]}.")
+    return replies[0]
+
+
+async def _accepted(hosted: Hosted, server: Server, label: str, request: Json) -> Reply:
+    """Leaves out optional fields that the provider refuses, until it replies. Any other refusal stops the run."""
+    while True:
+        exchange = await server.chat(request, "cold", "greeting", "greeting")
+        if isinstance(reply := wire.read(exchange), Reply):
+            break
+        if refused := [name for name in SAMPLING if name in request and _names(exchange, name)]:
+            raise _refusal(label, refused, exchange)
+        left = [word for word in OPTIONAL if word not in hosted.left_out and (word != "logprobs" or word in request)]
+        suspects = [word for word in left if _names(exchange, word)]
+        suspects += ["logprobs"] * ("logprobs" in left and reply.reason in REFUSALS)
+        if not suspects:
+            raise await _diagnosis(server, label, request, exchange)
+        hosted.left_out[suspects[0]] = retry.said(exchange)
+    if ignored := await hosted.ignored(request):
+        raise RunStoppedError(f"{label}: litellm would leave out `{ignored[0]}` of `extra_body`. Remove it.")
+    return reply
+
+
+async def _diagnosis(server: Server, label: str, request: Json, refusal: Exchange) -> RunStoppedError:
+    """A refusal that names no field may still be for the sampling values."""
+    sampled = [name for name in SAMPLING if name in request]
+    if sampled and retry.failure(refusal) in REFUSALS:
+        plain = {key: value for key, value in request.items() if key not in sampled}
+        if retry.failure(await server.chat(plain, "cold", "greeting", "greeting")) is None:
+            return _refusal(label, sampled, refusal)
+    return retry.stopped(label, refusal)
+
+
+def _names(exchange: Exchange, field: str) -> bool:
+    words = retry.said(exchange) if exchange.status != 200 else ""
+    return re.search(rf"(?<![a-z]){field.replace('_', '_?')}\b", words, re.IGNORECASE) is not None
+
+
+def _refusal(label: str, fields: Sequence[str], exchange: Exchange) -> RunStoppedError:
+    setting = ", ".join(f"{name}: null" for name in fields)
+    # litellm goes on to advise a setting of its own, which drops fields without a word.
+    reason = retry.said(exchange).partition(" To drop ")[0]
+    return RunStoppedError(
+        f"{label} refuses the study's {', '.join(fields)}: {reason}\n"
+        f"To run without that, add `sampling: {{{setting}}}` to the model. Each record then says so."
+    )
 
 
 def _refuse_another_upstream(label: str, pinned: str | None, served_by: str | None) -> None:

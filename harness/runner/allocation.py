@@ -1,0 +1,96 @@
+"""Decides which replicas run at the same time, by who holds which GPUs, cores and servers.
+
+A resource is just a name, such as a GPU's number or a server's address. A backend says what a replica needs at each
+place where it could run, and the replica waits here until one of those places has room.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+Place = TypeVar("Place")
+LOOK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Any `count` of these resources."""
+
+    names: Sequence[str]
+    count: int
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one replica needs. It shares `whole` with its model's other replicas, and has its pick of `pools` alone."""
+
+    whole: frozenset[str] = frozenset()
+    pools: tuple[Pool, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation(Generic[Place]):
+    """What one replica of the model `owner` holds, and where."""
+
+    owner: str
+    place: Place
+    whole: frozenset[str]
+    picked: tuple[str, ...]
+
+
+# The places where a replica could run now, best first, each with what it would need there.
+Options = Callable[[], Iterable[tuple[Place, Demand]]]
+
+
+class Allocator:
+    """Serves replicas in the order of asking, passing over those that do not fit yet.
+
+    A replica gets all that it needs at once and then waits for nothing more, so there is no deadlock.
+    """
+
+    def __init__(self) -> None:
+        self._held: set[Allocation[Any]] = set()
+        self._waiting: dict[asyncio.Future[Allocation[Any]], tuple[str, Options[Any]]] = {}
+
+    @asynccontextmanager
+    async def hold(
+        self, owner: str, options: Options[Place], look: Callable[[], Awaitable[None]] | None = None
+    ) -> AsyncIterator[Allocation[Place]]:
+        """Where places come and go, `look` is called every second of the wait, and may raise to end it."""
+        granted: asyncio.Future[Allocation[Place]] = asyncio.get_running_loop().create_future()
+        self._waiting[granted] = owner, options
+        try:
+            self._serve()
+            while not granted.done():
+                await asyncio.wait([granted], timeout=LOOK_SECONDS if look else None)
+                if look and not granted.done():
+                    await look()
+                    self._serve()
+            yield granted.result()
+        finally:
+            self._waiting.pop(granted, None)
+            if granted.done():
+                self._held.remove(granted.result())
+                self._serve()
+
+    def _serve(self) -> None:
+        # A model's replicas all need the same, so once one does not fit, the rest are not tried.
+        no_room: set[str] = set()
+        for granted, (owner, options) in list(self._waiting.items()):
+            if owner in no_room or (allocation := self._first_fit(owner, options)) is None:
+                no_room.add(owner)
+            else:
+                self._held.add(allocation)
+                del self._waiting[granted]
+                granted.set_result(allocation)
+
+    def _first_fit(self, owner: str, options: Options[Place]) -> Allocation[Place] | None:
+        taken = {name for held in self._held for name in held.picked}
+        taken.update(*(held.whole for held in self._held if held.owner != owner))
+        for place, demand in options():
+            picked = [name for pool in demand.pools for name in [n for n in pool.names if n not in taken][: pool.count]]
+            if not demand.whole & taken and len(picked) == sum(pool.count for pool in demand.pools):
+                return Allocation(owner, place, demand.whole, tuple(picked))
+        return None

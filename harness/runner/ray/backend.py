@@ -1,0 +1,191 @@
+"""The Ray backend as the scheduler sees it: replicas and servers whose every method is a call to a worker."""
+
+import asyncio
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
+
+from studyseal.adapters.contract import Launch, Model
+from studyseal.adapters.errors import EngineError
+from studyseal.adapters.wire import Observation
+from studyseal.harness.episodes.kind import Collected, Keep
+from studyseal.harness.evidence.folder import LOGS
+from studyseal.harness.evidence.plan import Episode, RetryRule
+from studyseal.harness.evidence.receipts import Boot
+from studyseal.harness.runner.backend import ReplicaLostError, replica_name
+from studyseal.harness.runner.local import demand_of
+from studyseal.harness.runner.ray.link import Link, WorkerNotStartedError
+from studyseal.harness.runner.ray.messages import Assignment, batches
+from studyseal.harness.runner.ray.placement import Need, Node, Nodes, Share, need_of
+from studyseal.harness.runner.ray.worker import Worker
+from studyseal.harness.runner.state import RunState, side_by_side
+from studyseal.harness.runner.workload import LargestRequests, Workload
+
+SCOUT_SECONDS = 60
+# Doubled at each try, so that a node which is only slow gets its worker in the end.
+START_SECONDS = 30
+
+
+class RayBackend:
+    """Before episodes begin, each node has a scout: a worker that takes no CPU or GPU, and checks and fetches."""
+
+    def __init__(
+        self, list_nodes: Callable[[], list[Node]], state: RunState, models: Mapping[str, Model], stack: AsyncExitStack
+    ) -> None:
+        self._scouting = stack.push_async_exit(AsyncExitStack())
+        self._state, self._models, self._logs = state, models, state.journal.folder / LOGS
+        self._nodes = Nodes(list_nodes, state.allocator)
+        self._scouts: dict[Node, Link | None] = {}
+        self._needs: dict[str, Need] = {}
+        self._assignments: dict[str, Assignment] = {}
+        # A node fetches and digests a model once, however many of its replicas run there.
+        self._launches: dict[tuple[str, Node], Launch] = {}
+        self._fetching: defaultdict[tuple[str, Node], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def check(self, label: str) -> None:
+        need = self._needs[label] = need_of(label, self._models[label], self._nodes.alive)
+        assignment = self._assignments[label] = Assignment.of(label, self._models[label])
+        scouts = await self._scouts_at(need.shares(self._nodes.alive))
+        await self._unless_lost(scout.call(Worker.check, assignment) for scout in scouts)
+
+    async def prepare(self, labels: Sequence[str]) -> None:
+        """Only on the nodes that each would have in an empty cluster. Any other fetches when a replica comes to it."""
+        for label in labels:
+            if self._models[label].is_launched:
+                need = self._needs[label]
+                scouts = await self._scouts_at(need.shares(self._nodes.alive)[: need.replicas])
+                # The plan is read once for all the nodes.
+                for batch in self._requests(label):
+                    await self._unless_lost(scout.call(Worker.spool, batch) for scout in scouts)
+                await self._unless_lost(self._fetch(label, scout) for scout in scouts)
+        await self._scouting.aclose()
+
+    def replica_count(self, label: str) -> int:
+        return self._needs[label].replicas
+
+    @asynccontextmanager
+    async def replica(self, label: str, number: int | None) -> AsyncIterator["RemoteReplica"]:
+        model, name = self._models[label], replica_name(label, number)
+        # A program that does inference may use a server that the driver attaches to.
+        on_driver = demand_of(model, self._models.values()).whole if model.inference else frozenset()
+        for tries in itertools.count():
+            async with self._nodes.hold(self._needs[label], on_driver) as held, AsyncExitStack() as stack:
+                share = held.place
+                try:
+                    if link := await self._start_worker(stack, name, share, START_SECONDS * 2**tries):
+                        launch = await self._launch_on(link, label) if model.is_launched else None
+                        await link.call(Worker.assign, self._assignments[label], number, launch, share.cpus)
+                        yield RemoteReplica(link, name, number)
+                        return
+                except ReplicaLostError:
+                    self._nodes.troubles[share.node.id] += 1
+                    raise
+                self._nodes.troubles[share.node.id] += 1
+
+    async def _start_worker(self, stack: AsyncExitStack, name: str, share: Share, seconds: int) -> Link | None:
+        """None if the node turns out to be busy or gone. Ray takes a while to notice the latter."""
+        try:
+            link = await stack.enter_async_context(Link(share, self._logs, self._state.say).started(seconds))
+        except ReplicaLostError as error:
+            await self._nodes.refresh()
+            if share.node in self._nodes.alive:
+                if not isinstance(error, WorkerNotStartedError):
+                    raise
+                self._state.say(f"{name}: {error} Another job may hold its CPUs or GPUs. Trying again.")
+            return None
+        self._state.say(f"{name} is on {share.node.name}")
+        return link
+
+    async def _launch_on(self, link: Link, label: str) -> Launch:
+        async with self._fetching[label, link.node]:
+            if (label, link.node) not in self._launches:
+                await link.call(Worker.check, self._assignments[label])
+                for batch in self._requests(label):
+                    await link.call(Worker.spool, batch)
+                await self._fetch(label, link)
+        return self._launches[label, link.node]
+
+    async def _fetch(self, label: str, link: Link) -> None:
+        self._launches[label, link.node] = await link.call(Worker.prepare, self._assignments[label])
+
+    def _requests(self, label: str) -> Iterable[bytes]:
+        return batches(LargestRequests(self._state.journal.plan.episodes.of_model(label)))
+
+    async def _scouts_at(self, shares: Sequence[Share]) -> list[Link]:
+        nodes = list(dict.fromkeys(share.node for share in shares))
+        await side_by_side(self._state, (self._send_scout(node) for node in nodes if node not in self._scouts))
+        return [scout for node in nodes if (scout := self._scouts[node])]
+
+    async def _send_scout(self, node: Node) -> None:
+        self._scouts[node] = None
+        say = self._state.say
+        link = Link(Share(node), self._logs, lambda text: say(f"On {node.name}: {text}"))
+        try:
+            self._scouts[node] = await self._scouting.enter_async_context(link.started(SCOUT_SECONDS))
+        except ReplicaLostError as error:
+            say(f"{error} That node is checked when a replica comes to it.")
+
+    async def _unless_lost(self, calls: Iterable[Awaitable[None]]) -> None:
+        """Makes calls to scouts side by side. A lost scout's work is left to the first replica on its node."""
+
+        async def unless_lost(call: Awaitable[None]) -> None:
+            with suppress(ReplicaLostError):
+                await call
+
+        await side_by_side(self._state, map(unless_lost, calls))
+
+
+@dataclass(frozen=True)
+class RemoteReplica:
+    link: Link
+    name: str
+    number: int | None
+
+    @asynccontextmanager
+    async def booted(self, workload: Workload, rule: RetryRule) -> AsyncIterator["RemoteServer"]:
+        """After any failure but the engine's own, the engine ends with its worker."""
+        boot, refusal = await self.link.call(Worker.boot, workload, rule)
+        await self.link.hear()
+        try:
+            yield RemoteServer(self.link, boot, refusal or self._without_sandbox(boot))
+        except EngineError as error:
+            await self.link.call(Worker.end_boot, error)
+            raise
+        await self.link.call(Worker.end_boot, None)
+
+    async def collect_across_boots(self, episode: Episode, keep: Keep) -> Collected:
+        return await self.link.attempt(keep, Worker.collect_across_boots, episode)
+
+    def _without_sandbox(self, boot: Boot) -> str | None:
+        """Abstaining takes no time, so one such replica would take nearly all of the agent episodes."""
+        if self.number and any("sandbox_unavailable" in probe.observed for probe in boot.probes.values()):
+            return f"{self.name} has no sandbox on {self.link.node.name}. Fix that, or take it out of the cluster."
+        return None
+
+
+@dataclass
+class RemoteServer:
+    link: Link
+    boot: Boot
+    refusal: str | None
+    is_out: bool = False
+    _seen: Observation | None = None
+    _look_again: float = 0.0
+
+    def slot(self, *, alone: bool) -> AbstractAsyncContextManager[None]:
+        """The worker waits for one within `collect`, since only it sees the server ask for fewer requests."""
+        return nullcontext()
+
+    async def ready(self, *, alone: bool) -> Observation | None:
+        """A call costs the driver as much as a short episode, so none is made while the answer would be the same."""
+        if alone or time.monotonic() >= self._look_again:
+            self._seen = await self.link.call(Worker.ready, alone)
+        return self._seen
+
+    async def collect(self, episode: Episode, before: Observation, keep: Keep, earlier: Collected | None) -> Collected:
+        collected, self.is_out, seconds = await self.link.attempt(keep, Worker.collect, episode, before, earlier)
+        self._look_again = time.monotonic() + seconds
+        return collected

@@ -1,0 +1,162 @@
+"""What crosses between the driver and a worker: models and requests one way, and evidence, notices and logs back."""
+
+import asyncio
+import itertools
+import pickle
+from collections import Counter, deque
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from studyseal.adapters import serve
+from studyseal.adapters.contract import Model
+from studyseal.adapters.errors import ModelError
+from studyseal.adapters.wire import Json
+from studyseal.harness.episodes.kind import Collected, Keep
+from studyseal.harness.study import shipped
+
+T = TypeVar("T")
+MESSAGE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A model as the driver hands it to a node, where the driver's files may be missing.
+
+    `files` are those that the model's `args` name on the driver. A `shipped` study is in each node's own install.
+    """
+
+    label: str
+    model: Model
+    files: tuple[Path, ...]
+    shipped: bool
+
+    @classmethod
+    def of(cls, label: str, model: Model) -> "Assignment":
+        folder = model.folder
+        files = (path.relative_to(folder) if folder in path.parents else path for path in serve.input_files(model))
+        return cls(label, model, tuple(files), folder == shipped.FOLDER)
+
+    def here(self, empty: Path) -> Model:
+        """The model on this node. It starts in the `empty` folder if the study's is not here."""
+        model = self.model
+        folder = shipped.FOLDER if self.shipped else model.folder
+        program = [Path(model.executable)] if model.executable and "/" in model.executable else []
+        for path in (*filter(None, [model.path]), *program, *(folder / name for name in self.files)):
+            if not path.exists():
+                raise ModelError(
+                    f"{self.label} needs {path}, which is not there. No file is sent to a node, so put it at that "
+                    "path on each one."
+                )
+        return replace(model, folder=folder if folder.is_dir() else empty)
+
+
+@dataclass(frozen=True)
+class Spool:
+    """A file of a model's requests on a node, which an adapter reads more than once. They may not fit in memory."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[Json]:
+        with self.path.open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+
+
+def batches(requests: Iterable[Json]) -> Iterator[bytes]:
+    """The bytes of a `Spool`, in pieces that each fit a message."""
+    batch = bytearray()
+    for request in requests:
+        if len(batch) >= MESSAGE_BYTES:
+            yield bytes(batch)
+            batch.clear()
+        batch += pickle.dumps(request)
+    yield bytes(batch)
+
+
+@dataclass(frozen=True)
+class News:
+    """`logs` has what was added to each engine's log, by its path on the node. There is `more` if it did not fit."""
+
+    notices: list[str]
+    logs: dict[str, bytes]
+    more: bool
+
+
+class Outbox:
+    """A worker's notices and engine logs, until the driver takes them."""
+
+    def __init__(self, logs: Path) -> None:
+        self.logs = logs
+        self._notices: deque[str] = deque()
+        self._taken: Counter[Path] = Counter()
+
+    def say(self, text: str) -> None:
+        self._notices.append(text)
+
+    def take(self) -> News:
+        added, room = {}, MESSAGE_BYTES
+        for log in sorted(self.logs.glob("engine-*.log")):
+            if log not in self._taken or log.stat().st_size > self._taken[log]:
+                with log.open("rb") as file:
+                    file.seek(self._taken[log])
+                    added[str(log)] = piece = file.read(room)
+                self._taken[log] += len(piece)
+                room -= len(piece)
+        return News([self._notices.popleft() for _ in range(len(self._notices))], added, not room)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Evidence that an unfinished attempt wants stored. The attempt waits until `ticket` comes back."""
+
+    ticket: int
+    collected: Collected
+
+
+# What an attempt has for the driver next: a part, with the event that its `keep` waits for, or its finished task.
+Pending = asyncio.Queue[tuple[Collected, asyncio.Event] | asyncio.Task[Any]]
+
+
+class Relay:
+    """Hands the parts that a worker's attempts keep to the driver, which stores them.
+
+    The driver pulls. Its call returns early with a `Part`, and its next call says that the part is stored and waits for
+    more. So an attempt that keeps nothing takes one call, and nothing arrives once the driver has stopped asking.
+    """
+
+    def __init__(self) -> None:
+        self._tickets = itertools.count()
+        self._unstored: dict[int, tuple[asyncio.Event, Pending]] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def start(self, attempt: Callable[[Keep], Coroutine[Any, Any, T]]) -> T | Part:
+        """Runs the attempt until it keeps a `Part` or has its result, and returns whichever comes first."""
+        pending = Pending()
+
+        async def keep(collected: Collected) -> None:
+            if task.cancelling():
+                # The worker is stopping, so the driver would never ask for this part.
+                raise asyncio.CancelledError
+            pending.put_nowait((collected, stored := asyncio.Event()))
+            await stored.wait()
+
+        self._tasks.add(task := asyncio.create_task(attempt(keep)))
+        task.add_done_callback(pending.put_nowait)
+        answer: T | Part = await self._next(pending)
+        return answer
+
+    async def resume(self, ticket: int) -> Any:
+        """Lets the attempt go on after a part has been stored, and returns its next `Part` or its result."""
+        stored, pending = self._unstored.pop(ticket)
+        stored.set()
+        return await self._next(pending)
+
+    async def _next(self, pending: Pending) -> Any:
+        if isinstance(item := await pending.get(), asyncio.Task):
+            self._tasks.remove(item)
+            return item.result()
+        collected, stored = item
+        self._unstored[ticket := next(self._tickets)] = stored, pending
+        return Part(ticket, collected)

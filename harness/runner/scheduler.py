@@ -1,0 +1,211 @@
+"""Decides which episode runs where and when, on whatever backend its model has.
+
+Each model has a queue of episodes, and each of its replicas takes the next one when it is free. An episode stays on
+the replica that took it, and goes back into the queue if that replica restarts or is lost. The hosted models have no
+replicas, and share one queue.
+"""
+
+import asyncio
+from collections import Counter, defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from studyseal.adapters import serve
+from studyseal.adapters.contract import Model
+from studyseal.adapters.errors import EngineError
+from studyseal.adapters.hosted.providers import is_shared
+from studyseal.harness.episodes.registry import needs
+from studyseal.harness.errors import RunStoppedError
+from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.runner.allocation import Demand
+from studyseal.harness.runner.attempts import Attempts, settle_across_boots, store_boot
+from studyseal.harness.runner.backend import Backend, Cluster, Replica, ReplicaLostError, replica_name
+from studyseal.harness.runner.boot import room_at
+from studyseal.harness.runner.local import LocalBackend, own_server, own_servers
+from studyseal.harness.runner.open_files import episode_slots
+from studyseal.harness.runner.pace import Pace
+from studyseal.harness.runner.preflight import preflight
+from studyseal.harness.runner.replica import LocalServer
+from studyseal.harness.runner.state import RunState, side_by_side
+from studyseal.harness.runner.workload import Lane, lane_of, survey
+from studyseal.harness.study.models import travels
+
+T = TypeVar("T")
+# How often in a row a replica may restart, or be lost, while no episode of its model ends.
+FRUITLESS_STARTS = 3
+# The hosted models hold their servers together, under a name that is no model's label.
+HOSTED = ""
+
+
+class NotStartedError(Exception):
+    """A model's engine did not start. That says nothing about the other models, which run on."""
+
+
+class EpisodeQueue:
+    """The episodes that are left, lane by lane and in plan order. They are read from the plan as they are taken.
+
+    `waiting` counts, by lane, those that no one has taken. `unfinished` also counts those that are running.
+    """
+
+    def __init__(self, state: RunState, counts: Counter[Lane], episodes: Callable[[Lane], Iterator[Episode]]) -> None:
+        self.waiting, self.unfinished = counts.copy(), counts.total()
+        self._records = state.journal.ledger.records
+        self._fresh = {lane: episodes(lane) for lane in counts}
+        self._returned: defaultdict[Lane, deque[Episode]] = defaultdict(deque)
+        self._starting: set[asyncio.Timeout] = set()
+
+    async def drain(self, lane: Lane, settle: Callable[[Episode], Awaitable[None]]) -> None:
+        """Settles a lane's episodes one by one. If one is left without a record, it is put back and this ends."""
+        returned, settled = self._returned[lane], True
+        while settled and self.waiting[lane]:
+            self.waiting[lane] -= 1
+            episode = returned.popleft() if returned else next(self._fresh[lane])
+            try:
+                await settle(episode)
+            finally:
+                if settled := episode.episode_id in self._records:
+                    self.unfinished -= 1
+                else:
+                    self.waiting[lane] += 1
+                    returned.append(episode)
+                while self._starting and not self.unfinished:
+                    self._starting.pop().reschedule(0)
+
+    async def unless_finished(self, stack: AsyncExitStack, start: AbstractAsyncContextManager[T]) -> T | None:
+        """Enters `start`, or returns None if the last episode ends first. So no run waits for a needless replica."""
+        try:
+            async with asyncio.timeout(None) as starting:
+                self._starting.add(starting)
+                return await stack.enter_async_context(start)
+        except TimeoutError:
+            if not starting.expired():
+                raise
+            return None
+        finally:
+            self._starting.discard(starting)
+
+    def rounds(self, problem: str) -> Iterator[None]:
+        """Goes round while episodes wait, and stops the run with `problem` if none ends in several rounds."""
+        fruitless = 0
+        while self.waiting.total():
+            before = self.unfinished
+            yield
+            fruitless = fruitless + 1 if self.unfinished == before else 0
+            if fruitless == FRUITLESS_STARTS:
+                raise RunStoppedError(problem)
+
+
+class Scheduler:
+    """Runs the episodes that have no record yet, with all models at once as far as they fit together."""
+
+    def __init__(self, state: RunState, models: Mapping[str, Model], cluster: Cluster | None) -> None:
+        self._state, self._cluster, self._rule = state, cluster, state.journal.plan.header.retry
+        self._workloads = survey(state.journal.plan.episodes, state.journal.ledger.records)
+        self._models = {label: replace(models[label], batch=work.batch) for label, work in self._workloads.items()}
+        self._hosted = {label: model for label, model in self._models.items() if model.provider}
+        self._remote = [label for label, model in self._models.items() if cluster and travels(model)]
+        self._local = [label for label in self._models if label not in self._remote]
+        self._slots = episode_slots([self._models[label] for label in self._local], state.say)
+        self._not_started: list[str] = []
+
+    async def run(self) -> None:
+        state, models = self._state, self._models
+        async with AsyncExitStack() as stack:
+            labels: dict[Backend, list[str]] = {LocalBackend(state, models, self._slots): self._local}
+            if self._cluster:
+                labels[self._cluster.backend(state, models, stack)] = self._remote
+            backends = {label: backend for backend in labels for label in labels[backend]}
+            # All are checked first, so that the last model's typo or missing access does not surface hours in.
+            for label in models:
+                await backends[label].check(label)
+            hosted = await self._boot_hosted(stack)
+            for backend in labels:
+                await backend.prepare(labels[backend])
+            served = [self._run_model(backends[label], label) for label in models if label not in hosted]
+            await side_by_side(state, [self._run_hosted(hosted), *served] if hosted else served)
+        if self._not_started:
+            raise RunStoppedError("\n".join(self._not_started))
+
+    async def _boot_hosted(self, stack: AsyncExitStack) -> dict[str, Attempts]:
+        """Models at one provider or address share a pace, since they share its rate limit."""
+        state, paces, attempts = self._state, dict[str | None, Pace](), {}
+        for label, model in self._hosted.items():
+            state.say(f"Calling {label}")
+            hosted, asked = await stack.enter_async_context(serve.hosted(model))
+            address = own_server(model) or model.base_url or model.provider
+            pace = paces.setdefault(address, Pace(model.concurrency, state.say))
+            cited = await preflight(state, label, hosted, asked, pace, self._workloads[label])
+            server = LocalServer(hosted, state.journal.ledger.boots[cited], pace, self._rule, self._slots, None)
+            attempts[label] = Attempts(state, server, cited, None, shared=is_shared(model))
+        return attempts
+
+    async def _run_hosted(self, attempts: Mapping[str, Attempts]) -> None:
+        """The models take each task in turn, so that a run is balanced among them wherever it stops."""
+        state, models = self._state, self._hosted
+        rounds = zip(*map(state.journal.plan.episodes.of_model, models), strict=True)
+        in_turn = (e for episodes in rounds for e in episodes if e.episode_id not in state.journal.ledger.records)
+        count = sum(self._workloads[label].lanes.total() for label in models)
+        queue = EpisodeQueue(state, Counter[Lane]({"shared": count}), lambda _: in_turn)
+        room = max(len(models), *(model.concurrency for model in models.values()))
+        async with state.allocator.hold(HOSTED, lambda: [(None, Demand(own_servers(models.values())))]):
+            state.progress()
+            await side_by_side(
+                state, (queue.drain("shared", lambda e: attempts[e.model].settle(e)) for _ in range(room))
+            )
+
+    async def _run_model(self, backend: Backend, label: str) -> None:
+        state, count, pending = self._state, backend.replica_count(label), self._state.journal.pending(label)
+        lanes = self._workloads[label].lanes
+        queue = EpisodeQueue(state, lanes, lambda lane: (e for e in pending if lane_of(needs(e)) == lane))
+        numbers = range(1, min(count, queue.unfinished) + 1) if count > 1 else [None]
+        try:
+            await side_by_side(state, (self._run_replica(backend, label, number, queue) for number in numbers))
+        except NotStartedError as error:
+            self._not_started.append(str(error))
+            if len(self._models) > 1:
+                state.say(f"{label} did not start. The other models run on, and its cause follows at the end.")
+
+    async def _run_replica(self, backend: Backend, label: str, number: int | None, queue: EpisodeQueue) -> None:
+        """A replica that is lost starts again wherever there is room, and keeps its number."""
+        for _ in queue.rounds(f"{label} keeps losing its workers. Check the nodes' memory, and Ray's logs there."):
+            try:
+                async with AsyncExitStack() as stack:
+                    if replica := await queue.unless_finished(stack, backend.replica(label, number)):
+                        await self._run_lanes(replica, label, queue)
+            except ReplicaLostError as lost:
+                self._state.say(f"{label}: {lost} Any episodes that it had will run again.")
+
+    async def _run_lanes(self, replica: Replica, label: str, queue: EpisodeQueue) -> None:
+        """Episodes that start engines of their own come last, once the replica's first engine has ended."""
+        # A server that looks restarted each time it is attached is several servers behind one address.
+        for _ in queue.rounds(f"{label} keeps restarting, or is several replicas. Point `base_url` at one server."):
+            if queue.waiting["alone"] or queue.waiting["shared"]:
+                await self._run_one_boot(replica, label, queue)
+            else:
+                self._state.say(f"Restarting {label} for each chain of its boot episodes")
+                self._state.progress()
+                await queue.drain("boots", partial(settle_across_boots, self._state, replica))
+
+    async def _run_one_boot(self, replica: Replica, label: str, queue: EpisodeQueue) -> None:
+        """Runs episodes until none is left, or until the server turns out to have restarted."""
+        state = self._state
+        async with AsyncExitStack() as stack:
+            try:
+                server = await queue.unless_finished(stack, replica.booted(self._workloads[label], self._rule))
+            except EngineError as error:
+                raise NotStartedError(f"{replica_name(label, replica.number)}: {error}") from error
+            if server is None:
+                return
+            cited = await store_boot(state, server.boot, replica.number, server.refusal)
+            attempts = Attempts(state, server, cited, replica.number)
+            state.progress()
+            # It takes no more episodes than it has room for, or it would hold some that another replica could run.
+            room = room_at(server.boot, self._models[label].concurrency)
+            while (queue.waiting["alone"] or queue.waiting["shared"]) and not attempts.restarted:
+                lanes: list[Lane] = ["alone"] if queue.waiting["alone"] else ["shared"] * room
+                await side_by_side(state, (queue.drain(lane, attempts.settle) for lane in lanes))
+            if attempts.restarted:
+                state.say(f"{label} has restarted, so it needs a new boot receipt.")

@@ -1,0 +1,112 @@
+"""What crosses between the driver and a worker, tried without a cluster."""
+
+import asyncio
+import pickle
+from pathlib import Path
+
+import pytest
+
+from studyseal.adapters.contract import Model
+from studyseal.adapters.errors import ModelError
+from studyseal.harness.cli.running import _resolve
+from studyseal.harness.runner.ray.messages import MESSAGE_BYTES, Assignment, Outbox, Part, Relay, Spool, batches
+from studyseal.harness.study import shipped
+from tests.support import prompt, write_study
+
+
+def model(adapter, folder, **more):
+    return Model(adapter, "owner/name", folder, 1, 1, **more)
+
+
+def test_weights_need_not_be_on_the_driver_but_must_be_on_the_node(tmp_path):
+    study = str(write_study(tmp_path, {"adapter": "vllm", "model": "./weights"}, [prompt("a")]))
+    resolved = _resolve(study, None, None, None, None, True)
+    assignment = Assignment.of("m", *resolved.models.values())
+    with pytest.raises(ModelError, match=f"m needs {tmp_path}/weights, which is not there"):
+        assignment.here(tmp_path)
+    (tmp_path / "weights").mkdir()
+    assert assignment.here(tmp_path).path == tmp_path / "weights"
+    assert _resolve(study, None, None, None).plan.sha256 == resolved.plan.sha256
+
+
+def test_a_file_in_args_must_be_on_the_node(tmp_path):
+    (tmp_path / "chat.jinja").touch()
+    assignment = Assignment.of("m", model("vllm", folder=tmp_path, args=("--chat-template=chat.jinja",)))
+    (tmp_path / "chat.jinja").unlink()
+    with pytest.raises(ModelError, match=r"chat\.jinja, which is not there"):
+        assignment.here(tmp_path)
+
+
+def test_a_shipped_study_uses_the_nodes_own_install(monkeypatch, tmp_path):
+    assignment = Assignment.of("m", model("command", folder=shipped.FOLDER, args=("reference_agent.py",)))
+    monkeypatch.setattr(shipped, "FOLDER", tmp_path)
+    (tmp_path / "reference_agent.py").touch()
+    assert assignment.here(Path("empty")).folder == tmp_path
+
+
+def test_requests_travel_in_bounded_messages_and_can_be_read_twice(tmp_path):
+    requests = [{"messages": f"{number}" * 1000} for number in range(1000)]
+    sent = list(batches(iter(requests)))
+    assert len(sent) == 3
+    assert max(map(len, sent)) < MESSAGE_BYTES + len(pickle.dumps(requests[-1]))
+    (tmp_path / "spool").write_bytes(b"".join(sent))
+    spool = Spool(tmp_path / "spool")
+    assert list(spool) == list(spool) == requests
+
+
+def test_a_long_log_travels_once_in_bounded_messages(tmp_path):
+    outbox, log = Outbox(tmp_path), tmp_path / "engine-1.log"
+    log.write_bytes(b"a" * MESSAGE_BYTES + b"end")
+    taken = [outbox.take() for _ in range(3)]
+    assert [news.more for news in taken] == [True, False, False]
+    assert [news.logs.get(str(log)) for news in taken] == [b"a" * MESSAGE_BYTES, b"end", None]
+
+
+def test_an_attempt_that_keeps_nothing_is_answered_by_its_first_call():
+    async def attempt(keep):
+        return "result"
+
+    assert asyncio.run(Relay().start(attempt)) == "result"
+
+
+def test_parts_come_in_order_and_keep_returns_only_once_the_driver_has_stored_its_part():
+    events = []
+
+    async def attempt(keep):
+        async def step(name):
+            await keep(name)
+            events.append(f"kept {name}")
+
+        await step("a")
+        await asyncio.gather(step("b"), step("c"))
+        raise OSError("the end")
+
+    async def drive():
+        relay = Relay()
+        answer = await relay.start(attempt)
+        while isinstance(answer, Part):
+            await asyncio.sleep(0.01)
+            events.append(f"stored {answer.collected}")
+            answer = await relay.resume(answer.ticket)
+
+    with pytest.raises(OSError, match="the end"):
+        asyncio.run(drive())
+    assert events == [f"{done} {name}" for name in "abc" for done in ("stored", "kept")]
+
+
+def test_an_attempt_that_keeps_a_part_while_its_worker_stops_does_not_hold_the_worker_up():
+    async def attempt(keep):
+        try:
+            await keep("first")
+        finally:
+            await keep("last")
+
+    async def drive():
+        relay = Relay()
+        await relay.start(attempt)
+        [task] = asyncio.all_tasks() - {asyncio.current_task()}
+        task.cancel()
+        await asyncio.wait([task], timeout=5)
+        return task.cancelled()
+
+    assert asyncio.run(drive())
