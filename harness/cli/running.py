@@ -116,6 +116,7 @@ def run(
     from studyseal.harness.runner import journal
     from studyseal.harness.runner.again import retry_folder
     from studyseal.harness.runner.run import run as run_plan
+    from studyseal.harness.unsealed.errors import error_lines
     from studyseal.harness.verify.report import Held
     from studyseal.harness.verify.run import verify
 
@@ -142,6 +143,8 @@ def run(
         if projected:
             show("", projection_line(projected))
     if errors := count_errors(folder):
+        for line in error_lines(folder):
+            note(line)
         note(f"{errors} episode(s) ended in ROUTE_ERROR. The same command with --retry-errors tries them again.")
         raise typer.Exit(1)
 

@@ -54,8 +54,8 @@ def unexamined(label: str, serving: Serving) -> Boot:
 
 
 def refusal(boot: Boot, adapter: str, *, needs_cache: bool) -> str | None:
-    """Why no episode may run under this boot."""
-    cache = cache_of(boot)
+    """Why no episode may run under this boot. It is for the user, so it quotes a server's error whole."""
+    cache = cache_of(boot.model_copy(update={"exchanges": tuple(exchange.whole() for exchange in boot.exchanges)}))
     if not boot.exchanges or isinstance(cache, Calibration) or (cache.reason in ABOUT_THE_CACHE and not needs_cache):
         return None
     advice = ADVICE | registry.adapter(adapter).ADVICE

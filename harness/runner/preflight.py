@@ -142,7 +142,7 @@ async def _accepted(hosted: Hosted, server: Server, label: str, request: Json) -
         suspects += ["logprobs"] * ("logprobs" in left and reply.reason in REFUSALS)
         if not suspects:
             raise await _diagnosis(server, label, request, exchange)
-        hosted.left_out[suspects[0]] = retry.said(exchange)
+        hosted.left_out[suspects[0]] = reply.reason
     if ignored := await hosted.ignored(request):
         raise RunStoppedError(f"{label}: litellm would leave out `{ignored[0]}` of `extra_body`. Remove it.")
     return reply

@@ -78,11 +78,11 @@ def failure(exchange: Exchange) -> str | None:
 
 
 def said(exchange: Exchange) -> str:
-    """The server's own words, on one short line."""
-    words = exchange.response or ""
+    """The server's own words, on one line. They may be private, so they are for the user and never for a receipt."""
+    words = exchange.whole().response or ""
     with suppress(ValueError, LookupError, TypeError):
         words = str(json.loads(words)["error"]["message"])
-    return " ".join(words.encode(errors="replace").decode().split())[:300]
+    return " ".join(words.encode(errors="replace").decode().split())[:2000]
 
 
 def stopped(label: str, exchange: Exchange) -> RunStoppedError:

@@ -11,6 +11,7 @@ from studyseal.harness.runner.journal import Journal, refuse_other_contents
 from studyseal.harness.runner.scheduler import Scheduler
 from studyseal.harness.runner.state import RunState
 from studyseal.harness.study.plan import Resolved
+from studyseal.harness.unsealed.values import keep_values, refuse_other_values
 
 
 class Watcher(Protocol):
@@ -24,6 +25,7 @@ async def run(resolved: Resolved, folder: RunFolder, watcher: Watcher, cluster: 
     plan = resolved.plan
     refuse_other_contents(folder, plan)
     if folder.sealed:
+        refuse_other_values(folder, resolved.models, continuing=False)
         watcher.say(f"{folder.root} is already sealed, and is left as it is. For a new run, choose another --out.")
         return
     known = prices(resolved.models, resolved.max_cost)
@@ -33,6 +35,7 @@ async def run(resolved: Resolved, folder: RunFolder, watcher: Watcher, cluster: 
         if folder.sealed:
             return
         journal = Journal(folder, plan, resolved.own, still_ours)
+        keep_values(folder, resolved.models, has_episodes=bool(journal.ledger.histories))
         done = len(journal.ledger.records)
         watcher.say(
             f"Resuming {folder.root} after {done} episode(s)" if journal.ledger.last else f"Writing {folder.root}"

@@ -138,7 +138,7 @@ class RayBackend:
         await side_by_side(self._state, map(unless_lost, calls))
 
 
-@dataclass(frozen=True)
+@dataclass
 class RemoteReplica:
     link: Link
     name: str
