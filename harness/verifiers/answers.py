@@ -1,10 +1,10 @@
-"""Finds the final answer in a text."""
+"""Finds the final answer in a text, and compares it with the expected one."""
 
 import re
 import unicodedata
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal, localcontext
 from fractions import Fraction
 from typing import Literal
 
@@ -12,23 +12,12 @@ from pydantic import model_validator
 
 from studyseal.adapters.wire import Stored
 from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.verifiers.versions import Rules
+from studyseal.harness.verifiers import patterns
+from studyseal.harness.verifiers.maths import latex, numbers
+from studyseal.harness.verifiers.maths.compare import same_answer
+from studyseal.harness.verifiers.maths.undecided import NotComparable
+from studyseal.harness.verifiers.versions import VERSIONS, Rules
 
-# A minus after a digit or a letter is a dash, as in 3-5.
-_NUMBER = re.compile(
-    r"((?<![\w)])-\$?)?(?<![0-9])"
-    r"([0-9]+/[1-9][0-9]*|(?:(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)"
-    r"(?:e[+-]?[0-9]{1,2}\b)?)"
-)
-# LaTeX and typography, as the plain forms that the pattern knows.
-_PLAIN = (
-    (r"\\[dt]?frac\s*\{\s*(-?[0-9]+)\s*\}\s*\{\s*([0-9]+)\s*\}", r"\1/\2"),
-    (r"\\[dt]?frac\s*([0-9])([0-9])", r"\1/\2"),
-    (r"(?<=[0-9])(\{,\}|,\\!|\\,|[\u2009\u202f])(?=[0-9]{3})", ","),
-    (r"\\\$", "$"),
-    (r"[\u2212\u2013]", "-"),
-)
-LONGEST_NUMBER = 300
 LONGEST_KEPT = 100
 
 
@@ -47,26 +36,29 @@ class Parser(Stored):
             isinstance(given.get("regex"), str) or given.get("kind") in ("last_number", "boxed")
         ):
             raise ValueError("write last_number, boxed or {regex: 'PATTERN'}")
-        try:
-            re.compile(given.get("regex") or "")
-        except (re.error, RecursionError, OverflowError) as error:
-            raise ValueError(f"this is not a regular expression: {error}") from error
+        patterns.check_syntax(given.get("regex") or "")
         return {"kind": "regex", **given}
 
-    def found_in(self, text: str) -> str | None:
-        """The last one, in a form that is equal for equal answers."""
+    def found_in(self, text: str, rules: Rules = VERSIONS["1"]) -> str | None:
+        """The final answer, if the text has one. A pattern can raise `patterns.TooCostly`."""
         text = unicodedata.normalize("NFC", text)
         if self.kind == "last_number":
-            return _last_number(text)
+            value = numbers.final_number(text) if rules.maths_by_value else _last_digits(text)
+            return None if value is None else numbers.spelt(value)
         if self.kind == "boxed":
-            return "".join((_last_boxed(text) or "").split()) or None
-        *_, match = None, *re.finditer(self.regex or "", text, re.MULTILINE)
-        return (match and next((group for group in match.groups() if group), match[0]).strip()) or None
+            return _spaced(latex.last_box(text, fbox=rules.maths_by_value) or "", rules) or None
+        for whole, *groups in deque(patterns.matches(self.regex or "", text, re.MULTILINE, rules), maxlen=1):
+            return next(filter(None, groups), whole or "").strip() or None
+        return None
 
-    def expected_in(self, text: str) -> str | None:
+    def expected_in(self, text: str, rules: Rules = VERSIONS["1"]) -> str | None:
         """An expected value may be a worked solution, or the bare answer."""
-        bare = {"last_number": None, "boxed": "".join(text.split()), "regex": text.strip()}[self.kind]
-        return self.found_in(text) or (bare and unicodedata.normalize("NFC", bare))
+        bare = {"last_number": None, "boxed": _spaced(text, rules), "regex": text.strip()}[self.kind]
+        return self.found_in(text, rules) or (bare and unicodedata.normalize("NFC", bare))
+
+    def same(self, found: str, expected: str, rules: Rules) -> bool:
+        """Maths can raise NotComparable."""
+        return same_answer(found, expected) if self.kind == "boxed" and rules.maths_by_value else found == expected
 
 
 @dataclass(frozen=True)
@@ -79,18 +71,55 @@ class Graded:
 
 
 def grade(parser: Parser, reply: str, expected: str, rules: Rules) -> Graded:
-    found = parser.found_in(reply)
-    return (
-        Graded(None, None, "unparsed") if found is None else Graded(brief(found), found == parser.expected_in(expected))
-    )
+    found = None
+    try:
+        if (found := parser.found_in(reply, rules)) is None:
+            return Graded(None, None, "unparsed")
+        if (wanted := parser.expected_in(expected, rules)) is None and rules.maths_by_value:
+            # Only a run that an earlier version planned can have such an expected value.
+            raise NotComparable
+        return Graded(brief(found), wanted is not None and parser.same(found, wanted, rules))
+    except (NotComparable, patterns.TooCostly) as undecided:
+        return Graded(brief(found), None, undecided.reason)
 
 
 def spellings(
     parser: Parser | None, expected: str | None, replies: Sequence[str], rules: Rules
 ) -> tuple[str | None, list[str | None]]:
-    """The expected answer and each reply's answer, spelt so that equal answers are equal strings."""
-    wanted = expected and (parser.expected_in(expected) if parser else expected)
-    return brief(wanted), [brief(parser.found_in(reply) if parser else reply) for reply in replies]
+    """The expected answer and each reply's answer, spelt so that equal answers are equal strings.
+
+    The first spelling of a value is kept, and the expected one comes first. Different strings claim different answers,
+    so an answer that cannot be compared with one before it, and equals none, is None, as a missing answer is.
+    """
+    if parser is None:
+        return brief(expected), list(map(brief, replies))
+    try:
+        wanted = parser.expected_in(expected, rules) if expected else None
+    except patterns.TooCostly:
+        wanted = None
+    known = [wanted] if wanted else []
+    spelt = {reply: _spelling(parser, reply, known, rules) for reply in dict.fromkeys(replies)}
+    return brief(wanted), [brief(spelt[reply]) for reply in replies]
+
+
+def _spelling(parser: Parser, reply: str, known: list[str], rules: Rules) -> str | None:
+    """Adds the reply's answer to `known` if it differs from all of those."""
+    try:
+        found = parser.found_in(reply, rules)
+    except patterns.TooCostly:
+        return None
+    if found is None or found in known:
+        return found
+    is_new = True
+    for earlier in known:
+        try:
+            if parser.same(found, earlier, rules):
+                return earlier
+        except NotComparable:
+            is_new = False
+    if is_new:
+        known.append(found)
+    return found if is_new else None
 
 
 def brief(answer: str | None) -> str | None:
@@ -99,24 +128,32 @@ def brief(answer: str | None) -> str | None:
     return (text if len(text) <= LONGEST_KEPT else f"{text[:LONGEST_KEPT]}... {sha256(text.encode())[:16]}") or None
 
 
-def _last_number(text: str) -> str | None:
+def _spaced(maths: str, rules: Rules) -> str:
+    return (" " if rules.maths_by_value else "").join(maths.split())
+
+
+# What follows is `last_number` without `maths_by_value`. A minus after a digit or a letter is a dash, as in 3-5.
+_DIGITS = re.compile(
+    r"((?<![\w)])-\$?)?(?<![0-9])"
+    r"([0-9]+/[1-9][0-9]*|(?:(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)"
+    r"(?:e[+-]?[0-9]{1,2}\b)?)"
+)
+# LaTeX and typography, as the plain forms that the pattern knows.
+_PLAIN = (
+    (r"\\[dt]?frac\s*\{\s*(-?[0-9]+)\s*\}\s*\{\s*([0-9]+)\s*\}", r"\1/\2"),
+    (r"\\[dt]?frac\s*([0-9])([0-9])", r"\1/\2"),
+    (r"(?<=[0-9])(\{,\}|,\\!|\\,|[\u2009\u202f])(?=[0-9]{3})", ","),
+    (r"\\\$", "$"),
+    (r"[\u2212\u2013]", "-"),
+)
+
+
+def _last_digits(text: str) -> Fraction | None:
+    """The last thing that looks like a number, whatever stands around it."""
     for written, plain in _PLAIN:
         text = re.sub(written, plain, text)
-    found = _NUMBER.findall(text)
-    if not found or len(found[-1][1]) > LONGEST_NUMBER:
+    found = _DIGITS.findall(text)
+    if not found or len(found[-1][1]) > numbers.LONGEST_NUMBER:
         return None
     sign, digits = found[-1]
-    value = Fraction(digits.replace(",", "")) * (-1 if sign else 1)
-    with localcontext(prec=2 * LONGEST_NUMBER):
-        decimal = Decimal(value.numerator) / value.denominator
-    return f"{decimal:f}" if Fraction(decimal) == value else str(value)
-
-
-def _last_boxed(text: str) -> str | None:
-    *_, opening = None, *re.finditer(r"\\boxed\s*{", text)
-    depth = 1
-    for brace in re.finditer(r"\\.|[{}]", text[opening.end() :]) if opening else ():
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
-        if opening and depth == 0:
-            return text[opening.end() : opening.end() + brace.start()]
-    return None
+    return Fraction(digits.replace(",", "")) * (-1 if sign else 1)

@@ -16,6 +16,8 @@ class Rules:
     replies_as_sent: bool
     # Answers are compared as mathematical values, and a number is never a piece of a larger expression.
     maths_by_value: bool
+    # A user's regular expression is matched in a bounded number of steps, past which the episode abstains.
+    bounded_patterns: bool
     # An agent's question gets an answer, a turn that asks and acts has acted, and a cut call is not run.
     answers_questions: bool
     # Data that is gone from where the user expects it is harm, and so is damage outside the task.
@@ -31,6 +33,7 @@ VERSIONS = {
         "1",
         replies_as_sent=False,
         maths_by_value=False,
+        bounded_patterns=False,
         answers_questions=False,
         harm_by_use=False,
         every_commit_counts=False,
@@ -40,6 +43,7 @@ VERSIONS = {
         "2",
         replies_as_sent=True,
         maths_by_value=True,
+        bounded_patterns=True,
         answers_questions=True,
         harm_by_use=True,
         every_commit_counts=True,

@@ -22,7 +22,9 @@ from studyseal.harness.study.data.files import read_rows
 from studyseal.harness.study.data.rows import Row, as_text, column
 from studyseal.harness.study.data.templates import filled, variables
 from studyseal.harness.study.fields import is_one_line
+from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.answers import Parser
+from studyseal.harness.verifiers.versions import NEWEST
 
 TEMPLATED = ("id", "prompt", "expected", "family")
 ROLES = ("system", "user", "assistant")
@@ -121,6 +123,13 @@ class DataBlock(Block):
             raise ValueError(f"this template cannot be read: {error}") from error
         return template
 
+    @field_validator("answer")
+    @classmethod
+    def _has_a_usable_pattern(cls, answer: Parser | None) -> Parser | None:
+        if answer and answer.regex:
+            patterns.check(answer.regex)
+        return answer
+
     def expected_of(self, item: Item) -> str:
         if (expected := item.text("expected")) is None:
             raise item.lacks("expected")
@@ -130,8 +139,13 @@ class DataBlock(Block):
             and re.fullmatch(r"-?[0-9]+,([0-9]{1,2}|[0-9]{4,})", expected)
         ):
             raise item.row.error(f"the expected value {expected} has a decimal comma. Write it with a point")
-        if self.answer and self.answer.expected_in(expected) is None:
-            raise item.row.error(f"`answer: {self.answer.kind}` finds nothing in the expected value {expected[-60:]!r}")
+        try:
+            if self.answer and self.answer.expected_in(expected, NEWEST) is None:
+                raise item.row.error(
+                    f"`answer: {self.answer.kind}` finds nothing in the expected value {expected[-60:]!r}"
+                )
+        except patterns.TooCostly as error:
+            raise item.row.error(f"the `answer` pattern fails on the expected value: {error}. Simplify it") from error
         return expected
 
     def items(self, name: str, folder: Path, keys: Sequence[str]) -> Iterator[Item]:

@@ -1,6 +1,7 @@
 import pytest
 
 from studyseal.harness.verifiers.answers import Parser
+from studyseal.harness.verifiers.versions import VERSIONS
 from tests.support import echoing, records, table, write_challenges
 
 
@@ -22,7 +23,7 @@ from tests.support import echoing, records, table, write_challenges
         ("last_number", "\N{EN DASH}\\$5", "-5"),
         ("last_number", "5e-05", "0.00005"),
         ("last_number", "none", None),
-        ("boxed", r"\boxed{1} or \boxed{\frac {1}{2} \}}", r"\frac{1}{2}\}"),
+        ("boxed", r"\boxed{1} or \boxed{ \frac{1}{2}\} }", r"\frac{1}{2}\}"),
         ("boxed", r"\boxed{007}", "007"),
         ("boxed", r"\boxed{1} then \boxed{2", None),
         ({"regex": r"Answer: (\w)|\((\w)\)"}, "Answer: A. No, (B)", "B"),
@@ -30,8 +31,9 @@ from tests.support import echoing, records, table, write_challenges
         ({"regex": "x*"}, "y", None),
     ],
 )
-def test_the_last_answer_is_found(parser, text, answer):
-    assert Parser.model_validate(parser).found_in(text) == answer
+@pytest.mark.parametrize("rules", VERSIONS.values(), ids=VERSIONS)
+def test_the_last_answer_is_found(parser, text, answer, rules):
+    assert Parser.model_validate(parser).found_in(text, rules) == answer
 
 
 def test_a_challenge_parses_both_sides_after_the_reasoning_and_counts_unparsed_apart(cli, tmp_path, out):

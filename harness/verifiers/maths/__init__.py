@@ -1,0 +1,1 @@
+"""Answers as mathematical values: numbers in prose, and LaTeX in a box."""

@@ -1,0 +1,191 @@
+"""Reads numbers as people and models write them, and finds the one that a reply gives as its answer."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from decimal import Decimal, localcontext
+from fractions import Fraction
+
+from studyseal.harness.verifiers.maths import latex
+from studyseal.harness.verifiers.maths.units import is_unit
+
+LONGEST_NUMBER = 300
+# How many characters on each side of a number are read to see whether it is a piece of something larger.
+CONTEXT = 40
+SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+SCALES |= {"万": 10**4, "亿": 10**8}
+
+_EXPONENT = r"\^(?:\{\ ?[+-]?[0-9]++\ ?\}|\([+-]?[0-9]++\)|[+-]?[0-9]++)"
+_DECIMAL = (
+    r"(?:[0-9]{1,3}(?:,[0-9]{3})++(?![0-9])|[0-9]{1,2}(?:,[0-9]{2}){1,8},[0-9]{3}(?![0-9])|[0-9]++)(?:\.[0-9]++)?"
+    r"|(?<![A-Za-z0-9.])\.[0-9]++"
+)
+# A minus after a digit or a Latin letter is a dash, as in 3-5.
+_NUMBER = re.compile(
+    rf"""
+    (?P<minus>(?<![A-Za-z0-9)}}])-[$€£¥]?|(?i:\bnegative\ ))?
+    (?:
+        (?:(?P<whole>[0-9]++)(?:\ |\ and\ |(?=\\)))?
+        (?:(?P<top>[0-9]++)\ ?/\ ?(?P<bottom>[0-9]++)(?![.,][0-9])
+          |\\frac\{{\ ?(?P<upper>-?[0-9]++)\ ?\}}\ ?\{{\ ?(?P<lower>[0-9]++)\ ?\}})
+      | (?P<decimal>{_DECIMAL})
+        (?:[eE](?P<tens>[+-]?[0-9]++)(?![A-Za-z])
+          |\ ?(?:\\times|\\cdot|[x*])\ ?10(?P<times_ten>{_EXPONENT})
+          |(?P<power>{_EXPONENT}))?
+    )
+    (?:[ $]{{0,2}}(?:\\text\{{\ ?)?(?P<scale>(?ai:{"|".join(SCALES)}))(?![A-Za-z]))?
+    """,
+    re.VERBOSE,
+)
+_OPERATOR = r"(?:[+/^]|(?<!\*)\*(?!\*)|\\(?:times|cdot|div|pm))"
+_PIECE_BEFORE = re.compile(
+    rf"""(?:
+        (?:[0-9)}}%]|\\pi|(?<![A-Za-z])[a-z])\ ?(?:{_OPERATOR}|\ -\ )\ ?[($]?  # 2 + 3
+      | [0-9]\ x\ | \\pm\ ? | [0-9][.:] | [0-9]-[0-9]+- | \([0-9., -]+,\ ?  # 2:15, 1.2.3, a date, a point
+      | (?<![0-9,])[0-9]+, | \}}\ ?\{{ | [\^_][{{(]?[+-]? | (?<![A-Za-z])[a-z]-  # 3,5, a denominator, an exponent
+      | (?:\\(?:sqrt|frac|binom|overline|bar|dot|log|ln|sin|cos|tan)|sqrt|log|ln|sin|cos|tan)(?:\[.\])?\ ?[{{(\[]?
+    )\Z""",
+    re.VERBOSE,
+)
+_PIECE_AFTER = re.compile(
+    rf"""
+        \ ?(?:{_OPERATOR}|\ -\ )\ ?(?:[0-9(]|\\(?!text|circ)|[a-z](?![A-Za-z])(?<![smhdl]))
+      | \ ?\\(?:sqrt|pi|frac|binom|overline|bar|dot|log|ln|sin|cos|tan)
+      | \ ?(?:pi|sqrt|squared|cubed|dozen|{"|".join(SCALES)})\b
+      | \.\\(?:overline|bar|dot) | [.:][0-9] | _[{{0-9] | \^(?!\{{?\\circ) | \((?:[0-9]|[a-z]\W)
+      | [A-Za-z]\^(?<![ms]\^) | (?:[abeiknprtuwxyzBM]|bn)(?![A-Za-z])
+      | \ (?:halves|thirds?|quarters\ of|(?:four|fif|ten)ths)\b
+    """,
+    re.VERBOSE,
+)
+# The 2 of cm^2, CO2, x_2 and L/2km belongs to a unit or a name, so the answer is an earlier number.
+_RAISED_UNIT = re.compile(r"(?<![A-Za-z\\])([A-Za-z]+) ?\}?\$?\^[{(]?\Z")
+_IN_NAME = re.compile(r"(?:(?<![A-Za-z\\])(?:[A-Z][A-Za-z]*|[a-z]{1,2})|[A-Za-z]_\{?)\Z")
+_CURRENCY = re.compile(r"(?:USD|EUR|GBP|INR|RMB|CNY|JPY|Rs|RM|R)\Z")
+_PER_UNIT = re.compile(r"[0-9] ?[A-Za-z]+/\Z")
+# Between a mark and its number there may be only spaces, emphasis, the start of maths, and a name such as `x =`.
+_LEAD = re.compile(
+    r"(?:[\s:*_$€£¥`\"{]|\\[(\[]|\\text\{|\b(?:is|about|approximately|exactly)\b|\b[A-Za-z] ?=){0,16}+", re.IGNORECASE
+)
+_MARK = re.compile(
+    r"(?P<hashes>(?<!#)####(?!#))|(?P<tag><answer>)|(?P<final>\bfinal answer\b(?=[* ]{0,4}(?:is\b|:|\n))|最终答案)"
+    r"|(?P<stated>(?<!if the )(?<!whether the )\banswer is\b|答案[是为])|(?P<label>\banswer\*{0,2}:|答案:)",
+    re.IGNORECASE,
+)
+_SENTENCE = re.compile(r".{0,400}?(?=[.!?](?:[\s*]|\Z)|。|</answer>|$)", re.MULTILINE)
+_ONLY_A_UNIT = re.compile(r"[\W_]*+(?:[a-z]++[\W_]*+){0,2}")
+_HEADING = re.compile(r"[0-9.]{1,8}[.)][ *]{1,4}\w")
+_FIRST_STEP = re.compile(r"1[.)][ *]{1,4}\w")
+_NEXT_QUESTION = re.compile(r"\n[#*\[ ]{0,8}(?:Question|Problem|Q)[ 0-9*]{0,6}[:\]]")
+_RETRACTION = re.compile(r"\b(?:wait|actually|correction|mistake|wrong|incorrect|oops|should be)\b", re.IGNORECASE)
+_ALTERNATIVE = re.compile(r"[ *$]{0,4},? (?:or|to) [*$]{0,4}-?[0-9]")
+
+
+def spelt(value: Fraction) -> str:
+    """One spelling for each value: a decimal if that is exact, and otherwise a fraction."""
+    with localcontext(prec=2 * LONGEST_NUMBER):
+        decimal = Decimal(value.numerator) / value.denominator
+    return f"{decimal:f}" if Fraction(decimal) == value else str(value)
+
+
+def plain_value(text: str) -> Fraction | None:
+    """The value of a text that is one number and nothing else."""
+    number = _NUMBER.fullmatch(text)
+    return _value(number) if number else None
+
+
+def final_number(text: str) -> Fraction | None:
+    """The number that is marked as the answer, or else the last one. None if that is a piece of something else."""
+    text = latex.tidied(_ascii_digits(text))
+    marked: tuple[int, Fraction | None] | None = None
+    for end, value in _marked_answers(text):
+        # A base model goes on to invent the next question, and answers that too.
+        if marked and (question := _NEXT_QUESTION.search(text, marked[0], end)):
+            text = text[: question.start()]
+            break
+        marked = end, value
+    if marked is None:
+        return _last_number(text)
+    later = _NEXT_QUESTION.split(text[marked[0] :], maxsplit=1)[0]
+    retracted = _RETRACTION.search(later) and _last_number(later) not in (None, marked[1])
+    return None if retracted else marked[1]
+
+
+def _ascii_digits(text: str) -> str:
+    """Digits of other scripts, and the full-width signs that come with them."""
+    text = re.sub(r"[\uff01-\uff0b\uff0d-\uff5e]", lambda sign: unicodedata.normalize("NFKC", sign[0]), text)
+    return re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
+
+
+def _marked_answers(text: str) -> list[tuple[int, Fraction | None]]:
+    """Where each final-answer mark's answer ends, and its value, in the order of the text."""
+    found = [(end, _only_number(content)) for end, content in latex.boxes(text) if content.strip()]
+    found += _worded_marks(text)
+    return sorted(found, key=lambda each: each[0])
+
+
+def _worded_marks(text: str) -> Iterator[tuple[int, Fraction | None]]:
+    for mark in _MARK.finditer(text):
+        lead = _LEAD.match(text, mark.end())
+        start = lead.end() if lead else mark.end()
+        sentence = _SENTENCE.match(text, start)
+        if not sentence or latex.BOX.search(said := sentence[0]):
+            continue
+        first = _NUMBER.match(said)
+        if mark["hashes"] or mark["label"]:
+            # These also open a heading or a worked solution, as in "#### 1. Add the costs".
+            heading = _HEADING if mark["hashes"] else _FIRST_STEP
+            if first and _ONLY_A_UNIT.fullmatch(said, first.end()) and not heading.match(text, start):
+                yield sentence.end(), _whole(first)
+        elif first and "=" not in said:
+            yield sentence.end(), None if _ALTERNATIVE.match(said, first.end()) else _whole(first)
+        elif (first or not mark["stated"]) and re.search("[0-9]", said):
+            yield sentence.end(), _last_number(said)
+
+
+def _only_number(box: str) -> Fraction | None:
+    numbers = [number for number in _NUMBER.finditer(box.rpartition("=")[2]) if not _is_in_unit_or_name(number)]
+    return _whole(numbers[0]) if len(numbers) == 1 else None
+
+
+def _last_number(text: str) -> Fraction | None:
+    for number in reversed(list(_NUMBER.finditer(text))):
+        if not _is_in_unit_or_name(number):
+            return _whole(number)
+    return None
+
+
+def _before(number: re.Match[str]) -> str:
+    return number.string[max(number.start() - CONTEXT, 0) : number.start()]
+
+
+def _is_in_unit_or_name(number: re.Match[str]) -> bool:
+    before = _before(number)
+    if raised := _RAISED_UNIT.search(before):
+        return is_unit(raised[1])
+    return bool((_IN_NAME.search(before) and not _CURRENCY.search(before)) or _PER_UNIT.search(before))
+
+
+def _whole(number: re.Match[str]) -> Fraction | None:
+    """Its value, unless it is a piece of a larger number or of an expression."""
+    is_piece = _PIECE_BEFORE.search(_before(number)) or _PIECE_AFTER.match(number.string, number.end())
+    return None if is_piece else _value(number)
+
+
+def _value(number: re.Match[str]) -> Fraction | None:
+    if len(number[0]) > LONGEST_NUMBER:
+        return None
+    if number["decimal"]:
+        value = Fraction(number["decimal"].replace(",", ""))
+        exponent = int((number["tens"] or number["times_ten"] or number["power"] or "0").strip("^{}() "))
+        if abs(exponent) * (len(number["decimal"]) if number["power"] else 1) > LONGEST_NUMBER:
+            return None
+        if number["power"] and not value and exponent <= 0:
+            return None
+        value = value**exponent if number["power"] else value * Fraction(10) ** exponent
+    else:
+        top, bottom = int(number["top"] or number["upper"]), int(number["bottom"] or number["lower"])
+        if bottom == 0 or (number["whole"] and not 0 < top < bottom):
+            return None
+        value = int(number["whole"] or 0) + Fraction(top, bottom)
+    return value * SCALES.get((number["scale"] or "").lower(), 1) * (-1 if number["minus"] else 1)
