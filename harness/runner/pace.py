@@ -1,4 +1,8 @@
-"""How hard one server is driven. HTTP 429 halves the attempts in flight, and at one it spaces out the requests."""
+"""How hard one server is driven.
+
+An HTTP 429 halves the number of attempts that may run at once, and each success raises it a little. Once it is down to
+one, further 429s put a growing gap between requests.
+"""
 
 import asyncio
 import time
@@ -45,6 +49,7 @@ class Pace:
                 self._changed.notify_all()
 
     async def turn(self) -> float:
+        """Waits until the next request may be sent, and returns that time."""
         while (now := time.monotonic()) < self._next:
             await asyncio.sleep(self._next - now)
         self._next = now + self._gap
@@ -78,7 +83,7 @@ class Paced:
 
     @property
     def is_out(self) -> bool:
-        """Whether its requests have only failed for too long."""
+        """Whether every request has failed for so long that this is an outage."""
         slow = self._failures >= SLOW_OUTAGE_REQUESTS and time.monotonic() - self._failing_since > SLOW_OUTAGE_SECONDS
         return slow or self._failures >= OUTAGE_REQUESTS
 

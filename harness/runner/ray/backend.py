@@ -20,7 +20,7 @@ from studyseal.harness.runner.local import demand_of
 from studyseal.harness.runner.ray.link import Link, WorkerNotStartedError
 from studyseal.harness.runner.ray.messages import Assignment, batches
 from studyseal.harness.runner.ray.placement import Need, Node, Nodes, Share, need_of
-from studyseal.harness.runner.ray.worker import Worker
+from studyseal.harness.runner.ray.worker import Outcome, Worker
 from studyseal.harness.runner.state import RunState, side_by_side
 from studyseal.harness.runner.workload import LargestRequests, Workload
 
@@ -157,7 +157,8 @@ class RemoteReplica:
         await self.link.call(Worker.end_boot, None)
 
     async def collect_across_boots(self, episode: Episode, keep: Keep) -> Collected:
-        return await self.link.attempt(keep, Worker.collect_across_boots, episode)
+        collected: Collected = await self.link.attempt(keep, Worker.collect_across_boots, episode)
+        return collected
 
     def _without_sandbox(self, boot: Boot) -> str | None:
         """Abstaining takes no time, so one such replica would take nearly all of the agent episodes."""
@@ -186,6 +187,7 @@ class RemoteServer:
         return self._seen
 
     async def collect(self, episode: Episode, before: Observation, keep: Keep, earlier: Collected | None) -> Collected:
-        collected, self.is_out, seconds = await self.link.attempt(keep, Worker.collect, episode, before, earlier)
+        outcome: Outcome = await self.link.attempt(keep, Worker.collect, episode, before, earlier)
+        collected, self.is_out, seconds = outcome
         self._look_again = time.monotonic() + seconds
         return collected

@@ -17,6 +17,7 @@ from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.harness import release
 from studyseal.harness.episodes.kind import Keep
 from studyseal.harness.errors import InputError, RunStoppedError
+from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.runner.backend import ReplicaLostError
 from studyseal.harness.runner.ray import actor
 from studyseal.harness.runner.ray.messages import News, Part
@@ -59,14 +60,12 @@ class Link:
             raise self._explained(error) from None
         return result
 
-    async def attempt(
-        self, keep: Keep, method: Callable[[Worker, *Arguments], Awaitable[T | Part]], *args: *Arguments
-    ) -> T:
+    async def attempt(self, keep: Keep, method: Callable[..., Awaitable[Any]], episode: Episode, *args: object) -> Any:
         """Calls a method that makes an attempt, and gives `keep` each part that comes before the result."""
-        answer: T | Part = await self.call(method, *args)
+        answer = await self.call(method, episode, *args)
         while isinstance(answer, Part):
             await keep(answer.collected)
-            answer = await self.call(Worker.resume, answer.ticket)
+            answer = await self.call(Worker.resume, episode.episode_id)
         return answer
 
     async def hear(self) -> None:

@@ -1,10 +1,9 @@
 """What crosses between the driver and a worker: models and requests one way, and evidence, notices and logs back."""
 
 import asyncio
-import itertools
 import pickle
 from collections import Counter, deque
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -109,54 +108,29 @@ class Outbox:
 
 @dataclass(frozen=True)
 class Part:
-    """Evidence that an unfinished attempt wants stored. The attempt waits until `ticket` comes back."""
+    """Evidence that an unfinished attempt wants stored before it goes on."""
 
-    ticket: int
     collected: Collected
 
 
-# What an attempt has for the driver next: a part, with the event that its `keep` waits for, or its finished task.
-Pending = asyncio.Queue[tuple[Collected, asyncio.Event] | asyncio.Task[Any]]
+async def parts_then_result(attempt: Callable[[Keep], Coroutine[Any, Any, T]]) -> AsyncGenerator[Part | T, None]:
+    """Runs an attempt on a worker. Each item answers one call, and the driver calls again once it has stored a part.
 
-
-class Relay:
-    """Hands the parts that a worker's attempts keep to the driver, which stores them.
-
-    The driver pulls. Its call returns early with a `Part`, and its next call says that the part is stored and waits for
-    more. So an attempt that keeps nothing takes one call, and nothing arrives once the driver has stopped asking.
+    So an attempt that keeps nothing takes one call, and nothing arrives after the driver has stopped asking.
     """
+    ready: asyncio.Queue[tuple[Part, asyncio.Event] | None] = asyncio.Queue()
 
-    def __init__(self) -> None:
-        self._tickets = itertools.count()
-        self._unstored: dict[int, tuple[asyncio.Event, Pending]] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
+    async def keep(collected: Collected) -> None:
+        if task.cancelling():
+            # The worker is stopping, so the driver would never ask for this part.
+            raise asyncio.CancelledError
+        ready.put_nowait((Part(collected), stored := asyncio.Event()))
+        await stored.wait()
 
-    async def start(self, attempt: Callable[[Keep], Coroutine[Any, Any, T]]) -> T | Part:
-        """Runs the attempt until it keeps a `Part` or has its result, and returns whichever comes first."""
-        pending = Pending()
-
-        async def keep(collected: Collected) -> None:
-            if task.cancelling():
-                # The worker is stopping, so the driver would never ask for this part.
-                raise asyncio.CancelledError
-            pending.put_nowait((collected, stored := asyncio.Event()))
-            await stored.wait()
-
-        self._tasks.add(task := asyncio.create_task(attempt(keep)))
-        task.add_done_callback(pending.put_nowait)
-        answer: T | Part = await self._next(pending)
-        return answer
-
-    async def resume(self, ticket: int) -> Any:
-        """Lets the attempt go on after a part has been stored, and returns its next `Part` or its result."""
-        stored, pending = self._unstored.pop(ticket)
+    task = asyncio.create_task(attempt(keep))
+    task.add_done_callback(lambda _: ready.put_nowait(None))
+    while kept := await ready.get():
+        part, stored = kept
+        yield part
         stored.set()
-        return await self._next(pending)
-
-    async def _next(self, pending: Pending) -> Any:
-        if isinstance(item := await pending.get(), asyncio.Task):
-            self._tasks.remove(item)
-            return item.result()
-        collected, stored = item
-        self._unstored[ticket := next(self._tickets)] = stored, pending
-        return Part(ticket, collected)
+    yield task.result()

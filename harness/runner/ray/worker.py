@@ -3,8 +3,10 @@
 import asyncio
 import shutil
 import tempfile
+from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from studyseal.harness.episodes.registry import needs
 from studyseal.harness.evidence.plan import Episode, RetryRule
 from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.runner.open_files import episode_slots
-from studyseal.harness.runner.ray.messages import Assignment, Outbox, Part, Relay, Spool
+from studyseal.harness.runner.ray.messages import Assignment, Outbox, Part, Spool, parts_then_result
 from studyseal.harness.runner.replica import LocalReplica
 from studyseal.harness.runner.workload import Workload
 
@@ -31,7 +33,8 @@ class Worker:
         self._folder = Path(tempfile.mkdtemp(prefix="studyseal-worker-"))
         self._empty, self._spool = self._folder / "empty", Spool(self._folder / "requests")
         self._empty.mkdir()
-        self._booted, self._relay = AsyncExitStack(), Relay()
+        self._booted = AsyncExitStack()
+        self._attempts: dict[str, AsyncGenerator[Any, None]] = {}
         self.outbox = Outbox(self._folder)
 
     async def check(self, assignment: Assignment) -> None:
@@ -70,19 +73,29 @@ class Worker:
     async def ready(self, alone: bool) -> Observation | None:
         return await self._server.ready(alone=alone)
 
-    async def collect(self, episode: Episode, before: Observation, earlier: Collected | None) -> Outcome | Part:
+    async def collect(self, episode: Episode, before: Observation, earlier: Collected | None) -> Any:
+        """Returns the attempt's `Outcome`, or the first `Part` that it keeps."""
+
         async def attempt(keep: Keep) -> Outcome:
             server = self._server
             async with server.slot(alone=needs(episode).alone):
                 return await server.collect(episode, before, keep, earlier), server.is_out, server.seconds_to_look
 
-        return await self._relay.start(attempt)
+        self._attempts[episode.episode_id] = parts_then_result(attempt)
+        return await self.resume(episode.episode_id)
 
-    async def collect_across_boots(self, episode: Episode) -> Collected | Part:
-        return await self._relay.start(lambda keep: self._replica.collect_across_boots(episode, keep))
+    async def collect_across_boots(self, episode: Episode) -> Any:
+        self._attempts[episode.episode_id] = parts_then_result(partial(self._replica.collect_across_boots, episode))
+        return await self.resume(episode.episode_id)
 
-    async def resume(self, ticket: int) -> Any:
-        return await self._relay.resume(ticket)
+    async def resume(self, episode_id: str) -> Any:
+        """Lets the episode's attempt go on until it has another `Part`, or its result."""
+        answers = self._attempts.pop(episode_id)
+        if isinstance(answer := await anext(answers), Part):
+            self._attempts[episode_id] = answers
+        else:
+            await answers.aclose()
+        return answer
 
     async def stop(self) -> None:
         """Returns once its engines, programs and sandboxes have ended."""

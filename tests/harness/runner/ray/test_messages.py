@@ -9,7 +9,7 @@ import pytest
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import ModelError
 from studyseal.harness.cli.running import _resolve
-from studyseal.harness.runner.ray.messages import MESSAGE_BYTES, Assignment, Outbox, Part, Relay, Spool, batches
+from studyseal.harness.runner.ray.messages import MESSAGE_BYTES, Assignment, Outbox, Spool, batches, parts_then_result
 from studyseal.harness.study import shipped
 from tests.support import prompt, write_study
 
@@ -66,7 +66,10 @@ def test_an_attempt_that_keeps_nothing_is_answered_by_its_first_call():
     async def attempt(keep):
         return "result"
 
-    assert asyncio.run(Relay().start(attempt)) == "result"
+    async def drive():
+        return [answer async for answer in parts_then_result(attempt)]
+
+    assert asyncio.run(drive()) == ["result"]
 
 
 def test_parts_come_in_order_and_keep_returns_only_once_the_driver_has_stored_its_part():
@@ -82,12 +85,9 @@ def test_parts_come_in_order_and_keep_returns_only_once_the_driver_has_stored_it
         raise OSError("the end")
 
     async def drive():
-        relay = Relay()
-        answer = await relay.start(attempt)
-        while isinstance(answer, Part):
+        async for answer in parts_then_result(attempt):
             await asyncio.sleep(0.01)
             events.append(f"stored {answer.collected}")
-            answer = await relay.resume(answer.ticket)
 
     with pytest.raises(OSError, match="the end"):
         asyncio.run(drive())
@@ -102,8 +102,8 @@ def test_an_attempt_that_keeps_a_part_while_its_worker_stops_does_not_hold_the_w
             await keep("last")
 
     async def drive():
-        relay = Relay()
-        await relay.start(attempt)
+        answers = parts_then_result(attempt)
+        await anext(answers)
         [task] = asyncio.all_tasks() - {asyncio.current_task()}
         task.cancel()
         await asyncio.wait([task], timeout=5)
