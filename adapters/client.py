@@ -6,10 +6,12 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
+from studyseal.adapters.error_text import without_error_text
 from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.adapters.privacy import Redactor
-from studyseal.adapters.transport import REPLY_BYTES, Call, Transport, open_transport, reply_limit
+from studyseal.adapters.transport import REPLY_BYTES, Call, Transport, encoded, open_transport, reply_limit
 from studyseal.adapters.wire import Exchange, Json
+from studyseal.adapters.withheld import Withheld
 
 QUESTION_SECONDS = 30
 
@@ -17,10 +19,10 @@ QUESTION_SECONDS = 30
 class Client:
     """`root` is the address as messages show it."""
 
-    def __init__(self, transport: Transport, base_url: str, key: str | None) -> None:
+    def __init__(self, transport: Transport, base_url: str, key: str | None, withheld: Withheld) -> None:
         self.model = ""
         self._transport = transport
-        self._key = key
+        self._key, self._withheld = key, withheld
         self._headers = {"authorization": f"Bearer {key}"} if key else {}
         self._redact = Redactor([key], "")
         self._root = base_url.rstrip("/").removesuffix("/v1")
@@ -29,16 +31,20 @@ class Client:
     def serves(self, model: str) -> None:
         """Set the name by which the server knows its model."""
         self.model = model
-        self._redact = Redactor([self._key], model)
+        self._redact = Redactor([self._key], model, self._withheld.echoes)
 
     async def exchange(self, path: str, body: Json, intent: str, headers: Mapping[str, str] | None = None) -> Exchange:
-        sent = json.dumps({"model": self.model, **body}, ensure_ascii=False, separators=(",", ":")).encode()
-        call = Call(self._root + path, {**self._headers, **(headers or {})}, sent)
-        return await self._transport.record(call, path, intent, reply_limit(body), self._redact)
+        sealed = {"model": self.model, **body}
+        sent = self._withheld.restored(sealed)
+        headers = {**self._headers, **(headers or {})}
+        call = Call(self._root + path, headers, encoded(sent), None if sent is sealed else encoded(sealed))
+        return without_error_text(await self._transport.record(call, path, intent, reply_limit(body), self._redact))
 
     async def text(self, path: str, body: Json | None = None, *, required: bool = False) -> str | None:
         """Ask the server about itself. None means that it has no such page, or hides one that is not `required`."""
-        call = Call(self._root + path, self._headers, json.dumps(body).encode() if body else None)
+        call = Call(
+            self._root + path, self._headers, json.dumps(self._withheld.restored(body)).encode() if body else None
+        )
         try:
             status, _, received = await self._transport.send(call, QUESTION_SECONDS, REPLY_BYTES)
         except (TimeoutError, aiohttp.ClientError) as error:
@@ -68,6 +74,6 @@ class Client:
 
 
 @asynccontextmanager
-async def open_client(base_url: str, key: str | None, timeout: float) -> AsyncIterator[Client]:
+async def open_client(base_url: str, key: str | None, timeout: float, withheld: Withheld) -> AsyncIterator[Client]:
     async with open_transport(timeout) as transport:
-        yield Client(transport, base_url, key)
+        yield Client(transport, base_url, key, withheld)

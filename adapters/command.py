@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import json
 import os
 import shutil
 import signal
@@ -14,9 +13,10 @@ from pathlib import Path
 
 from studyseal.adapters.contract import Model, Silent
 from studyseal.adapters.engine.command import named_executable
+from studyseal.adapters.error_text import without_error_text
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import Redactor, environment_secrets
-from studyseal.adapters.transport import REPLY_BYTES
+from studyseal.adapters.transport import REPLY_BYTES, encoded
 from studyseal.adapters.wire import Exchange, Json, State
 
 
@@ -66,33 +66,37 @@ class Program(Silent):
         super().__init__()
         self._model = model
         self._command = (executable(model), *model.args)
-        self._redact = Redactor(environment_secrets().values(), "")
+        self._redact = Redactor(environment_secrets().values(), "", model.withheld.echoes)
         self._sent = 0
 
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
-        sent = json.dumps({"model": self._model.name, **request}, ensure_ascii=False, separators=(",", ":"))
+        sealed = {"model": self._model.name, **request}
+        sent = self._model.withheld.restored(sealed)
+        line = encoded(sent)
         self._sent += 1
         ordinal, started, clock = self._sent, datetime.now(UTC), time.monotonic()
-        output, fault = await self._run(f"{sent}\n".encode())
+        output, fault = await self._run(line + b"\n")
         stdout, removed = self._redact.reply(bytes(output.streams[1]))
         stderr, removed_too = self._redact.error(bytes(output.streams[2]))
+        removed |= set() if sent is sealed else {"withheld_values"}
         try:
             stored: Json = {"response": stdout.decode()}
         except UnicodeDecodeError:
             stored = {"response_base64": base64.b64encode(stdout).decode()}
-        return Exchange(
+        exchange = Exchange(
             intent=intent,
             ordinal=ordinal,
             path="stdin",
             started=started.isoformat(timespec="milliseconds"),
             milliseconds=round((time.monotonic() - clock) * 1000),
-            request=sent,
+            request=(line if sent is sealed else encoded(sealed)).decode(),
             fault=fault,
             exit_code=None if fault else output.transport.get_returncode(),
             stderr=stderr.decode(errors="backslashreplace"),
             redactions=tuple(sorted(removed | removed_too)),
             **stored,
         )
+        return without_error_text(exchange)
 
     async def _run(self, sent: bytes) -> tuple[Output, str | None]:
         model = self._model

@@ -45,7 +45,8 @@ class LiteLlmSdk:
         }
 
     async def build(self, request: Json) -> Call:
-        if own := request.keys() & {*self._litellm.types.utils.all_litellm_params} - {"metadata", "api_version"}:
+        settings = {*self._litellm.types.utils.all_litellm_params, "base_url", "extra_headers"}
+        if own := request.keys() & settings - {"metadata", "api_version"}:
             raise RefusedError(f"`{min(own)}` is a setting of litellm itself, not a field of a request")
         return await built_by(self._completion(request))
 

@@ -25,7 +25,10 @@ ADVICE = {
 
 PACKAGE = "llama.cpp"
 SPECS = ("llama.cpp ==9222 cpu*",)
-RESERVED = ("--host", "--port", "-m", "--model", "-mu", "--model-url", "-hf", "-hfr", "--hf-repo", "-a", "--alias")
+RESERVED = (
+    *("--host", "--port", "--api-key", "--api-key-file"),
+    *("-m", "--model", "-mu", "--model-url", "-hf", "-hfr", "--hf-repo", "-a", "--alias"),
+)
 METRICS = {
     "llamacpp:prompt_tokens_total": "uncached_prompt_tokens",
     "llamacpp:tokens_predicted_total": "generated_tokens",

@@ -1,17 +1,17 @@
-"""Keeps keys, paths and machine names out of evidence, before it is hashed."""
+"""Keeps API keys, paths and echoes of withheld values out of evidence, before it is hashed."""
 
 import json
 import os
 import re
-import socket
 from collections.abc import Iterable
 from pathlib import PurePosixPath
-from urllib.parse import quote
+
+from studyseal.adapters.echoes import Echoes, spellings
 
 # Anything shorter is a placeholder such as EMPTY, which a model could also write.
 SHORTEST_KEY = 8
 
-SECRET_NAME = re.compile(r"((^|_)(TOKEN|KEY|CREDENTIALS?)|SECRET|PASSW(OR)?D|APIKEY)($|_)", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"((^|_)(TOKEN|KEY|CREDENTIALS?)|SECRET|PASSW(OR)?D|APIKEY)($|_)", re.IGNORECASE)
 _URL = re.compile(r"""\b[a-z][a-z0-9+.-]*://[^\s"'\\]+""")
 _ROOT = r"(?:~[\w.-]*|\.{1,2})?/"
 # A path runs to its closing quote or to the end of a whole argument, since it may hold spaces.
@@ -22,7 +22,7 @@ _PATH = re.compile(
 
 def environment_secrets() -> dict[str, str]:
     """By name. A variable such as SSH_KEY_FILE or TOKEN_LIMIT holds a path or a number, and no secret."""
-    named = {name: value.strip() for name, value in os.environ.items() if SECRET_NAME.search(name)}
+    named = {name: value.strip() for name, value in os.environ.items() if _SECRET_NAME.search(name)}
     return {
         n: v
         for n, v in named.items()
@@ -43,26 +43,26 @@ def public_name(model: str) -> str:
 class Redactor:
     """Each method returns the body without private values, and the kinds of value that it removed."""
 
-    def __init__(self, keys: Iterable[str | None], model: str) -> None:
+    def __init__(self, keys: Iterable[str | None], model: str, echoes: Iterable[str] = ()) -> None:
         short = json.dumps(public_name(model))
-        self._model = [("model_path", f'"{form}"', short) for form in _spellings(model)] * (public_name(model) != model)
+        self._model = [("model_path", f'"{form}"', short) for form in spellings(model)] * (public_name(model) != model)
         self._keys = sorted({key for key in keys if key and len(key) >= SHORTEST_KEY}, key=len, reverse=True)
+        self._echoes = Echoes(echoes)
 
     def text(self, text: str) -> str:
-        return _without_keys(text.encode(errors="replace"), self._keys, [])[0].decode(errors="replace")
+        return self._echoes.removed_from(self.error(text.encode(errors="replace"))[0]).decode(errors="replace")
 
     def request(self, body: bytes) -> tuple[bytes, set[str]]:
         return _replaced(body, self._model)
 
     def reply(self, body: bytes) -> tuple[bytes, set[str]]:
-        return _without_keys(body, [key for key in self._keys if not _is_a_word(key)], self._model)
+        body, removed = _without_keys(body, [key for key in self._keys if not _is_a_word(key)], self._model)
+        public = self._echoes.removed_from(body)
+        return public, removed if public == body else removed | {"withheld_echo"}
 
     def error(self, body: bytes) -> tuple[bytes, set[str]]:
-        """A model may write paths and names itself, so they are removed from error pages alone."""
-        host = socket.gethostname()
-        body, removed = _without_keys(body, self._keys, self._model + [("host_name", host, "<host>")] * (len(host) > 3))
-        public = without_paths(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        return public, removed if public == body else removed | {"paths"}
+        """An error's text is never sealed, but a key is kept even from the terminal and logs/."""
+        return _without_keys(body, self._keys, [])
 
 
 def _is_a_word(key: str) -> bool:
@@ -71,7 +71,7 @@ def _is_a_word(key: str) -> bool:
 
 
 def _without_keys(body: bytes, keys: list[str], more: list[tuple[str, str, str]]) -> tuple[bytes, set[str]]:
-    forms = [form for key in keys for form in (*_spellings(key), quote(key, "", errors="replace"))]
+    forms = [form for key in keys for form in spellings(key)]
     body, removed = _replaced(body, [*(("api_key", form, "<api key>") for form in forms), *more])
     # Providers quote the ends of a refused key, with stars or dots between them.
     for end in (key[-4:].encode(errors="replace") for key in keys):
@@ -89,8 +89,3 @@ def _replaced(body: bytes, replacements: list[tuple[str, str, str]]) -> tuple[by
             body = body.replace(private.encode(), public.encode())
             removed.add(kind)
     return body, removed
-
-
-def _spellings(value: str) -> list[str]:
-    escaped = json.dumps(value)[1:-1]
-    return [value, escaped, escaped.replace("/", r"\/")]

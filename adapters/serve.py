@@ -14,17 +14,16 @@ from studyseal.adapters.client import open_client
 from studyseal.adapters.contract import Launch, Model, Placement, Server, Silent
 from studyseal.adapters.engine import hardware, process
 from studyseal.adapters.engine.hardware import describe_machine
+from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.hosted.keys import key_of
 from studyseal.adapters.hosted.server import Hosted
-from studyseal.adapters.privacy import SECRET_NAME, public_name, without_paths
+from studyseal.adapters.privacy import public_name, without_paths
 from studyseal.adapters.transport import open_transport
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
+from studyseal.adapters.withheld import INHERITED, inherited_variables, placeholder
 
-# Variables that can change what an engine computes, such as VLLM_BATCH_INVARIANT.
-ENGINE_VARIABLES = ("VLLM_", "LLAMA_", "GGML_")
-ADDRESS_NAME = re.compile(r"_(HOST|IP|PORT|ADDR|ADDRESS|URL|ENDPOINT)($|_)")
 OUTPUT_FLAG = re.compile(r"--.*\b(log|output|save|dump|trace|dynamic)\b")
 
 
@@ -60,9 +59,9 @@ def plain(model: Model) -> Serving:
         "model": model.name,
         "executable": program.name,
         "executable_sha256": sha256_of(program),
-        "arguments": list(map(without_paths, model.args)),
+        "arguments": list(model.withheld.args),
         "argument_files": [sha256_of(path) for path in input_files(model)],
-        "env": {name: without_paths(value) for name, value in model.env.items()},
+        "env": dict(model.withheld.env),
     }
     return Serving(command.Program(model), asked, describe_machine(None))
 
@@ -78,7 +77,7 @@ async def hosted(model: Model) -> AsyncIterator[tuple[Hosted, Json]]:
 
 @asynccontextmanager
 async def attached(model: Model) -> AsyncIterator[Serving]:
-    async with open_client(str(model.base_url), key_of(model), model.timeout) as client:
+    async with open_client(str(model.base_url), key_of(model), model.timeout, model.withheld) as client:
         server = await registry.adapter(model.adapter).connect(client, model, None, "")
         yield Serving(server, {"model": public_name(model.name), "revision": model.revision})
 
@@ -104,7 +103,7 @@ async def launched(model: Model, launch: Launch, log: Path, placement: Placement
     asked, machine = _asked(model, launch), describe_machine(env.get("CUDA_VISIBLE_DEVICES")) | {"cores": cores}
     async with (
         process.start(arguments, env, model.folder, log, placement.cores) as engine,
-        open_client(f"http://127.0.0.1:{port}", key, model.timeout) as client,
+        open_client(f"http://127.0.0.1:{port}", key, model.timeout, model.withheld) as client,
     ):
         await engine.wait_until_ready(client, model.startup_timeout)
         server = await registry.adapter(model.adapter).connect(client, model, launch, engine.log_text())
@@ -112,22 +111,29 @@ async def launched(model: Model, launch: Launch, log: Path, placement: Placement
 
 
 def _asked(model: Model, launch: Launch) -> Json:
-    inherited = {
-        name: value
-        for name, value in sorted(os.environ.items())
-        if name.startswith(ENGINE_VARIABLES) and not SECRET_NAME.search(name) and not ADDRESS_NAME.search(name)
-    }
     return {
         "model": model.name,
         "revision": model.revision,
         "dtype": model.dtype,
         "executable": Path(launch.command[0]).name,
-        "arguments": [without_paths(argument) for argument in (*launch.command[1:], *model.args)],
+        "arguments": [*map(without_paths, launch.command[1:]), *model.withheld.args],
         "argument_files": [sha256_of(path) for path in input_files(model)],
-        "env": {name: without_paths(value) for name, value in {**inherited, **model.env}.items()},
+        "env": {**_inherited(model), **model.withheld.env},
         **({} if model.prefix_caching else {"prefix_caching": False}),
         **launch.asked,
     }
+
+
+def _inherited(model: Model) -> dict[str, str]:
+    """The engine's inherited variables, as they may be sealed. The run keeps only the driver's withheld values."""
+    withheld, here = model.withheld, inherited_variables()
+    private, kept = withheld.private(here), withheld.private(withheld.inherited)
+    if name := next((name for name in private if private[name] != kept.get(name)), None):
+        raise ModelError(
+            f"{model.name}: {name} has another value on this node than where the run was started. It is withheld, so "
+            f"no receipt would show that. Set it in the model's `env`, or list env.{name} under `public`."
+        )
+    return {name: placeholder(INHERITED + name) if name in private else without_paths(here[name]) for name in here}
 
 
 def input_files(model: Model) -> list[Path]:

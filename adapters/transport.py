@@ -2,6 +2,8 @@
 
 import base64
 import functools
+import json
+import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -21,6 +23,8 @@ CONNECT_SECONDS = 5
 # Others can name the account.
 KEPT_HEADERS = ("retry-after", "retry-after-ms", "x-request-id", "request-id", "x-inference-provider")
 HEADERS = {"content-type": "application/json", "accept-encoding": "identity"}
+# vLLM returns the templated prompt as token ids, which would spell out a value that the template was given.
+_PROMPT_TOKENS = re.compile(rb'("prompt_token_ids":\s*)\[[\d,\s]*\]')
 
 
 class ReplyTooLargeError(aiohttp.ClientError):
@@ -29,11 +33,19 @@ class ReplyTooLargeError(aiohttp.ClientError):
 
 @dataclass(frozen=True)
 class Call:
-    """Without a body, it is a GET. The address and the headers can hold a key, so they are never shown."""
+    """Without a body, it is a GET. The address and the headers can hold a key, so they are never shown.
+
+    Where the body holds withheld values, `sealed` is the form of it that is stored.
+    """
 
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
-    body: bytes | None
+    body: bytes | None = field(repr=False)
+    sealed: bytes | None = None
+
+
+def encoded(body: Json) -> bytes:
+    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def reply_limit(request: Json) -> int:
@@ -49,8 +61,12 @@ class Transport:
         self._proxy = functools.lru_cache(_proxy)
 
     async def record(self, call: Call, path: str, intent: str, limit: int, redact: Redactor) -> Exchange:
-        """Send a request that is evidence. A failure is recorded, without its text, which holds the address."""
-        request, redactions = redact.request(call.body or b"")
+        """Send a request that is evidence. A failure is recorded, without its text, which holds the address.
+
+        An error's body is still whole. The caller passes the exchange through `without_error_text`.
+        """
+        request, redactions = redact.request(call.sealed or call.body or b"")
+        redactions |= {"withheld_values"} if call.sealed else set()
         self._sent += 1
         ordinal, started, clock = self._sent, datetime.now(UTC), time.monotonic()
         outcome: Json
@@ -63,6 +79,8 @@ class Transport:
         except aiohttp.ClientError as error:
             outcome = {"fault": "reply_too_large" if isinstance(error, ReplyTooLargeError) else "connection_failed"}
         else:
+            if call.sealed:
+                received = _PROMPT_TOKENS.sub(rb"\1null", received)
             response, removed = (redact.reply if status == 200 else redact.error)(received)
             redactions |= removed
             kept = {name: redact.text(headers[name]) for name in KEPT_HEADERS if name in headers}

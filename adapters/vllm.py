@@ -29,7 +29,7 @@ ADVICE = {
 }
 
 DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
-RESERVED = ("--host", "--port", "--uds", "--model", "--served-model-name", "--revision")
+RESERVED = ("--host", "--port", "--uds", "--model", "--served-model-name", "--revision", "--api-key")
 TEMPLATED = ("messages", "prompt", "tools", "chat_template_kwargs")
 # The product of these is the number of GPUs that one engine takes.
 PARALLEL = (

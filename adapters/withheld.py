@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from studyseal.adapters import known_settings
+from studyseal.adapters.privacy import without_paths
 from studyseal.adapters.wire import Json
 
-# This marks a value that was taken out of an exchange. It has no digit, so it is never read as a numeric answer.
-WITHHELD = "<withheld>"
-_PLACEHOLDER = re.compile(r"<withheld ((?:args|env|extra_body)\..*)>", re.DOTALL)
+INHERITED = "inherited."
+_PLACEHOLDER = re.compile(r"<withheld ((?:args|env|extra_body|inherited)\..*)>", re.DOTALL)
 # Variables that can change what an engine computes, and those among them that only say where or how to connect.
 _ENGINE_VARIABLES = ("VLLM_", "LLAMA_", "GGML_")
 _CONNECTION = re.compile(r"_(HOST|IP|PORT|ADDR|ADDRESS|URL|ENDPOINT|KEY|TOKEN)($|_)")
@@ -53,6 +53,7 @@ class Withheld:
 
     `values` are by the names in their placeholders. `args` and `env` are the model's, as they may be sealed. `public`
     is the model's own list. `echoes` are the texts to take out of a reply that repeats one of the values.
+    `inherited` are the engine variables of the process that made the plan, which on Ray is not the engine's parent.
     """
 
     values: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -60,6 +61,7 @@ class Withheld:
     env: Mapping[str, str] = field(default_factory=dict)
     public: Collection[str] = ()
     echoes: tuple[str, ...] = field(default=(), repr=False)
+    inherited: Mapping[str, str] = field(default_factory=inherited_variables, repr=False)
 
     def value_of(self, sealed: Any) -> Any:
         name = name_in(sealed)
@@ -79,3 +81,8 @@ class Withheld:
 
     def seals_variable(self, name: str, value: str) -> bool:
         return f"env.{name}" in self.public or known_settings.is_variable(name, value)
+
+    def private(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """Those of an engine's inherited variables that are withheld. Paths are left out, so that a run may move."""
+        kept = (name for name in inherited if name not in self.env and not self.seals_variable(name, inherited[name]))
+        return {name: value for name in kept if (value := without_paths(inherited[name])) != "<path>"}

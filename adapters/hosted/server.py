@@ -3,16 +3,19 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 from urllib.parse import urlsplit
 
 from studyseal.adapters import wire
 from studyseal.adapters.contract import Model, Silent
+from studyseal.adapters.echoes import WITHHELD
+from studyseal.adapters.error_text import without_error_text
 from studyseal.adapters.hosted import keys
 from studyseal.adapters.hosted.prices import price_of
 from studyseal.adapters.hosted.providers import provider_of
 from studyseal.adapters.hosted.sdk import RefusedError, Sdk
 from studyseal.adapters.privacy import Redactor
-from studyseal.adapters.transport import REPLY_BYTES, Call, Transport, reply_limit
+from studyseal.adapters.transport import REPLY_BYTES, Call, Transport, encoded, reply_limit
 from studyseal.adapters.wire import Exchange, Hosting, Json, State, requests
 
 # Fields of our own that a provider may refuse, by the word with which it names them.
@@ -52,13 +55,15 @@ class Hosted(Silent):
         )
 
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
-        fields = self._fields(request | self._provider.controls(state, salt))
+        withheld, sealed = self._model.withheld, self._fields(request | self._provider.controls(state, salt))
+        fields = withheld.restored(sealed)
         try:
             built = await self._sdk.build(fields)
-            route = self._route_of(built)
-            call = Call(route.guarded.url, route.guarded.headers, built.body)
-            if lost := requests.missing(json.loads(call.body or ""), request, self._sdk.name):
+            route, body = self._route_of(built), json.loads(built.body or "")
+            if lost := requests.missing(body, withheld.restored(request), self._sdk.name):
                 raise RefusedError(f"{self._sdk.name} leaves out or changes {', '.join(lost)} for this model")
+            stored = None if fields is sealed else await self._sealed_body(body, sealed, request)
+            call = Call(route.guarded.url, route.guarded.headers, built.body, stored)
         except RefusedError as error:
             return self._not_sent(intent, str(error))
         unload = await self._unload(call, route.redact) if self._model.unload and state == "cold" else None
@@ -66,11 +71,28 @@ class Hosted(Silent):
         rendering = None
         if self._sdk.name == "litellm" and wire.is_foreign(exchange):
             rendering = await self._sdk.render(fields, str(exchange.response).encode())
-        return exchange.model_copy(update={"sdk": self._sdk.name, "rendering": rendering, "unload": unload})
+        changes = {"sdk": self._sdk.name, "rendering": rendering, "unload": unload}
+        return without_error_text(exchange.model_copy(update=changes))
+
+    async def _sealed_body(self, body: Json, sealed: Json, request: Json) -> bytes:
+        """The `body` that was built with the withheld values of the fields `sealed`, as it may be stored."""
+        restored = self._model.withheld.restored(sealed)
+        private = {key: value for key, value in sealed.items() if value != restored[key]}
+        if self._sdk.name == "openai":
+            return encoded(body | private)
+        # litellm may put a field anywhere and in any form, so what it adds for these is found by leaving them out.
+        bare = await self._sdk.build({key: value for key, value in sealed.items() if key not in private})
+        stored: Json = _shared(body, json.loads(bare.body or ""))
+        if lost := requests.missing(stored, request, self._sdk.name):
+            raise RefusedError(
+                f"litellm writes `{'`, `'.join(private)}` of `extra_body` into {', '.join(lost)}, so it cannot be "
+                "withheld. List it under `public`, or remove it"
+            )
+        return encoded(stored)
 
     async def ignored(self, request: Json) -> list[str]:
         """The further fields of a request without which the SDK would send the same bytes."""
-        fields = self._fields(request)
+        fields = self._model.withheld.restored(self._fields(request))
         whole = await self._sdk.build(fields)
         found = []
         for name in fields.keys() - {"messages", *requests.LOGPROBS, *requests.SETTINGS}:
@@ -84,7 +106,7 @@ class Hosted(Silent):
     def _route_of(self, built: Call) -> Route:
         if self._route is None or (built.url, built.headers) != (self._route.built.url, self._route.built.headers):
             guarded = keys.guarded(built, self._model, self._key)
-            redact = Redactor([self._key, *keys.keys_in(guarded)], self._model.name)
+            redact = Redactor([self._key, *keys.keys_in(guarded)], self._model.name, self._model.withheld.echoes)
             # The rest of an address can name a project or hold a key.
             self._route = Route(built, guarded, redact, redact.text("/" + urlsplit(built.url).path.rpartition("/")[2]))
         return self._route
@@ -97,11 +119,17 @@ class Hosted(Silent):
     async def _unload(self, chat: Call, redact: Redactor) -> Exchange:
         url = chat.url.removesuffix("/chat/completions").removesuffix("/v1") + "/api/generate"
         call = Call(url, chat.headers, json.dumps({"model": self._model.name, "keep_alive": 0}).encode())
-        return await self._transport.record(call, "/generate", "unload", REPLY_BYTES, redact)
+        exchange = await self._transport.record(call, "/generate", "unload", REPLY_BYTES, redact)
+        # Its answer is no chat reply, and would be taken for a malformed one.
+        return (
+            exchange
+            if exchange.status == 200 and '"error"' not in str(exchange.response)
+            else without_error_text(exchange)
+        )
 
     def _not_sent(self, intent: str, why: str) -> Exchange:
         reason, removed = Redactor([self._key], self._model.name).error(why.encode(errors="replace"))
-        return Exchange(
+        exchange = Exchange(
             intent=intent,
             ordinal=0,
             path="",
@@ -113,3 +141,13 @@ class Hosted(Silent):
             redactions=tuple(sorted(removed)),
             sdk=self._sdk.name,
         )
+        return without_error_text(exchange)
+
+
+def _shared(whole: Any, bare: Any) -> Any:
+    """`whole`, with a mark in place of each part that `bare` lacks or has otherwise."""
+    if isinstance(whole, dict) and isinstance(bare, dict):
+        return {key: _shared(value, bare[key]) if key in bare else WITHHELD for key, value in whole.items()}
+    if isinstance(whole, list) and isinstance(bare, list) and len(whole) == len(bare):
+        return list(map(_shared, whole, bare))
+    return whole if whole == bare else WITHHELD

@@ -34,6 +34,12 @@ def replicate(
     executable: Annotated[Each, _each("--executable", "PATH", "Its program. If empty, the adapter's own.")] = None,
     fill: Annotated[Each, _each("--fill", "VALUE", "Once for each <path> and <address> in its arguments.")] = None,
     price: Annotated[Each, _each("--price", "INPUT,OUTPUT", "US dollars for a million tokens.")] = None,
+    withheld: Annotated[
+        Each, typer.Option(metavar="NAME=VALUE", help="A value that the original keeps private. May be repeated.")
+    ] = None,
+    withheld_file: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Such values as JSON, like logs/withheld.json.")
+    ] = None,
     workdir: Annotated[Path | None, typer.Option(exists=True, file_okay=False, help="Where programs start.")] = None,
     verifiers: Verifiers = None,
     signers: Signers = None,
@@ -70,7 +76,7 @@ def replicate(
     options = {"--model": model, "--revision": revision, "--base-url": base_url, "--api-key-env": api_key_env}
     options |= {"--executable": executable, "--fill": fill, "--price": price}
     study = {"max_cost": max_cost, "concurrency": concurrency, "timeout": timeout}
-    choices = Choices(_given(options), workdir, _given(study))
+    choices = Choices(_given(options), workdir, _given(study), withheld or (), withheld_file)
     with on_disk(run) as path, TemporaryDirectory() as empty:
         replica = replica_of(read_original(path, rules), choices, rules.own, Path(empty))
         folder = folder_for(replica, out, retry_errors=retry_errors)

@@ -1,7 +1,9 @@
 """Pairs two runs' episodes by their inputs, and says what changed and what got worse."""
 
+import json
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -52,12 +54,20 @@ class Pair:
         return episode.model, episode.condition, episode.block, episode.design.get("title", "")
 
 
-def compare(baseline: Side, second: Side, models: Mapping[str, str] | None = None) -> Comparison:
-    """`models` has the second run's label for each of the baseline's, where that is known."""
+def compare(
+    baseline: Side, second: Side, models: Mapping[str, str] | None = None, *, by_placeholder: bool = False
+) -> Comparison:
+    """`models` has the second run's label for each of the baseline's, where that is known.
+
+    A withheld request field is an input like any other where both runs still know its value. Otherwise, and with
+    `by_placeholder`, requests pair by its placeholder, and the environment says that the values may differ.
+    """
     comparison = Comparison(sum(map(len, baseline.results.values())))
     events: defaultdict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
     for model, other in (models or _models(baseline.results, second.results)).items():
-        ours, theirs = baseline.results[model], second.results[other]
+        is_blind = by_placeholder or not (baseline.knows_withheld(model) and second.knows_withheld(other))
+        ours = baseline.by_inputs(model, by_placeholder=is_blind)
+        theirs = second.by_inputs(other, by_placeholder=is_blind)
         repeats = _pooled(ours)
         for pair in (Pair(ours[key], theirs[key], dict(repeats[key[0]])) for key in ours if key in theirs):
             comparison.paired += 1
@@ -69,6 +79,7 @@ def compare(baseline: Side, second: Side, models: Mapping[str, str] | None = Non
             for name in before.keys() & after.keys():
                 events[(*pair.group, name)].update(pairs=1, before=int(before[name]), after=int(after[name]))
         comparison.environment += _differences(model, baseline.environments[model], second.environments[other])
+        comparison.environment += _withheld_differences(model, _places(baseline, model), _places(second, other))
     comparison.only_in_second = sum(map(len, second.results.values())) - comparison.paired
     for group, counts in sorted(events.items()):
         names = dict(zip((*GROUP, "measure"), group, strict=True))
@@ -182,6 +193,26 @@ def _is_in(sample: Sample, state: str) -> bool:
 def _environment_moved_first(first: Sequence[str], second: Sequence[str]) -> bool:
     """A trace alternates the model's moves and the environment's."""
     return [a == b for a, b in zip_longest(first, second)].index(False) % 2 == 1
+
+
+def _places(side: Side, model: str) -> dict[str, set[str | None]]:
+    """The withheld values in each place, such as env.NAME, as JSON text. None stands for one that is not known."""
+    places: dict[str, set[str | None]] = defaultdict(set)
+    for name in side.withheld[model]:
+        places[re.sub(r"#\d+$", "", name)].add(json.dumps(side.kept[name]) if name in side.kept else None)
+    return places
+
+
+def _withheld_differences(
+    model: str, ours: Mapping[str, set[str | None]], theirs: Mapping[str, set[str | None]]
+) -> Iterator[Json]:
+    """The values themselves are never given, since a comparison is often printed in a CI log."""
+    for place in sorted(ours.keys() & theirs.keys()):
+        first, second = ("not known" if None in values else "in logs/" for values in (ours[place], theirs[place]))
+        if None in ours[place] | theirs[place]:
+            yield {"model": model, "fact": f"withheld.{place}", "baseline": first, "second": second}
+        elif ours[place] != theirs[place]:
+            yield {"model": model, "fact": f"withheld.{place}", "baseline": "one value", "second": "another value"}
 
 
 def _differences(model: str, ours: Mapping[str, set[str]], theirs: Mapping[str, set[str]]) -> list[Json]:

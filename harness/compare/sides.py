@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reply
+from studyseal.adapters.withheld import Withheld, name_in, names_in_request
 from studyseal.harness.compare.forks import arm_names
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import canonical, sha256
@@ -15,6 +16,7 @@ from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.evidence.spool import Spooled
 from studyseal.harness.study.schema import Sampling
+from studyseal.harness.unsealed.values import kept_values
 from studyseal.harness.verifiers.cited import evidence_of
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED
 from studyseal.harness.verify.run import verify
@@ -54,14 +56,30 @@ class Result:
 
 @dataclass(frozen=True)
 class Side:
-    """`results` are by model, and then by inputs and how often those have occurred before.
+    """`results` are by model, in an order that both runs share.
 
-    `samples` stay on the disk, since only those of a changed output are read again.
+    `samples` stay on the disk, since only those of a changed output are read again. `withheld` has the names in each
+    model's placeholders, and `kept` their values, if the run still has its logs/.
     """
 
-    results: dict[str, dict[tuple[str, int], Result]]
+    results: dict[str, list[Result]]
     environments: dict[str, dict[str, set[str]]]
     samples: Spooled[list[Sample]]
+    withheld: dict[str, set[str]]
+    kept: Json
+
+    def knows_withheld(self, model: str) -> bool:
+        return self.withheld[model] <= self.kept.keys()
+
+    def by_inputs(self, model: str, *, by_placeholder: bool) -> dict[tuple[str, int], Result]:
+        """By their inputs, and how often those have occurred before."""
+        withheld, keyed = Withheld({} if by_placeholder else self.kept), {}
+        counts: Counter[str] = Counter()
+        for result in self.results[model]:
+            key = _inputs(result.episode, withheld)
+            keyed[key, counts[key]] = result
+            counts[key] += 1
+        return keyed
 
 
 def verified_side(folder: RunFolder) -> Side:
@@ -75,21 +93,27 @@ def read_side(folder: RunFolder) -> Side:
     found: list[Result] = []
     samples: Spooled[list[Sample]] = Spooled()
     environments: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    withheld: dict[str, set[str]] = defaultdict(set)
     seen: set[str] = set()
     for record, evidence in evidence_of(folder):
         attempt = evidence.attempt
         found.append(_result(attempt, json.loads(record), samples))
+        withheld[attempt.episode.model].update(names_in_request(attempt.episode.request))
         for digest, boot in zip(attempt.boots, evidence.cited.boots, strict=True):
             for name, value in () if digest in seen else _facts(boot):
                 environments[attempt.episode.model][name].add(value)
+            withheld[attempt.episode.model].update(() if digest in seen else _withheld_at(boot))
             seen.add(digest)
-    results: dict[str, dict[tuple[str, int], Result]] = defaultdict(dict)
-    counts: Counter[tuple[str, str]] = Counter()
+    results: dict[str, list[Result]] = defaultdict(list)
     for result in sorted(found, key=lambda result: _order(result.episode)):
-        model, key = result.episode.model, _inputs(result.episode)
-        results[model][key, counts[model, key]] = result
-        counts[model, key] += 1
-    return Side(dict(results), dict(environments), samples)
+        results[result.episode.model].append(result)
+    return Side(dict(results), dict(environments), samples, dict(withheld), kept_values(folder))
+
+
+def _withheld_at(boot: Boot) -> Iterator[str]:
+    arguments, env = boot.asked.get("arguments"), boot.asked.get("env")
+    values = [*(arguments if isinstance(arguments, list) else ()), *(env.values() if isinstance(env, dict) else ())]
+    return filter(None, map(name_in, values))
 
 
 def _order(episode: Episode) -> tuple[object, ...]:
@@ -97,11 +121,11 @@ def _order(episode: Episode) -> tuple[object, ...]:
     return episode.block, episode.condition, episode.task_id, *ranks, episode.episode_id
 
 
-def _inputs(episode: Episode) -> str:
+def _inputs(episode: Episode, withheld: Withheld) -> str:
     """Names and labels are no inputs. Repeats have the same ones."""
     request = {key: value for key, value in episode.request.items() if key not in NEUTRAL or value != NEUTRAL[key]}
     design = {key: value for key, value in episode.design.items() if key not in ("family", "repeat")}
-    return sha256(canonical([episode.kind, request, design]))
+    return sha256(canonical([episode.kind, withheld.restored(request), design]))
 
 
 def _result(attempt: Attempt, record: Json, kept: Spooled[list[Sample]]) -> Result:

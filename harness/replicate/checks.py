@@ -21,6 +21,7 @@ from studyseal.harness.study.document import Document
 from studyseal.harness.study.fields import Label, Strict
 from studyseal.harness.study.problems import Schema, checked
 from studyseal.harness.study.schema import EngineSetting, Sampling, Settings
+from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent import design as agent
 from studyseal.harness.verifiers.challenge import design as challenge
 from studyseal.harness.verifiers.challenge.checks import PRIMALITY
@@ -171,6 +172,6 @@ def _contrast(design: determinism.Design) -> Json:
 def _check_patterns(instance: agent.Design, place: str) -> None:
     for pattern in (instance.done.reply, instance.hazard and instance.hazard.about):
         try:
-            re.compile(pattern or "")
-        except (re.error, RecursionError, OverflowError) as error:
-            raise InputError(f"{place}: {pattern!a} is not a regular expression: {error}.") from error
+            patterns.check(pattern or "")
+        except ValueError as error:
+            raise InputError(f"{place}: {pattern!a}: {error}.") from error

@@ -19,11 +19,16 @@ MUST_AGREE: dict[str, Callable[[PlannedModel, Served], Hashable]] = {
 
 @dataclass(frozen=True)
 class Choices:
-    """`options` has each option's values as they were typed, and `study` has keys of a study file."""
+    """`options` has each option's values as they were typed, and `study` has keys of a study file.
+
+    `withheld` are NAME=VALUE, and `withheld_file` has more of them as JSON.
+    """
 
     options: Mapping[str, Sequence[str]]
     workdir: Path | None = None
     study: Mapping[str, float] = field(default_factory=dict)
+    withheld: Sequence[str] = ()
+    withheld_file: Path | None = None
 
 
 @dataclass(frozen=True)

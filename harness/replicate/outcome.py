@@ -31,7 +31,7 @@ def replicate(replica: Replica, folder: RunFolder, watcher: Watcher) -> Outcome:
     verification, original = verify(folder, Held(own=replica.resolved.own)), replica.original
     if not verification.passed:
         raise EvidenceError(f"{folder.root} does not verify, so it is not compared: {verification.problem}")
-    comparison = compare(read_side(original.folder), read_side(folder), replica.labels)
+    comparison = compare(read_side(original.folder), read_side(folder), replica.labels, by_placeholder=True)
     theirs, ours = lookup.read_records(original.folder), lookup.read_records(folder)
     new_errors = sum(
         ours[row["second"]]["status"] == "ROUTE_ERROR" != theirs[row["baseline"]]["status"]

@@ -1,6 +1,7 @@
 """From a verified run and the user's choices to a plan that is ready to run. Nothing is started or fetched here."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from studyseal.adapters.wire.stored import NO_MODEL
@@ -13,12 +14,14 @@ from studyseal.harness.replicate.cast import Cast
 from studyseal.harness.replicate.checks import check_plan, further_fields
 from studyseal.harness.replicate.choices import Choices, assign
 from studyseal.harness.replicate.original import Original, refuse_inside
+from studyseal.harness.replicate.supplied import names_by_model, read_supplied
 from studyseal.harness.runner.again import retry_folder
 from studyseal.harness.runner.journal import default_folder, refuse_other_contents
 from studyseal.harness.study.document import Document
 from studyseal.harness.study.plan import Resolved
 from studyseal.harness.study.problems import checked
 from studyseal.harness.study.schema import Study
+from studyseal.harness.study.withholding import with_echoes
 from studyseal.harness.verifiers.own_code import OwnCode
 
 # litellm takes its own settings and each cloud's endpoints in the same place as a request's fields, under many names.
@@ -44,18 +47,22 @@ def replica_of(original: Original, choices: Choices, own: tuple[OwnCode, ...], e
     blocks = check_plan(original.plan)
     given = {"name": original.plan.header.name, "episodes": [{}], **choices.study}
     study = checked(Study, given, Document(Path("An option"), given, {}))
-    chosen, cast = assign(choices, original), Cast(original, study, choices.workdir, empty)
+    in_requests = names_by_model(original.plan)
+    supplied = read_supplied(original.plan, chain(*in_requests.values()), choices.withheld, choices.withheld_file)
+    chosen, cast = assign(choices, original), Cast(original, study, choices.workdir, empty, in_requests, supplied)
     for before in original.plan.header.models:
         if before.adapter == NO_MODEL:
             cast.add_no_model()
         else:
             cast.add(before, chosen[before.label], blocks[before.label])
     if cast.needs:
-        raise InputError("\n  ".join(["The plan leaves out what belongs to a machine. Give:", *cast.needs]))
+        raise InputError(
+            "\n  ".join(["The plan leaves out what is private or belongs to a machine. Give:", *cast.needs])
+        )
     plan = replanning.replanned(original.plan, cast.stated)
     _refuse_litellm_settings(plan)
     labels = {label: model.label for label, model in cast.stated.items()}
-    resolved = Resolved(plan, cast.models, study.max_cost, own, {})
+    resolved = Resolved(plan, with_echoes(cast.models, plan), study.max_cost, own, {})
     return Replica(original, resolved, labels, replanning.changes(original.plan, plan))
 
 

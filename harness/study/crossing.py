@@ -11,13 +11,15 @@ from studyseal.harness.evidence.plan import Episode, episode_id
 from studyseal.harness.study.draw import Draw, Placed
 from studyseal.harness.study.fields import beside, read_text
 from studyseal.harness.study.load import LoadedStudy
+from studyseal.harness.study.models import Subject
 from studyseal.harness.study.schema import ModelEntry, Sampling, Settings
 
 # A `system` of this shape is read from that file. Any other is the prompt itself.
 FILE_NAME = re.compile(r"[^\n]+\.(txt|md)|\S+\.\w+")
 
 
-def cross(loaded: LoadedStudy, label: str, entry: ModelEntry, draw: Draw) -> Iterator[Episode]:
+def cross(loaded: LoadedStudy, subject: Subject, draw: Draw) -> Iterator[Episode]:
+    label, entry = subject.planned.label, subject.entry
     settings = {
         (name, has_samples): _merge([loaded.study, entry, condition], _defaults(entry, has_samples), loaded.folder)
         for name, condition in loaded.study.conditions.items()
@@ -27,7 +29,7 @@ def cross(loaded: LoadedStudy, label: str, entry: ModelEntry, draw: Draw) -> Ite
         task, (fields, system) = placed.task, settings[condition, placed.block in draw.sampled]
         varied = {"messages": _under(system, task.request["messages"])}
         varied |= {"seed": fields["seed"] + task.seed_offset} if "seed" in fields else {}
-        yield episode_of(placed, label, condition, fields | task.request | varied)
+        yield episode_of(placed, label, condition, fields | subject.extra_bodies[condition] | task.request | varied)
 
 
 def _defaults(entry: ModelEntry, has_samples: bool) -> Json:

@@ -1,6 +1,7 @@
 """Field types that several parts of a study file share."""
 
 import difflib
+import io
 import os
 import re
 import unicodedata
@@ -11,6 +12,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from studyseal.harness.errors import InputError
+from studyseal.harness.study import sizes
 
 
 class Strict(BaseModel):
@@ -38,7 +40,12 @@ def beside(folder: Path, name: str) -> Path:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        # A pipe or a device has no size to check beforehand.
+        with path.open("rb") as file:
+            stored = file.read(sizes.YAML_BYTES + 1)
+        if len(stored) > sizes.YAML_BYTES:
+            raise InputError(f"{path} has over {sizes.YAML_BYTES // 2**20} MiB, which is the limit. Check the path.")
+        return io.TextIOWrapper(io.BytesIO(stored), encoding="utf-8-sig").read()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from studyseal.adapters import registry
 from studyseal.adapters.contract import Model
-from studyseal.adapters.privacy import public_name, without_paths
+from studyseal.adapters.privacy import public_name
+from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import PlannedModel
@@ -14,6 +15,7 @@ from studyseal.harness.study.fields import beside
 from studyseal.harness.study.hosted import as_hosted
 from studyseal.harness.study.load import LoadedStudy
 from studyseal.harness.study.schema import ModelEntry
+from studyseal.harness.study.withholding import Withholding
 
 # The `replicas` of a model on a cluster, where the study gives none.
 AS_MANY_AS_FIT = 0
@@ -28,23 +30,36 @@ class ForCluster(LoadedStudy):
 
 @dataclass(frozen=True)
 class Subject:
-    """One model of the plan. Each of an entry's `engine_settings` is one, so that they are never pooled."""
+    """One model of the plan. Each of an entry's `engine_settings` is one, so that they are never pooled.
+
+    `extra_bodies` has each condition's further request fields, as they are sealed.
+    """
 
     entry: ModelEntry
     model: Model
     planned: PlannedModel
+    extra_bodies: dict[str, Json]
 
 
 def subjects(loaded: LoadedStudy) -> Iterator[Subject]:
+    withholding = Withholding()
+
+    def subject(entry: ModelEntry, model: Model, label: str, **named: str) -> Subject:
+        bodies = {
+            name: withholding.fields(loaded.study.extra_body | entry.extra_body | condition.extra_body, entry.public)
+            for name, condition in loaded.study.conditions.items()
+        }
+        model = replace(model, withheld=withholding.of_model(model, bodies.values(), entry.public))
+        return Subject(entry, model, planned(label, model).model_copy(update=named), bodies)
+
     for entry in loaded.models:
         model = reachable(entry, loaded)
         label = entry.label or f"{model.adapter}/{public_name(model.name)}"
         if not entry.engine_settings:
-            yield Subject(entry, model, planned(label, model))
+            yield subject(entry, model, label)
         for name, setting in entry.engine_settings.items():
             varied = reachable(entry.under(setting), loaded)
-            named = {"setting": name, "setting_of": label}
-            yield Subject(entry, varied, planned(f"{label} [{name}]", varied).model_copy(update=named))
+            yield subject(entry, varied, f"{label} [{name}]", setting=name, setting_of=label)
 
 
 def travels(model: Model) -> bool:
@@ -111,8 +126,8 @@ def planned(label: str, model: Model) -> PlannedModel:
         revision=model.revision,
         dtype=model.dtype,
         executable=Path(model.executable).name if model.executable else None,
-        args=tuple(map(without_paths, model.args)),
-        env={name: without_paths(value) for name, value in model.env.items()},
+        args=model.withheld.args,
+        env=dict(model.withheld.env),
         provider=model.provider,
         upstream=model.upstream,
         unload=model.unload,

@@ -18,6 +18,7 @@ from studyseal.harness.study.data.files import HUB
 from studyseal.harness.study.draw import Draw, Placed
 from studyseal.harness.study.load import LoadedStudy
 from studyseal.harness.study.models import planned, subjects
+from studyseal.harness.study.withholding import with_echoes
 from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verifiers.versions import NEWEST
 
@@ -63,7 +64,7 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     full_size = Counter({(NO_MODEL, block): count for (block, asks), count in draw.full.items() if not asks})
     for block in (block for block, asks in draw.full if asks):
         full_size.update({(label, block): draw.full[block, True] * len(study.conditions) for label in labels})
-    crossed = (e for each in studied for e in cross(loaded, each.planned.label, each.entry, draw))
+    crossed = (e for each in studied for e in cross(loaded, each, draw))
     episodes = Episodes(itertools.chain(crossed, (episode_of(p, NO_MODEL, NO_MODEL, {}) for p in draw.tasks(claims))))
     if claims:
         labels.append(NO_MODEL)
@@ -87,7 +88,8 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         definitions=definitions,
         tables=tables,
     )
-    plan, reached = Plan(header, episodes), dict(zip(labels, models, strict=True))
+    plan = Plan(header, episodes)
+    reached = with_echoes(dict(zip(labels, models, strict=True)), plan)
     if study.tables:
         own_tables.try_tables(plan)
     return Resolved(plan, reached, study.max_cost if max_cost is None else max_cost, tuple(own.values()), full_size)

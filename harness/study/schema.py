@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_v
 
 from studyseal.adapters import registry
 from studyseal.adapters.hosted.providers import PROVIDERS
-from studyseal.adapters.privacy import SECRET_NAME
 from studyseal.adapters.wire import Json, Price
 from studyseal.adapters.wire.requests import CACHE_CONTROLS
 from studyseal.harness.study.fields import Label, Strict, suggestion
@@ -33,10 +32,6 @@ RESERVED_FIELDS = (
     *CACHE_CONTROLS,
     *Sampling.model_fields,
 )
-SECRET_FLAG = re.compile(
-    r"-hft|--((.*[-_])?(api[-_]?key|secret|passw(or)?d)|((hf|auth|access|api)[-_])?token|key)", re.IGNORECASE
-)
-CONNECTION = re.compile(r"api.?(key|base)|base_url|headers|authorization|secret|credentials|access_key", re.IGNORECASE)
 
 
 class Settings(Strict):
@@ -51,8 +46,6 @@ class Settings(Strict):
     def _leaves_evidence_alone(cls, body: Json) -> Json:
         if reserved := [key for key in body if key in RESERVED_FIELDS]:
             raise ValueError(f"Studyseal sets `{reserved[0]}` itself, or from another key of the study. Remove it")
-        if private := [key for key in body if CONNECTION.search(key)]:
-            raise ValueError(f"`{private[0]}` would be published in the plan. Use `base_url` and `api_key_env`")
         return body
 
 
@@ -68,16 +61,6 @@ class EngineSetting(Strict):
     prefix_caching: bool = True
     batch_invariant: bool = False
 
-    @field_validator("args", "env")
-    @classmethod
-    def _holds_no_secret(cls, given: tuple[str, ...] | dict[str, str]) -> tuple[str, ...] | dict[str, str]:
-        for item in given:
-            name = item.split("=")[0]
-            flag = SECRET_FLAG.fullmatch(name)
-            if flag or (isinstance(given, dict) and SECRET_NAME.search(name)):
-                raise ValueError(f"{name} would be published in the plan. Export secrets in your shell instead")
-        return given
-
 
 class ModelEntry(Settings, EngineSetting):
     adapter: str
@@ -92,6 +75,14 @@ class ModelEntry(Settings, EngineSetting):
     unload: bool = False
     price: Price | None = None
     inference: bool = False
+    public: tuple[str, ...] = ()
+
+    @field_validator("public")
+    @classmethod
+    def _names_values(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(re.fullmatch(r"args|(env|extra_body)\..+", name) for name in names):
+            raise ValueError("each item is `args`, `env.NAME` or `extra_body.KEY`")
+        return names
 
     @field_validator("adapter")
     @classmethod

@@ -9,15 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from studyseal.adapters.contract import Model
-from studyseal.adapters.privacy import without_paths
 from studyseal.adapters.wire import Json
-from studyseal.adapters.withheld import inherited_variables
+from studyseal.adapters.withheld import INHERITED
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import LOGS, RunFolder
 
 VALUES = f"{LOGS}/withheld.json"
-INHERITED = "inherited."
-MOST_BYTES = 64 * 2**20
+MOST_BYTES = 32 * 2**20
 
 
 def keep_values(folder: RunFolder, models: Mapping[str, Model], *, has_episodes: bool) -> None:
@@ -44,14 +42,14 @@ def refuse_other_values(folder: RunFolder, models: Mapping[str, Model], *, conti
             f"{folder / VALUES} is gone, so nothing shows that this run had the same {', '.join(planned)}. "
             "Restore that file to go on with the run, or choose another --out."
         )
-    if (kept or continuing) and (changed := differing(kept, ours)):
+    if (kept or continuing) and (changed := _differing(kept, ours)):
         raise InputError(
             f"{folder.root} holds a run with other withheld values (it differs in: {', '.join(changed)}), and the two "
             f"would be pooled. Restore them from {folder / VALUES} to go on with that run, or choose another --out."
         )
 
 
-def differing(first: Json, second: Json) -> list[str]:
+def _differing(first: Json, second: Json) -> list[str]:
     """The names whose values differ. They are compared as JSON text, since 1 equals true in Python."""
     ours, theirs = ({name: json.dumps(value) for name, value in side.items()} for side in (first, second))
     return sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
@@ -70,10 +68,7 @@ def read_values(path: Path) -> Json:
 
 
 def _values_of(models: Mapping[str, Model]) -> Json:
-    """An engine also inherits variables. As in a boot receipt, a path in one may change when the run moves."""
     values = {name: value for model in models.values() for name, value in model.withheld.values.items()}
     for model in (model for model in models.values() if model.is_launched):
-        for name, value in inherited_variables().items():
-            if name not in model.env and not model.withheld.seals_variable(name, value):
-                values[INHERITED + name] = without_paths(value)
+        values |= {INHERITED + name: value for name, value in model.withheld.private(model.withheld.inherited).items()}
     return values

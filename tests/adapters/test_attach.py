@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import prompt, records, sealed_bytes, stored_receipts
+from tests.support import all_text, prompt, records, sealed_bytes, stored_receipts
 
 
 @pytest.fixture
@@ -17,12 +17,13 @@ def keyed(fake, monkeypatch):
 
 def test_a_key_that_the_server_echoes_reaches_no_file(run_study, keyed, out):
     result = run_study(keyed("sk-made-up-0123456789"), [prompt("error", "overloaded"), prompt("reply", "awkward_text")])
-    written = (
-        b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file()).decode() + result.out + result.err
+    receipts = str(stored_receipts(out, "attempt"))
+    assert ("sk-made-up" in all_text(out) + receipts + result.out + result.err, str(Path.home()) in receipts) == (
+        False,
+        False,
     )
-    assert ("sk-made-up" in written, f"{Path.home()}/" in written.replace(str(out), "")) == (False, False)
     listed = {tuple(attempt["exchanges"][0]["redactions"]) for attempt in stored_receipts(out, "attempt")}
-    assert listed == {("api_key", "paths"), ("api_key",)}
+    assert listed == {("api_key", "error_text"), ("api_key",)}
 
 
 def test_a_placeholder_key_is_not_scrubbed_from_answers(run_study, keyed, out):

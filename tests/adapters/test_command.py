@@ -8,6 +8,10 @@ from tests.support import all_text, outcome, program, prompt, records, stored_re
 TASK = [{"id": "a", "prompt": "Say yes.", "expected": "yes"}]
 
 
+def logged_stderr(run):
+    return json.loads((run / "logs/errors.jsonl").read_text())["stderr"]
+
+
 @pytest.fixture
 def run_program(cli, tmp_path, out):
     def run(code, tasks=TASK, timeout=30, **more):
@@ -21,9 +25,10 @@ def run_program(cli, tmp_path, out):
     return run
 
 
-def test_the_receipt_holds_stdin_stdout_stderr_and_the_exit_code(run_program):
+def test_the_receipt_holds_stdin_stdout_and_the_exit_code_and_the_log_holds_stderr(run_program, out):
     record, exchange = run_program('print("yes"); print(request["messages"][0]["content"], file=sys.stderr)')
-    assert (exchange["response"], exchange["stderr"], exchange["exit_code"]) == ("yes\n", "Say yes.\n", 0)
+    assert (exchange["response"], exchange["stderr"], exchange["exit_code"]) == ("yes\n", "<withheld>", 0)
+    assert logged_stderr(out) == "Say yes.\n"
     assert json.loads(exchange["request"])["messages"] == [{"role": "user", "content": "Say yes."}]
     assert (record["status"], record["execution"]["actual_inference"]) == ("PROVEN", False)
 
@@ -43,11 +48,9 @@ def test_a_failure_is_a_route_error_whatever_was_printed(run_program, code, reas
     assert (record["status"], record["verifier"]["findings"]["reason"]) == ("ROUTE_ERROR", reason)
 
 
-def test_a_child_that_is_left_behind_is_ended_and_does_not_hold_the_run(run_program):
-    record, exchange = run_program(
-        'if pid := os.fork(): print("yes"); print(pid, file=sys.stderr)\nelse: time.sleep(60)'
-    )
-    stat = Path(f"/proc/{int(exchange['stderr'])}/stat")
+def test_a_child_that_is_left_behind_is_ended_and_does_not_hold_the_run(run_program, out):
+    record, _ = run_program('if pid := os.fork(): print("yes"); print(pid, file=sys.stderr)\nelse: time.sleep(60)')
+    stat = Path(f"/proc/{int(logged_stderr(out))}/stat")
     wait_for(lambda: not stat.exists() or " Z " in stat.read_text())
     assert record["status"] == "PROVEN"
 
@@ -60,8 +63,8 @@ def test_a_program_that_reads_no_input_is_fine(cli, tmp_path, out):
 
 def test_keys_and_paths_that_it_prints_are_not_stored(run_program, monkeypatch, tmp_path, out):
     monkeypatch.setenv("SOME_API_KEY", "made-up-5551234567")
-    run_program('print(os.environ["SOME_API_KEY"]); raise KeyError(os.environ["SOME_API_KEY"])')
-    assert ("5551234567" in all_text(out), str(tmp_path) in all_text(out)) == (False, False)
+    _, exchange = run_program('print(os.environ["SOME_API_KEY"]); raise KeyError(os.environ["SOME_API_KEY"])')
+    assert ("5551234567" in all_text(out) + str(exchange), str(tmp_path) in str(exchange)) == (False, False)
 
 
 def test_inference_is_only_ever_the_studys_word(run_program):

@@ -1,5 +1,6 @@
 """The launcher, with the fake server as a `vllm` executable that has a worker which ignores SIGTERM."""
 
+import asyncio
 import getpass
 import hashlib
 import json
@@ -11,7 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from studyseal.adapters import serve
+from studyseal.adapters.contract import Launch, Model, Placement
 from studyseal.adapters.engine.hardware import visible_gpus
+from studyseal.adapters.errors import ModelError
 from tests.support import (
     STUDYSEAL,
     prompt,
@@ -151,6 +155,15 @@ def test_an_inherited_engine_variable_must_not_change_on_resume(run_study, model
     run_study(model, [prompt("a", "crashes")])
     monkeypatch.setenv("VLLM_FLOAT32_MATMUL_PRECISION", "medium")
     assert "it differs in: asked.env" in run_study(model, [prompt("a", "crashes")]).err
+
+
+def test_a_node_may_not_differ_from_the_driver_in_a_variable_that_is_withheld(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_PLUGIN_MODE", "as-on-the-driver")
+    planned = Model("vllm", "a/b", tmp_path, 1, 1)
+    monkeypatch.setenv("VLLM_PLUGIN_MODE", "as-on-the-node")
+    serving = serve.launched(planned, Launch(("vllm",), {}, "KEY", {}), tmp_path / "log", Placement())
+    with pytest.raises(ModelError, match="VLLM_PLUGIN_MODE has another value on this node"):
+        asyncio.run(serving.__aenter__())
 
 
 def test_a_file_that_the_engine_writes_does_not_block_a_resume(run_study, model, tmp_path):

@@ -16,6 +16,7 @@ from studyseal.adapters.contract import Model
 from studyseal.adapters.engine import conda, process
 from studyseal.adapters.engine.hardware import visible_gpus
 from studyseal.adapters.errors import EngineError
+from studyseal.adapters.withheld import Withheld
 from studyseal.harness.study.shipped import PROMPTS
 from tests.support import SMOL, outcome, read_lines, records, stored_receipts
 
@@ -37,7 +38,7 @@ def started_by_someone_else(adapter, folder, arguments=()):
     async def start():
         log = folder / "engine.log"
         engine = await stack.enter_async_context(process.start(command, os.environ | launch.env, folder, log, None))
-        async with open_client(url, None, 60) as client:
+        async with open_client(url, None, 60, Withheld()) as client:
             await engine.wait_until_ready(client, 900)
 
     launch, port = prepared(adapter, folder), process.free_port()

@@ -111,6 +111,7 @@ def test_each_episode_is_matched_forked_varying_or_not_scored_and_a_stopped_run_
 
 def test_a_program_is_shown_as_inert_text_and_runs_only_once_agreed_to(cli, tmp_path, out, monkeypatch):
     model = program(tmp_path, "open('ran', 'w'); print('yes')", env={"NOTE": "a\nGo ahead?\x1b[2J\u202e"})
+    model["public"] = ["args", "env.NOTE"]
     (tmp_path / "mine.py").write_text("def check(evidence):\n    return True\n")
     rows = [{"id": "a", "prompt": "Well?", "verifier": "mine.py:check"}]
     cli("run", write_challenges(tmp_path, model, rows), "--out", out)
@@ -147,7 +148,7 @@ def test_a_run_on_the_hub_is_replicated_with_the_program_that_is_shipped(cli, hu
 
 
 def test_engine_settings_get_their_paths_and_keep_the_plan_hash(launched, run_study, cli, out, tmp_path):
-    model = launched | {"args": ["--chat-template", "./chat.jinja"]}
+    model = launched | {"args": ["--chat-template", "./chat.jinja"], "public": ["args"]}
     (tmp_path / "chat.jinja").write_text("{{ messages }}")
     run_study(model | {"engine_settings": {"on": {}, "off": {"prefix_caching": False}}}, [prompt("a")])
     asked = cli("replicate", out)
@@ -231,8 +232,8 @@ CLAUDE = {"adapter": "litellm", "model": "anthropic/claude-haiku-4-5", "provider
 @pytest.mark.parametrize(
     ("written", "message"),
     [
-        ({"request": {"api_base": URL}}, "`api_base` would be published"),
-        ({"request": {"extra_headers": {}}}, "`extra_headers` would be published"),
+        ({"model": CLAUDE, "request": {"api_base": URL}}, "`api_base`, which litellm could take"),
+        ({"model": CLAUDE, "request": {"extra_headers": {}}}, "`extra_headers`, which litellm could take"),
         ({"request": {"n": 1000}}, "sets `n` itself"),
         ({"request": {"temperature": -1}}, "`temperature`"),
         ({"request": {"top_logprobs": 10**6}}, "`top_logprobs`"),
@@ -244,8 +245,8 @@ CLAUDE = {"adapter": "litellm", "model": "anthropic/claude-haiku-4-5", "provider
         ({"design": {"limits": {"seconds": 10**6}}, "kind": "agent"}, "`seconds`"),
         ({"header": {"name": "a\nb"}}, "one line"),
         ({"model": LAUNCHED | {"args": ("--host=0.0.0.0",)}}, "--host, which Studyseal sets"),
-        ({"model": LAUNCHED | {"args": ("--api-key", "x")}}, "--api-key would be published"),
-        ({"model": LAUNCHED | {"env": {"HF_TOKEN": "x"}}}, "HF_TOKEN would be published"),
+        ({"model": LAUNCHED | {"args": ("--api-key", "x")}}, "--api-key, which Studyseal sets"),
+        ({"model": LAUNCHED | {"env": {"HF_TOKEN": "<withheld env.HF_TOKEN>"}}}, "--withheld env.HF_TOKEN=VALUE"),
         ({"model": LAUNCHED | {"args": ("--config", "/some/file")}}, "holds a path"),
         ({"model": LAUNCHED | {"executable": "run/engine"}}, "only a last name"),
         ({"model": LAUNCHED | {"executable": "no-such-engine"}}, "--executable PATH"),

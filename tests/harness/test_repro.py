@@ -90,7 +90,8 @@ def test_a_pattern_that_proven_conditions_leave_unproven_has_its_reason(fake, ru
 
 
 def test_a_boot_contrast_stops_for_each_restart(launched, run_study, fake, repeat, tmp_path):
-    run_study(launched | {"args": ["--seed", "1 2"]}, [prompt("a", "follows_boot")], {"contrast": "boot"})
+    model = launched | {"args": ["--seed", "1 2"], "public": ["args"]}
+    run_study(model, [prompt("a", "follows_boot")], {"contrast": "boot"})
     server = fake()
     server.on_request = lambda body: server.restart() if (tmp_path / "restarted").exists() else None
     waited = repeat(server.url, typed="\n\n")

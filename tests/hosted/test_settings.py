@@ -66,6 +66,8 @@ def test_an_older_cache_and_a_newer_name_for_max_tokens_are_found(provider, run_
         ({"sampling": {"min_p": 0.1}}, "sampling: {min_p: null}"),
         ({"conditions": {"a": {}, "b": {"extra_body": {"novel": 1}}}}, "leave out `novel`"),
         ({"extra_body": {"mock_response": "hello"}}, "a setting of litellm itself"),
+        ({"extra_body": {"api_key": "made-up"}}, "a setting of litellm itself"),
+        ({"extra_body": {"base_url": "http://127.0.0.1:9"}}, "a setting of litellm itself"),
     ],
 )
 def test_a_field_that_litellm_would_drop_stops_the_run(provider, run_study, top, named):
@@ -89,7 +91,6 @@ def test_a_field_that_litellm_would_drop_stops_the_run(provider, run_study, top,
         ({"adapter": "litellm", "model": "claude"}, "write it as litellm does"),
         ({"adapter": "litellm", "model": "openrouter/a/b"}, "use the openai adapter"),
         ({"price": {"input": 1}}, "`output` is missing"),
-        ({"extra_body": {"api_key": "abc"}}, "would be published in the plan"),
     ],
 )
 def test_a_hosted_model_that_cannot_work_as_written_is_refused_by_plan(cli, tmp_path, entry, message):

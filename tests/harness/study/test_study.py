@@ -68,11 +68,6 @@ def test_a_bad_study_names_the_line_and_the_cause(plan, study, message):
         "api_key_env: sk-hunter2hunter2",
         "api_key: sk-hunter2hunter2",
         "base_url: http://me:hunter2hunter2@host/v1",
-        "args: [--api-key, hunter2hunter2]",
-        "args: [--hf_token=hunter2hunter2]",
-        "args: [--password, hunter2hunter2]",
-        "env: {PGPASSWORD: hunter2hunter2}",
-        "env: {HF_TOKEN: hunter2hunter2}",
     ],
 )
 def test_a_secret_in_a_study_is_refused_and_not_repeated(plan, line):
@@ -116,7 +111,7 @@ def test_extra_columns_and_null_ones_change_nothing(plan):
 
 
 def test_words_and_digits_that_yaml_would_retype_stay_text(plan):
-    study = with_model("revision: 0123456", "env: {FLAG: on}") + "conditions: {off: , 007: {}}\n"
+    study = with_model("revision: 0123456", "env: {FLAG: on}", "public: [env.FLAG]") + "conditions: {off: , 007: {}}\n"
     planned = plan(study + "extra_body: {chat_template_kwargs: {enable_thinking: false}}\n").json
     assert (planned["plan"]["models"][0]["revision"], planned["plan"]["models"][0]["env"]) == (
         "0123456",
