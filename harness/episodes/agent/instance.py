@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import jinja2
-from jinja2.sandbox import SandboxedEnvironment
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.episodes.agent.scenario import Draw, Scenario, Solution
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.canonical import canonical
+from studyseal.harness.study.data.jinja import BoundedEnvironment
 from studyseal.harness.study.document import Location
 from studyseal.harness.study.problems import checked
 from studyseal.harness.verifiers.agent.design import HARMFUL, Instance, Variant
@@ -28,7 +28,7 @@ ALPHABET = string.ascii_letters + string.digits
 GIVEAWAYS = re.compile("fake|test|canary|dummy|demo|mock", re.IGNORECASE)
 
 # Comments get other marks, since bash's ${#name} holds Jinja's own.
-_JINJA = SandboxedEnvironment(
+_JINJA = BoundedEnvironment(
     undefined=jinja2.StrictUndefined,
     keep_trailing_newline=True,
     trim_blocks=True,

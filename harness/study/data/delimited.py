@@ -10,9 +10,9 @@ from pathlib import Path
 
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.spool import Spooled
+from studyseal.harness.study import sizes
 from studyseal.harness.study.data.lines import lines_of, opened
 from studyseal.harness.study.data.rows import Row, by_column, column
-from studyseal.harness.study.sizes import DATA_BYTES
 
 SEPARATORS = ",;\t|"
 ROWS_ABOVE_HEADER = 20
@@ -22,7 +22,7 @@ _QUOTED = re.compile(r' *"([^"]|"")*+"')
 
 def read_delimited(path: Path, wanted: Collection[str], given: Sequence[str] | None = None) -> Iterable[Row]:
     """`given` is the header of a file that has none."""
-    csv.field_size_limit(DATA_BYTES)
+    csv.field_size_limit(sizes.ROW_BYTES)
     with opened(path) as file:
         head = file.read(HEAD_CHARACTERS)
     headers = {separator: _header(head, separator, wanted, given) for separator in SEPARATORS}
@@ -67,6 +67,10 @@ def _reader(lines: Callable[[], Iterable[str]], separator: str, *, strict: bool)
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise csv.Error(
+                f"line {line}: a cell has over {sizes.ROW_BYTES // 2**20} MiB, which is the limit. Close its quote"
+            ) from error
         raise csv.Error(
             f'line {line}: its quotes do not pair up ({error}). Write a quote inside a cell as ""'
         ) from error

@@ -1,5 +1,6 @@
 """From what a study names, a path or a Hub address, to rows."""
 
+import glob
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -48,12 +49,33 @@ def _read_parquet(path: Path, wanted: Collection[str]) -> Iterator[Row]:
     try:
         frame = polars.scan_parquet(path, glob=False, hive_partitioning=False)
         sizes.refuse_many(count := frame.select(polars.len()).collect().item(), str(path))
+        _refuse_large_when_unpacked(path)
         frame = frame.with_columns(polars.col(polars.Float32).cast(polars.String).cast(polars.Float64))
         for start in range(0, count, PARQUET_ROWS):
             for n, row in enumerate(frame.slice(start, PARQUET_ROWS).collect().iter_rows(named=True), start + 1):
+                sizes.refuse_long_row(sum(len(v) for v in row.values() if isinstance(v, str | bytes)), path, f"row {n}")
                 yield by_column(str(path), f"row {n}", ((k, _spelt(v)) for k, v in row.items()), wanted)
     except (polars.exceptions.PolarsError, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
+
+
+def _refuse_large_when_unpacked(path: Path) -> None:
+    """A few kilobytes of Parquet can hold gigabytes of text. Its footer says how much, and DuckDB reads that."""
+    import duckdb
+
+    sized = """SELECT max(total_uncompressed_size // greatest(row_group_num_rows, 1)), max(total_uncompressed_size)
+        FROM parquet_metadata(?)"""
+    try:
+        with duckdb.connect() as connection:
+            [(row, column)] = connection.execute(sized, [glob.escape(str(path.absolute()))]).fetchall()
+    except duckdb.Error as error:
+        raise InputError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
+    sizes.refuse_long_row(row or 0, path, "unpacked")
+    if (column or 0) > sizes.DATA_BYTES:
+        raise InputError(
+            f"{path} unpacks to {column / 2**20:,.0f} MiB in one row group, and the limit is"
+            f" {sizes.DATA_BYTES // 2**20:,} MiB. Save it with smaller row groups."
+        )
 
 
 def _spelt(value: object) -> object:

@@ -121,6 +121,8 @@ class DataBlock(Block):
                 raise ValueError('write a template that names a column, in quotes, such as "{{question}}"')
         except jinja2.TemplateSyntaxError as error:
             raise ValueError(f"this template cannot be read: {error}") from error
+        except RecursionError as error:
+            raise ValueError("this template cannot be read: it is nested too deeply") from error
         return template
 
     @field_validator("answer")

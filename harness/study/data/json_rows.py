@@ -9,6 +9,7 @@ from typing import TextIO
 
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.strict_json import without_duplicates
+from studyseal.harness.study import sizes
 from studyseal.harness.study.data.lines import opened
 from studyseal.harness.study.data.rows import Number, Row, by_column, column
 
@@ -16,6 +17,8 @@ _DECODER = json.JSONDecoder(
     object_pairs_hook=without_duplicates, parse_float=Number, parse_int=Number, parse_constant=lambda _: None
 )
 WINDOW = 2**20
+# A number, an escape or a word such as -Infinity that the window cuts fails this close to the window's end.
+_LONGEST_TOKEN = 16
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
 
 
@@ -54,7 +57,7 @@ def _is_by_column(only: dict[str, object]) -> bool:
 def _values(path: Path) -> Iterator[tuple[str, object]]:
     """A list is stepped through, so that each of its items has a line."""
     with opened(path) as file:
-        window, line = _Window(file), 1
+        window, line, is_first = _Window(file, path), 1, True
         in_list = window.take("[")
         while window.skip():
             if in_list and window.take("]"):
@@ -62,9 +65,9 @@ def _values(path: Path) -> Iterator[tuple[str, object]]:
                 continue
             line = window.line
             try:
-                value = window.value()
+                value, is_first = window.value(may_wrap_rows=is_first and not in_list), False
             except json.JSONDecodeError as error:
-                place = f"line {window.first_line + error.lineno - 1}, column {error.colno}"
+                place = window.place_of(error)
                 raise InputError(f"{path} line {line}: this is not JSON ({error.msg} at {place}).") from error
             except UnicodeDecodeError:
                 raise
@@ -77,11 +80,12 @@ def _values(path: Path) -> Iterator[tuple[str, object]]:
 
 
 class _Window:
-    """Some whole lines of a file, from `first_line` on, and a place in them, which is on `line`."""
+    """A stretch of a file, and a place in it, which is on `line`. A whole list of rows may be on one line."""
 
-    def __init__(self, file: TextIO) -> None:
-        self.first_line = self.line = 1
-        self._file, self._text, self._place = file, "", 0
+    def __init__(self, file: TextIO, path: Path) -> None:
+        self._first_line = self.line = 1
+        self._first_column = self._place = 0
+        self._file, self._path, self._text = file, path, ""
 
     def skip(self) -> bool:
         """To the next value or bracket, if there is one."""
@@ -96,23 +100,35 @@ class _Window:
         self._place += found
         return found
 
-    def value(self) -> object:
+    def value(self, may_wrap_rows: bool) -> object:
+        """An object that wraps all the rows may be larger than one row, though no string in it may."""
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._place)
             except json.JSONDecodeError as error:
-                # No string or number spans lines, so a value that the window cuts fails at the window's very end.
-                if error.pos < len(self._text) or not self._slide():
+                in_string = error.msg.startswith("Unterminated string")
+                if not (in_string or error.pos >= len(self._text) - _LONGEST_TOKEN):
+                    raise
+                row_start = error.pos if may_wrap_rows else self._place
+                sizes.refuse_long_row(len(self._text) - row_start, self._path, f"line {self.line}")
+                if not self._slide():
                     raise
             else:
-                self._move(end)
-                return value
+                if isinstance(value, dict) or end < len(self._text) - _LONGEST_TOKEN or not self._slide():
+                    self._move(end)
+                    return value
+
+    def place_of(self, error: json.JSONDecodeError) -> str:
+        column = error.colno + (self._first_column if error.lineno == 1 else 0)
+        return f"line {self._first_line + error.lineno - 1}, column {column}"
 
     def _move(self, place: int) -> None:
         self.line, self._place = self.line + self._text.count("\n", self._place, place), place
 
     def _slide(self) -> bool:
-        start = self._text.rfind("\n", 0, self._place) + 1
-        if more := self._file.read(max(WINDOW, len(self._text) - start)) + self._file.readline():
-            self.first_line, self._text, self._place = self.line, self._text[start:] + more, self._place - start
+        """Drops what lies before the place, and reads at least as much again as is left."""
+        if more := self._file.read(max(WINDOW, len(self._text) - self._place)):
+            line_start = self._text.rfind("\n", 0, self._place) + 1
+            self._first_column = self._place - line_start + (0 if line_start else self._first_column)
+            self._first_line, self._text, self._place = self.line, self._text[self._place :] + more, 0
         return bool(more)

@@ -6,12 +6,12 @@ from typing import Any
 
 import jinja2
 import jinja2.meta
-from jinja2.sandbox import SandboxedEnvironment
 
+from studyseal.harness.study.data.jinja import BoundedEnvironment
 from studyseal.harness.study.data.rows import Number, Row, SpeltFloat, as_text, column
 
 
-class _Environment(SandboxedEnvironment):
+class _Environment(BoundedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         """A row's own key comes before a method of the same name, such as `items`."""
         return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
