@@ -9,6 +9,8 @@ from studyseal.adapters.wire import Exchange, Json, Reading, Reply, Unusable
 from studyseal.harness.verifiers.thinking import END_OF_TEXT, answer_and_reasoning
 from studyseal.harness.verifiers.versions import Rules
 
+# Gateways pass on the finish reason of the provider behind them.
+FINISHED_BY_LIMIT = ("length", "max_tokens", "max_output_tokens", "token_limit")
 # A cut prompt fills the context, or half of it in Ollama, give or take this many tokens.
 NEAR_LIMIT = 4
 # Context sizes, and their halves, are multiples of this in practice.
@@ -47,9 +49,11 @@ def _reading(rules: Rules) -> Reading:
 
 def was_cut(reply: Reply, request: Json, rules: Rules) -> bool:
     """Whether a token limit ended the reply. Some gateways say `stop` or `tool_calls` even then, so counts decide."""
-    if rules.replies_as_sent and _used_every_token(reply, request):
+    if not rules.replies_as_sent:
+        return reply.finish_reason == "length"
+    if _used_every_token(reply, request):
         return not _ends_in_end_of_text(reply)
-    return reply.finish_reason == "length"
+    return reply.finish_reason.lower() in FINISHED_BY_LIMIT
 
 
 def answer_was_cut(reply: Reply, request: Json, expected: str | None, rules: Rules) -> bool:
