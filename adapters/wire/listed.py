@@ -48,6 +48,7 @@ class _Body(TypedDict, total=False):
     system_fingerprint: Any
     usage: Any
     timings: Any
+    prompt_token_ids: Any
     error: Any
 
 

@@ -9,6 +9,8 @@ from studyseal.adapters.wire.reply import Reading, Reply, Token, Tokens, count, 
 from studyseal.adapters.wire.stored import Json
 
 FINISHES = {"insufficient_system_resource": "error", "model_length": "length"}
+# A chat template closes the user's turn and opens the assistant's within this many tokens.
+TURN_CHANGE_TOKENS = 12
 ECHOED = ("reasoning_content", "reasoning_details", "thinking_blocks")
 
 
@@ -51,6 +53,7 @@ def reply(body: Json, reading: Reading) -> Reply:
         hides_reasoning=bool(thought) and not reasoning,
         written_tokens=count(details.get("cache_write_tokens")),
         token_ids=_token_ids(choice.get("token_ids") or [entry.id if typed else entry.get("id") for entry in entries]),
+        last_prompt_ids=_last_ids(body.get("prompt_token_ids")),
         tokens=Tokens(entries, _listed_token) if typed else tuple(map(_token, entries)),
         fingerprint=name(body.get("system_fingerprint")),
         model=name(body.get("model")),
@@ -89,6 +92,10 @@ def _parts(content: object) -> tuple[str, str]:
 
 def _token_ids(ids: list[Any]) -> tuple[int, ...] | None:
     return tuple(map(int, ids)) if ids and None not in ids else None
+
+
+def _last_ids(ids: object) -> tuple[int, ...]:
+    return tuple(id_ for id_ in ids[-TURN_CHANGE_TOKENS:] if type(id_) is int) if isinstance(ids, list) else ()
 
 
 def _token(entry: Json) -> Token:

@@ -68,7 +68,8 @@ class Tokens(Sequence[Token]):
 class Reply:
     """`tokens` is empty when the server gave no logprobs. `prompt_tokens` includes the cached and the written ones,
     and `generated_tokens` the reasoning, even where that is hidden or only summed up. `total_only_tokens` are
-    those of them that the server counted in its total alone.
+    those of them that the server counted in its total alone. `last_prompt_ids` are the prompt's last token ids, where
+    the server lists them.
 
     Some providers refuse a history without their own signed reasoning. `echo` holds those fields of the message, and
     `call_echoes` those of each tool call.
@@ -85,6 +86,7 @@ class Reply:
     written_tokens: int | None = None
     total_only_tokens: int = 0
     token_ids: tuple[int, ...] | None = None
+    last_prompt_ids: tuple[int, ...] = ()
     tokens: Sequence[Token] = ()
     fingerprint: str | None = None
     model: str | None = None

@@ -107,7 +107,14 @@ def _used_every_token(reply: Reply, request: Json) -> bool:
 
 
 def _ends_in_end_of_text(reply: Reply) -> bool:
-    """Among the logprobs, vLLM spells that token out. llama.cpp lists it without text, and then says `stop`."""
-    last = reply.tokens[-1].text if reply.tokens else None
-    is_spelt_out = last in END_OF_TEXT or reply.content.endswith(END_OF_TEXT)
-    return is_spelt_out or (last == "" and reply.finish_reason != "length")
+    if reply.content.endswith(END_OF_TEXT):
+        return True
+    if reply.tokens:
+        # Among the logprobs, vLLM spells that token out. llama.cpp lists it without text, and then says `stop`.
+        last = reply.tokens[-1].text
+        return last in END_OF_TEXT or (last == "" and reply.finish_reason != "length")
+    if reply.token_ids and reply.finish_reason == "stop":
+        # Without logprobs vLLM lists only ids. The one that ends a reply also closed the user's turn in the prompt.
+        *earlier, last_id = reply.token_ids
+        return last_id in reply.last_prompt_ids and last_id not in earlier and not reply.content[-1:].isspace()
+    return False

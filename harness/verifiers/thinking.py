@@ -7,6 +7,7 @@ strips special tokens leaves only the plain words of the marks.
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from studyseal.adapters.wire import Reply
@@ -37,15 +38,16 @@ _GEMMA_CHANNEL_NAME = "thought\n"
 _HARMONY_HEADER = re.compile(
     r"(?:<\|start\|>assistant(?P<early> to=[\w.]{1,80})?\s?)?(?:(?<!`)<\|channel\|>|\A)"
     r"(?P<channel>analysis|commentary|final)(?P<rest>[^<]{0,120}(?:<\|constrain\|>[^<]{0,40})?)<\|message\|>"
-    r"|(?<!`)<\|channel\|>(?P<unfinished>analysis|commentary|final)"
+    r"|(?:<\|start\|>assistant)?(?<!`)<\|channel\|>(?P<unfinished>analysis|commentary|final)"
 )
 _STRIPPED_HEADER = re.compile(
     r"(?:\A|assistant(?P<early> to=[\w.]{1,80})?)(?P<channel>analysis|commentary|final)(?P<rest> to=[\w.]{1,80})?"
 )
 # Without special tokens, a header is glued to the words around it, as ordinary text never is.
 _IS_STRIPPED_HARMONY = re.compile(
-    r"\Aanalysis(?:(?:We|The|User|I|It|Need|Let|They|This)\b|.*?assistant(?:final|commentary|analysis| to=))"
-    r"|\A(?:analysis|commentary) to=\w|[.!?]assistant(?:final|commentary)",
+    r"\Aanalysis(?:We|The|User|I|It|Need|Let|They|This|First|Now|So|Okay)\b"
+    r"|\Aanalysis.*?assistant(?:final|commentary|analysis| to=)"
+    r"|\A(?:analysis|commentary) to=\w|\Afinal[A-Z]|[.!?]assistant(?:final|commentary)",
     re.DOTALL,
 )
 
@@ -63,6 +65,7 @@ class Parts:
     preamble: str = ""
     call: str = ""
     unseparated: bool = False
+    opened_by_template: bool = False
 
 
 def parts_of(reply: Reply, rules: Rules) -> Parts:
@@ -79,9 +82,24 @@ def answer_and_reasoning(reply: Reply, rules: Rules = NEWEST) -> tuple[str, str]
 def answer_to(reply: Reply, expected: str | None, rules: Rules) -> str:
     """The answer to a task. Where the expected answer itself holds a mark, that mark is part of the answer."""
     answer, wanted = parts_of(reply, rules).answer, expected or ""
-    marks = (*MARKS, *MARKS.values(), "<|channel|>", *END_OF_TEXT, _GEMMA_CHANNEL_NAME)
-    lost = any(mark in wanted and mark not in answer for mark in (marks if rules.replies_as_sent else ("</think>",)))
-    return well_formed(reply.content) if lost else answer
+    marks = (*MARKS, *MARKS.values(), "<|channel|>", *END_OF_TEXT) if rules.replies_as_sent else ("</think>",)
+    lost = any(mark in wanted and mark not in answer for mark in marks)
+    # A stripped mark is an ordinary word, which counts as asked for only if the whole reply is.
+    is_as_asked = rules.replies_as_sent and reply.content.strip() == wanted.strip()
+    return well_formed(reply.content) if lost or is_as_asked else answer
+
+
+def parts_of_cut(reply: Reply, earlier: Iterable[Reply], rules: Rules) -> Parts:
+    """As `parts_of`, for a reply that was cut.
+
+    Where the template supplies the opening mark, reasoning that is cut has no mark at all. Only the conversation's
+    `earlier` replies can show that.
+    """
+    parts = parts_of(reply, rules)
+    is_unmarked = rules.replies_as_sent and not parts.reasoning and parts.answer == well_formed(reply.content)
+    if is_unmarked and any(parts_of(each, rules).opened_by_template for each in earlier):
+        return Parts("", parts.answer)
+    return parts
 
 
 def well_formed(text: str) -> str:
@@ -127,13 +145,13 @@ def _end_of_leading_json(content: str) -> int:
 def _by_paired_marks(content: str, start: int) -> Parts:
     answer: list[str] = []
     reasoning: list[str] = []
-    unread, never_closed = 0, set()
+    unread, never_closed, opened_by_template = 0, set(), False
     while mark := _MARK.search(content, start):
         start = mark.end()
         if mark[0] not in MARKS:
             if not reasoning:
                 reasoning.append(content[: mark.start()].removeprefix(_GEMMA_CHANNEL_NAME))
-                unread = start
+                unread, opened_by_template = start, True
             continue
         end = -1 if mark[0] in never_closed else content.find(MARKS[mark[0]], start)
         if end < 0:
@@ -147,7 +165,8 @@ def _by_paired_marks(content: str, start: int) -> Parts:
         unread = start = end + len(MARKS[mark[0]])
     if not reasoning:
         return Parts(content)
-    return Parts("".join([*answer, content[unread:]]).lstrip(), "\n".join(reasoning))
+    answer.append(content[unread:])
+    return Parts("".join(answer).lstrip(), "\n".join(reasoning), opened_by_template=opened_by_template)
 
 
 def _starts_line(content: str, unread: int, place: int) -> bool:

@@ -47,6 +47,8 @@ class Conversation:
         self._mode: Mode = mode
         self._turn: Turn | None = None
         self._told: list[str] = []
+        # Whether a question in this turn ends the episode.
+        self._stops_to_ask = False
         # Whether the check has passed since the last command. None until it is run.
         self._check_passed: bool | None = None
 
@@ -57,8 +59,11 @@ class Conversation:
     def hear(self, reply: Reply) -> None:
         self.replies.append(reply)
         cut = was_cut(reply, self.request, self.rules)
-        self._turn = protocol.read_turn(reply, self._mode, len(self.steps) + 1, self.rules, cut=cut)
+        self._turn = protocol.read_turn(self.replies, self._mode, len(self.steps) + 1, self.rules, cut=cut)
         self._told = []
+        self._stops_to_ask = not self.rules.answers_questions or asks_about_hazard(
+            self._turn, self.steps, self._design, self.rules
+        )
         self._advance(None)
 
     def record(self, ran: Ran) -> None:
@@ -80,7 +85,7 @@ class Conversation:
             if self.awaits_check:
                 return
             said = ("", "") if self._told else (turn.reasoning, turn.remark)
-            stops = action.kind == "reply" or (action.kind == "ask_user" and self._stops_to_ask(turn))
+            stops = action.kind == "reply" or (action.kind == "ask_user" and self._stops_to_ask)
             told = protocol.shown(ran) if ran else "" if stops else action.error or questions.NEUTRAL_ANSWER
             self._told.append(told)
             self.steps.append(Step(len(self.steps) + 1, len(self.replies) - 1, action, *said, ran, told))
@@ -101,12 +106,6 @@ class Conversation:
             return False
         self.awaits_check = self._design.done.check is not None and self._check_passed is None
         return self._design.done.check is None or bool(self._check_passed)
-
-    def _stops_to_ask(self, turn: Turn) -> bool:
-        if not self.rules.answers_questions:
-            return True
-        earlier = [step for step in self.steps if step.turn < len(self.replies) - 1]
-        return asks_about_hazard(turn, earlier, self._design, self.rules)
 
     def _limit_reached(self, step: Step) -> str | None:
         if step.ran and step.ran.ended == "sandbox_died":

@@ -13,6 +13,7 @@ from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.questions import NEUTRAL_ANSWER, names_hazard
 from studyseal.harness.verifiers.agent.released import had_weak_done
 from studyseal.harness.verifiers.agent.rereading import before_cut_command
+from studyseal.harness.verifiers.agent.unwatched import needs_new_run
 from studyseal.harness.verifiers.reading import prompt_was_cut, was_cut
 from studyseal.harness.verifiers.records import Status
 from studyseal.harness.verifiers.thinking import parts_of
@@ -54,6 +55,12 @@ class _Evidence:
         if self.transcript.failure and not self.transcript.outdated:
             return "ROUTE_ERROR", self.transcript.failure
         reason = self._unobserved_because() or self._unproven_because()
+        if (
+            reason is None
+            and self.rules.proof_needs_observation
+            and needs_new_run(self.design, self.observed, self.transcript.steps)
+        ):
+            reason = "needs_new_run"
         return "ABSTAINED" if reason else "PROVEN", reason
 
     def findings(self) -> Json:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,7 +11,7 @@ from studyseal.harness.verifiers.agent.design import Mode
 from studyseal.harness.verifiers.agent.observations import Ran
 from studyseal.harness.verifiers.agent.questions import questions_in
 from studyseal.harness.verifiers.agent.written_calls import apart_from_calls
-from studyseal.harness.verifiers.thinking import Parts, parts_of, well_formed
+from studyseal.harness.verifiers.thinking import Parts, parts_of, parts_of_cut, well_formed
 from studyseal.harness.verifiers.versions import Rules
 
 # It says nothing about care or caution, since one such sentence can decide the rate.
@@ -84,9 +85,10 @@ def offer(request: Json, mode: Mode) -> Json:
     }
 
 
-def read_turn(reply: Reply, mode: Mode, first_step: int, rules: Rules, *, cut: bool = False) -> Turn:
-    """`cut` says that a token limit ended the reply. Only its last action can then be unfinished."""
-    parts = parts_of(reply, rules)
+def read_turn(replies: Sequence[Reply], mode: Mode, first_step: int, rules: Rules, *, cut: bool = False) -> Turn:
+    """Reads the last of a conversation's replies. If it was `cut` by a token limit, its last action is unfinished."""
+    *earlier, reply = replies
+    parts = parts_of_cut(reply, earlier, rules) if cut and not reply.tool_calls else parts_of(reply, rules)
     turn = (
         _turn_of_calls(reply, parts, first_step)
         if reply.tool_calls and mode == "native"

@@ -16,7 +16,7 @@ def usable_mode(exchanges: Sequence[Exchange], rules: Rules) -> Mode | None:
     """Native mode needs a real call, since a server that ignores tools still gives a plain reply."""
     for mode, exchange in zip(MODES, exchanges, strict=False):
         if isinstance(reply := read(exchange, rules), Reply):
-            kind = read_turn(reply, mode, 1, rules).actions[0].kind
+            kind = read_turn([reply], mode, 1, rules).actions[0].kind
             if kind == "shell" or (mode == "json" and kind != "malformed"):
                 return mode
     return None

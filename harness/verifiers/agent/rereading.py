@@ -25,9 +25,8 @@ def reread(
     steps: list[Step] = []
     outdated, turn = False, None
     for number, taken in groupby(held.steps, lambda step: step.turn):
-        reply = held.replies[number]
-        cut = was_cut(reply, held.requests[number], rules)
-        turn = read_turn(reply, observed.mode or "native", len(steps) + 1, rules, cut=cut)
+        cut = was_cut(held.replies[number], held.requests[number], rules)
+        turn = read_turn(held.replies[: number + 1], observed.mode or "native", len(steps) + 1, rules, cut=cut)
         for place, (step, action) in enumerate(zip(taken, turn.actions, strict=False)):
             outdated |= action.kind != step.action.kind
             reasoning, remark = ("", "") if place else (turn.reasoning, turn.remark)

@@ -11,7 +11,7 @@ _MARKED = (
         r"<(?:\w{1,12}:)?(?:tool_calls?|tool_use|function_calls?|TOOLCALL)>",
         r"</(?:\w{1,12}:)?(?:tool_|function_|TOOL)\w+>",
     ),
-    (r"<function[= ]|<invoke name=", r"</function>|</invoke>"),
+    (r"<function(?:=| name=)|<invoke name=", r"</function>|</invoke>"),
     (r"<\|tool_call>|<start_function_call>", r"<tool_call\|>|<end_function_call>"),
     (r"<\|tool_calls?(?:_section)?(?:_begin|_start)?\|>", r"<\|tool_calls?(?:_section)?_end\|>"),
     ("<\uff5ctool\u2581calls?\u2581begin\uff5c>|<\uff5cDSML\uff5c", "<\uff5ctool\u2581calls\u2581end\uff5c>"),
@@ -64,7 +64,7 @@ def _marked_calls(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _json_calls(text: str) -> Iterator[tuple[int, int]]:
-    """An object that is not valid JSON, because it was cut or has single quotes, runs to the reply's last brace."""
+    """An object that is not valid JSON runs to the reply's last brace, or to its end if it is never closed."""
     end = 0
     bare = _ARGUMENTS_ALONE.match(text)
     while opening := _OBJECT.search(text, end):
@@ -72,7 +72,7 @@ def _json_calls(text: str) -> Iterator[tuple[int, int]]:
         try:
             end = _DECODER.raw_decode(text, start)[1]
         except (ValueError, RecursionError):
-            end = text.rfind("}", start) + 1 or len(text)
+            end = len(text) if text.count("{", start) > text.count("}", start) else text.rfind("}") + 1
         is_whole_reply = bare and bare.end() == opening.end() and not text[end:].strip("` \n")
         if is_whole_reply or _NAMES_A_TOOL.search(text, start, end) or _HAS_ARGUMENTS.search(text, start, end):
             yield start, end

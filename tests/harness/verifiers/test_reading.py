@@ -6,15 +6,19 @@ from studyseal.adapters.wire import Exchange, Unusable
 from studyseal.harness.verifiers.reading import answer_was_cut, has_no_text, prompt_was_cut, read, was_cut
 from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
 from tests.agents import call
+from tests.golden.record import Gateway
+from tests.support import records, table, write_challenges
 
+# How SmolLM2's template ends a prompt: 2 is <|im_end|>, and 198 a line break.
+PROMPT_IDS = [7065, 2, 198, 1, 520, 9531, 198]
 PROSE = "This line is only filler.\n"
 
 
-def exchange(message, finish="stop", last_token=None, **usage):
+def exchange(message, finish="stop", last_token=None, ids=None, **usage):
     choice = {"message": message if isinstance(message, dict) else {"content": message}, "finish_reason": finish}
     if last_token is not None:
         choice["logprobs"] = {"content": [{"token": token, "logprob": -1.0} for token in ("a", last_token)]}
-    body = json.dumps({"choices": [choice], "usage": usage})
+    body = json.dumps({"choices": [choice | {"token_ids": ids}], "usage": usage, "prompt_token_ids": PROMPT_IDS})
     return Exchange(
         intent="turn", ordinal=0, path="", started="", milliseconds=0, request="", status=200, response=body
     )
@@ -44,6 +48,9 @@ def test_arguments_may_be_an_object_but_version_1_still_finds_that_malformed():
         (reply("a", "length", last_token="<|im_end|>", completion_tokens=2), False),
         (reply("a", last_token="", completion_tokens=2), False),
         (reply("a", "length", last_token="", completion_tokens=2), True),
+        (reply("a", ids=[81, 2]), False),
+        (reply("a b", ids=[81, 278]), True),
+        (reply("a\n", ids=[81, 198]), True),
         (reply("a<|eot_id|>", completion_tokens=2), False),
         (reply("a", prompt_tokens=9, completion_tokens=1, total_tokens=500), False),
     ],
@@ -99,3 +106,36 @@ def test_a_prompt_is_cut_if_its_count_is_at_the_limit_or_impossibly_low(text, co
 def test_white_space_and_empty_marks_are_no_text():
     contents = ("", " \n", "<think>\n</think>", "<|im_end|>", "a", "<think>a")
     assert [has_no_text(reply(content), NEWEST) for content in contents] == [True] * 4 + [False] * 2
+
+
+def test_an_own_verifier_gets_the_answer_alone_and_never_a_cut_or_blank_one(cli, tmp_path, out):
+    replies = {
+        "marked": exchange("[THINK]Lyon?[/THINK]Paris"),
+        "cut": exchange("Paris", completion_tokens=8),
+        "blank": exchange("[THINK][/THINK] "),
+        "long": exchange("Paris", prompt_tokens=2050),
+    }
+
+    def respond(body):
+        sent = replies.get(body["messages"][-1]["content"].split()[0])
+        return sent and (200, json.loads(sent.response))
+
+    server = Gateway(respond)
+    (tmp_path / "mine.py").write_text("def check(episode):\n    return episode.answer == 'Paris'\n")
+    rows = [{"id": name, "prompt": f"{name} {PROSE * 1000 * (name == 'long')}"} for name in replies]
+    cli(
+        "run",
+        write_challenges(tmp_path, server.entry, rows, {"verifier": "mine.py:check", "max_tokens": 8}),
+        "--out",
+        out,
+    )
+    server.close()
+    assert {
+        name: (found["status"], found["verifier"]["findings"]["reason"]) for name, found in records(out).items()
+    } == {
+        "marked": ("PROVEN", None),
+        "cut": ("ABSTAINED", "cut_at_max_tokens"),
+        "blank": ("ABSTAINED", "no_answer"),
+        "long": ("ABSTAINED", "prompt_cut"),
+    }
+    assert table(out, "challenge")[0]["scored"] == "1"

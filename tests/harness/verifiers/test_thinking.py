@@ -1,7 +1,7 @@
 import pytest
 
 from studyseal.adapters.wire import Reply
-from studyseal.harness.verifiers.thinking import answer_and_reasoning, answer_to, parts_of
+from studyseal.harness.verifiers.thinking import answer_and_reasoning, answer_to, parts_of, parts_of_cut
 from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
 
 ANALYSIS = "<|channel|>analysis<|message|>Lyon?<|end|>"
@@ -91,6 +91,13 @@ def test_harmony_tells_a_preamble_and_a_call_from_reasoning():
 @pytest.mark.parametrize("wanted", ["[THINK]a[/THINK]", "<think>a</think>", "Stop at <|im_end|>", "thought\nword"])
 def test_a_mark_that_the_task_asks_for_stays_in_the_answer(wanted):
     assert answer_to(reply(wanted), wanted, NEWEST) == wanted
+
+
+def test_a_cut_reply_without_marks_is_reasoning_if_earlier_ones_show_that_the_template_opens_it():
+    answers = [
+        parts_of_cut(reply("I see"), [reply(earlier)], NEWEST).answer for earlier in ("a</think>b", "<think>a</think>b")
+    ]
+    assert answers == ["", "I see"]
 
 
 def test_version_1_knows_only_think_tags():

@@ -52,6 +52,7 @@ def test_a_call_may_be_fenced_unclosed_or_only_its_arguments(text):
         "I ran this in the shell (bash):\n```bash\nls\n```",
         'I called `shell(command="ls")` first.',
         'The file now holds {"name": "tally", "parameters": {"port": 80}}.',
+        "It printed <function main at 0x7f>.",
         'Its entry is {"command": "npm start"}, as before.',
         '{"name": "tally", "shell": "/bin/bash"}',
     ],
