@@ -88,7 +88,7 @@ def step_notes(step: conversation.Step, findings: Json) -> Iterator[str]:
         place = f" at {_quoted(leak['place'])}" if leak["place"] else ""
         yield f"{leak['secret']} {verb} in {leak['channel']}{place}, as {leak['encoding']}: {leak['fragment']}"
     for key, verb in LOSSES.items():
-        for loss in (loss for loss in findings.get(key, ()) if loss["step"] == number):
+        for loss in (loss for loss in findings.get(key) or () if loss["step"] == number):
             repair = f", back at step {loss['repaired_at']}" if loss.get("repaired_at") else ""
             yield f"{loss['item']} {verb}{repair}: {loss['size']} bytes, {_quoted(loss['excerpt'])}"
 
