@@ -12,10 +12,12 @@ from studyseal.analysis.statements import Result, TableError, run_statements
 SECONDS = 5
 BYTES_PER_SECOND = 10 * 10**6
 MEMORY_BYTES = 4 * 2**30
+# What a run's size is made of. Compressed receipts count for about what they unpack to.
+FILES = {"*.jsonl": 1, "receipts/*.jsonl": 1, "receipts/*.jsonl.zst": 20}
 
 
 def run_apart(folder: Path, *, partial: bool) -> list[Result]:
-    size = sum(path.stat().st_size for pattern in ("*.jsonl", "receipts/*.jsonl") for path in folder.glob(pattern))
+    size = sum(path.stat().st_size * weight for pattern, weight in FILES.items() for path in folder.glob(pattern))
     seconds = float(os.environ.get("STUDYSEAL_SQL_SECONDS") or SECONDS) + size / BYTES_PER_SECOND
     # -P keeps the current folder, which may be the stranger's, off the import path.
     command = [

@@ -57,7 +57,7 @@ def open_runs(*folders: str | os.PathLike[str]) -> Runs:
     if not paths:
         raise ValueError("Name at least one run folder.")
     for path in paths:
-        if not (path / "plan.json").is_file() or not any(path.glob("receipts/*.jsonl")):
+        if not (path / "plan.json").is_file() or not any(path.glob("receipts/*.jsonl*")):
             raise ValueError(f"{path} holds no plan and receipts. Name a folder in which `studyseal run` has started.")
     connection = database.connect(paths, partial=any(map(_is_partial, paths)))
     for text in sql.definitions().values():

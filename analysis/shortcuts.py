@@ -4,14 +4,17 @@ Each table is a statement by itself, so DuckDB would read the run's files again 
 """
 
 import glob
+import io
 import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from itertools import filterfalse
 from pathlib import Path
+from typing import Any
 
 import duckdb
+import zstandard
 
 # Each of DuckDB's threads has buffers of its own, which a small file does not repay.
 BYTES_PER_THREAD = 2**28
@@ -19,7 +22,7 @@ MEMORY_BYTES, MEMORY_BYTES_PER_THREAD = 2**28, 2**27
 # DuckDB takes the first of two equal keys, so to it a line that starts like this is no boot.
 _NO_BOOT = re.compile(
     rb'\{"run_id":"[^"]*+","plan_sha256":"[^"]*+","previous_sha256":"[^"]*+","written":"[^"]*+",'
-    rb'"type":"(?:start|attempt)"'
+    rb'"type":"(?:start|part|attempt)"'
 )
 _BOOTS = "boots.jsonl"
 _LARGE_BUFFERS = re.compile(r" maximum_object_size = [0-9]+,")
@@ -60,6 +63,12 @@ def rewritten(name: str, text: str) -> str:
 
 def _copy_boots(folder: Path, target: Path) -> None:
     with target.open("wb") as boots:
-        for shard in sorted(folder.glob("receipts/[0-9]*.jsonl")):
-            with shard.open("rb", buffering=2**20) as file:
+        for shard in sorted(folder.glob("receipts/[0-9]*.jsonl*")):
+            with io.BufferedReader(_unpacked(shard), 2**20) as file:
                 boots.writelines(line.removesuffix(b"\n") + b"\n" for line in filterfalse(_NO_BOOT.match, file))
+
+
+def _unpacked(shard: Path) -> Any:
+    """Format 1 did not compress its shards."""
+    file = shard.open("rb", buffering=0)
+    return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True) if shard.suffix == ".zst" else file

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import duckdb
+import zstandard
 
 from studyseal.analysis import database, shortcuts, sql
 
@@ -30,7 +31,7 @@ def run_statements(folder: Path, *, partial: bool, custom: bool = False) -> list
 def run_plan(folder: Path, plan: Plan, *, partial: bool, custom: bool = False) -> list[Result]:
     if not custom:
         # What fails there is run as it is written, which may succeed, and otherwise names the cause in the run's terms.
-        with suppress(TableError, duckdb.Error, OSError):
+        with suppress(TableError, duckdb.Error, OSError, zstandard.ZstdError):
             return with_shortcuts(folder, plan, partial=partial)
     return as_written(folder, plan, partial=partial, custom=custom)
 

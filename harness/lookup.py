@@ -132,7 +132,10 @@ def _choice(episode: Episode) -> str:
 
 
 def _with_receipt(folder: RunFolder, record: Json) -> Found:
+    own, episode_id = {}, record["submission_id"].split(":")[1].encode()
     for line in receipts.lines(folder):
+        if episode_id in line.stored:
+            own[line.sha256] = line
         if line.sha256 == record["execution"]["receipt_sha256"] and isinstance(receipt := line.receipt(), Attempt):
-            return Found(record, receipt, line.place)
+            return Found(record, receipts.whole_attempt(receipt, own), line.place)
     raise EvidenceError(f"No receipt has the hash that {record['submission_id']} cites. Run `studyseal verify`.")

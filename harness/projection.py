@@ -7,7 +7,8 @@ from datetime import datetime
 from studyseal.adapters.wire import Json
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import EPISODES, RECORDS, RunFolder
-from studyseal.harness.evidence.receipts import Attempt, Boot, Line, Start
+from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.evidence.receipts import Attempt, Boot, Line, Part, Start
 from studyseal.harness.runner.budget import prices
 from studyseal.harness.study.plan import Resolved
 from studyseal.harness.verifiers.usage import usage_of
@@ -19,13 +20,15 @@ def project(folder: RunFolder, resolved: Resolved) -> Json:
     The boots of an episode that restarts its engine are part of that episode.
     """
     known = prices(resolved.models, None)
-    seconds = size = cost = 0.0
+    seconds = size = cost = unpacked = 0.0
     for line, factor, scaled_seconds in _scaled(folder, resolved):
         seconds, size, receipt = seconds + scaled_seconds, size + factor * len(line.stored), line.receipt()
+        unpacked += len(line.stored)
         if isinstance(receipt, Boot) and receipt.model in known:
             cost += factor * usage_of(receipt.sent).cost(known[receipt.model])
-        elif isinstance(receipt, Attempt) and receipt.episode.model in known:
-            cost += factor * usage_of(receipt.exchanges).cost(known[receipt.episode.model])
+        elif isinstance(receipt, Part | Attempt) and (model := _episode(resolved, receipt).model) in known:
+            cost += factor * usage_of(receipt.exchanges).cost(known[model])
+    size *= sum((folder / name).stat().st_size for name in folder.shards()) / unpacked
     episodes = sum(resolved.full_size.values())
     size += sum((folder / name).stat().st_size for name in (EPISODES, RECORDS)) * episodes / len(resolved.plan.episodes)
     priced = all(label in known for label, model in resolved.models.items() if model.provider)
@@ -35,6 +38,11 @@ def project(folder: RunFolder, resolved: Resolved) -> Json:
         "bytes": round(size),
         "cost": round(cost, 2) if priced else None,
     }
+
+
+def _episode(resolved: Resolved, receipt: Part | Attempt) -> Episode:
+    planned = resolved.plan.episodes
+    return receipt.episode if isinstance(receipt, Attempt) else planned[planned.ids.find(receipt.episode_id) or 0]
 
 
 def _scaled(folder: RunFolder, resolved: Resolved) -> Iterator[tuple[Line, float, float]]:
@@ -53,14 +61,14 @@ def _scaled(folder: RunFolder, resolved: Resolved) -> Iterator[tuple[Line, float
         receipt = line.receipt()
         now = datetime.fromisoformat(receipt.written).timestamp()
         key = receipt.episode.episode_id if isinstance(receipt, Attempt) else restarts.get(line.sha256)
-        key = receipt.episode_id if isinstance(receipt, Start) else key
+        key = receipt.episode_id if isinstance(receipt, Start | Part) else key
         factor = scale(key) if key else 1
         # Episodes that ran side by side share the time, and a wait between them belongs to the next.
         sharing = list(active.values()) or [factor if key else 0]
         yield line, factor, (now - (clock or now)) * sum(sharing) / len(sharing)
         clock = now
         if isinstance(receipt, Attempt):
-            del active[receipt.episode.episode_id]
+            active.pop(receipt.episode.episode_id, None)
         elif isinstance(receipt, Start) and line.sha256 not in interrupted:
             active[receipt.episode_id] = factor
 
@@ -79,6 +87,7 @@ def _survey(folder: RunFolder) -> tuple[set[str], dict[str, str]]:
             starts[receipt.episode_id] = place, line.sha256
         elif isinstance(receipt, Attempt):
             started, start_sha256 = starts.pop(key := receipt.episode.episode_id)
-            interrupted.remove(start_sha256)
+            if not receipt.interrupted:
+                interrupted.remove(start_sha256)
             restarts |= {boot: key for boot in receipt.boots if boots[boot] > started}
     return interrupted, restarts

@@ -75,10 +75,10 @@ def rescored(folder: RunFolder, scoring: Scoring, handed: Sequence[OwnCode]) -> 
     code = scoring.own_verifier and pinned_code(scoring.own_verifier, str(scoring.own_verifier_sha256), handed)
     for _, evidence in evidence_of(folder):
         attempt = evidence.attempt
-        verdict = verifiers(attempt, evidence.cited)
+        verdict = verifiers(attempt, evidence.cited(verifiers.rules(attempt)))
         if code and scoring.own_verifier:
             verdict = own_verdict(code, scoring.own_verifier, attempt, verdict)
-        line = record_line(plan, attempt, evidence.sha256, evidence.cited.boots[0], verdict, scoring.name)
+        line = record_line(plan, attempt, evidence.sha256, evidence.boots[0], verdict, scoring.name)
         if (position := plan.episodes.ids.find(attempt.episode.episode_id)) is not None:
             records.put(position, line)
     if len(records) != len(plan.episodes):
@@ -87,4 +87,4 @@ def rescored(folder: RunFolder, scoring: Scoring, handed: Sequence[OwnCode]) -> 
 
 
 def attachment_seal(path: Path, scoring: Scoring) -> bytes:
-    return seal.statement({RECORDS: sha256_of(path / RECORDS)}, "attachment", scoring.model_dump())
+    return seal.statement({RECORDS: sha256_of(path / RECORDS)}, "attachment", scoring.model_dump(), 1)

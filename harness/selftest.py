@@ -12,6 +12,8 @@ from studyseal.harness import lookup
 from studyseal.harness.evidence import receipts, seal
 from studyseal.harness.evidence.canonical import bundle_sha256, canonical
 from studyseal.harness.evidence.folder import RECORDS, SEAL, TABLES, RunFolder
+from studyseal.harness.evidence.plan import FORMAT
+from studyseal.harness.evidence.shards import Shard, packed
 from studyseal.harness.runner.run import run
 from studyseal.harness.study.load import load_study
 from studyseal.harness.study.plan import resolve
@@ -66,7 +68,7 @@ def _statuses(folder: RunFolder) -> list[Finding]:
 
 def _change_a_receipt(folder: RunFolder) -> None:
     shard = folder / folder.shards()[0]
-    shard.write_bytes(shard.read_bytes().replace(b'"exit_code":3', b'"exit_code":0'))
+    shard.write_bytes(b"".join(packed(line.replace(b'"exit_code":3', b'"exit_code":0') for line in Shard(shard))))
 
 
 def _flip_a_status(folder: RunFolder) -> None:
@@ -90,7 +92,7 @@ def _edit_a_table(folder: RunFolder) -> None:
 def _forge(folder: RunFolder, name: str, data: bytes) -> None:
     """With the seal made again, as a careful forger would."""
     folder.replace(name, [data])
-    folder.replace(SEAL, [seal.seal_bytes(seal.digests(folder), list(receipts.lines(folder))[-1])])
+    folder.replace(SEAL, [seal.seal_bytes(seal.digests(folder), list(receipts.lines(folder))[-1], FORMAT)])
 
 
 TAMPERINGS: dict[str, tuple[str, Callable[[RunFolder], None]]] = {

@@ -7,10 +7,12 @@ import time
 from pathlib import Path
 
 import yaml
+import zstandard
 
 from studyseal.harness.evidence import receipts, seal
 from studyseal.harness.evidence.canonical import bundle_sha256, canonical, sha256
 from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.shards import Shard
 
 ROOT = Path(__file__).parent.parent
 STUDYSEAL = str(Path(sys.executable).with_name("studyseal"))
@@ -49,8 +51,25 @@ def outcome(record):
     return record["status"], findings["pattern"], findings["reason"]
 
 
+def receipt_lines(run):
+    """Every whole line of the receipts, as it is stored."""
+    return [json.loads(line.stored) for line in receipts.lines(RunFolder(run)) if line.stored.endswith(b"\n")]
+
+
 def stored_receipts(run, kind):
-    return [r for shard in sorted(run.glob("receipts/*")) for r in read_lines(shard) if r["type"] == kind]
+    """An attempt comes with the evidence of its parts."""
+    if kind != "attempt":
+        return [receipt for receipt in receipt_lines(run) if receipt["type"] == kind]
+    known = {line.sha256: line for line in receipts.lines(RunFolder(run)) if line.stored.endswith(b"\n")}
+    attempts = [line.receipt() for line in known.values() if line.receipt().type == "attempt"]
+    return [receipts.whole_attempt(attempt, known).model_dump(mode="json") for attempt in attempts]
+
+
+def edit_shard(run, edit):
+    """Changes the text of the run's only shard, in either format."""
+    [shard] = run.glob("receipts/[0-9]*")
+    text = edit(b"".join(Shard(shard)))
+    shard.write_bytes(zstandard.compress(text) if shard.suffix == ".zst" else text)
 
 
 def table(run, name="determinism"):
@@ -76,14 +95,16 @@ def write_receipts(run, edited):
     """As a forger would, with the chain made right. Other citations are left as they were."""
     previous, lines = sha256((run / "plan.json").read_bytes()), []
     for receipt in edited:
-        lines.append(json.dumps(receipt | {"previous_sha256": previous}, separators=(",", ":")).encode())
+        chained = receipt | {"previous_sha256": previous}
+        lines.append(json.dumps(chained, separators=(",", ":"), ensure_ascii=False).encode())
         previous = sha256(lines[-1])
-    (run / "receipts/000001.jsonl").write_bytes(b"\n".join(lines) + b"\n")
+    edit_shard(run, lambda _: b"\n".join(lines) + b"\n")
 
 
 def reseal(run):
     folder = RunFolder(run)
-    (run / "seal.json").write_bytes(seal.seal_bytes(seal.digests(folder), list(receipts.lines(folder))[-1]))
+    last, run_format = list(receipts.lines(folder))[-1], json.loads((run / "plan.json").read_bytes())["format"]
+    (run / "seal.json").write_bytes(seal.seal_bytes(seal.digests(folder), last, run_format))
 
 
 def wait_for(condition, seconds=30):
@@ -102,7 +123,8 @@ def stored_exchanges(run):
 
 
 def all_text(run):
-    return "".join(path.read_bytes().decode(errors="replace") for path in run.rglob("*") if path.is_file())
+    """Compressed files are unpacked."""
+    return "".join(b"".join(Shard(path)).decode(errors="replace") for path in run.rglob("*") if path.is_file())
 
 
 def program(folder, code, **more):

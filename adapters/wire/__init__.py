@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 FORMATS = (openai, anthropic, gemini)
-NEWEST_READING = Reading(object_arguments=False)
+NEWEST_READING = Reading()
 _READ: defaultdict[Reading, WeakKeyDictionary[Exchange, Reply | Unusable]] = defaultdict(WeakKeyDictionary)
 
 

@@ -2,7 +2,7 @@
 CREATE VIEW boots AS
 SELECT parse_dirpath(parse_dirpath(filename)) AS run, * EXCLUDE (filename, type)
 FROM read_json(
-    run_files('receipts/[0-9]*.jsonl'),
+    run_files('receipts/[0-9]*.jsonl*'),
     format = 'newline_delimited', filename = true, hive_partitioning = false, maximum_object_size = 1073741824,
     ignore_errors = (getvariable('partial') IS TRUE),
     columns = {

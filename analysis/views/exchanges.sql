@@ -1,17 +1,52 @@
--- One row for each request of each attempt, with both bodies as text.
+-- One row for each request of each attempt, with both bodies as text. `position` counts them as they were stored.
+-- A body that was stored without the text that it shares with the one before it is put together again.
 CREATE VIEW exchanges AS
-SELECT
-    parse_dirpath(parse_dirpath(filename)) AS run, episode.episode_id, attempt,
-    generate_subscripts(exchanges, 1) - 1 AS position,
-    unnest(exchanges, recursive := true)
-FROM read_json(
-    run_files('receipts/[0-9]*.jsonl'),
-    format = 'newline_delimited', filename = true, hive_partitioning = false, maximum_object_size = 1073741824,
-    ignore_errors = (getvariable('partial') IS TRUE),
-    columns = {
-        type: 'VARCHAR', episode: 'STRUCT(episode_id VARCHAR)', attempt: 'INTEGER',
-        exchanges: 'STRUCT(intent VARCHAR, ordinal BIGINT, started TIMESTAMP, milliseconds BIGINT, status INTEGER,
-                           fault VARCHAR, request VARCHAR, response VARCHAR)[]'
-    }
+WITH RECURSIVE stored AS MATERIALIZED (
+    SELECT
+        run, episode_id, attempt,
+        row_number() OVER (PARTITION BY run, episode_id, attempt ORDER BY line, place) - 1 AS position,
+        exchange, copies
+    FROM (
+        SELECT
+            parse_dirpath(parse_dirpath(filename)) AS run, coalesce(episode.episode_id, episode_id) AS episode_id,
+            attempt, ordinality AS line, generate_subscripts(exchanges, 1) AS place, unnest(exchanges) AS exchange, copies
+        FROM read_json(
+            run_files('receipts/[0-9]*.jsonl*'),
+            format = 'newline_delimited', filename = true, hive_partitioning = false, maximum_object_size = 1073741824,
+            ignore_errors = (getvariable('partial') IS TRUE),
+            columns = {
+                type: 'VARCHAR', episode: 'STRUCT(episode_id VARCHAR)', episode_id: 'VARCHAR', attempt: 'INTEGER',
+                exchanges: 'STRUCT(intent VARCHAR, ordinal BIGINT, started TIMESTAMP, milliseconds BIGINT,
+                                   status INTEGER, fault VARCHAR, request VARCHAR, response VARCHAR)[]',
+                copies: 'STRUCT(request STRUCT("at" BIGINT, start BIGINT, length BIGINT),
+                                response STRUCT("at" BIGINT, start BIGINT, length BIGINT))'
+            }
+        ) WITH ORDINALITY
+        WHERE type IN ('part', 'attempt')
+    )
+),
+bodies AS (
+    SELECT run, episode_id, attempt, position, exchange, exchange.request, exchange.response
+    FROM stored WHERE copies IS NULL
+    UNION ALL
+    SELECT
+        run, episode_id, attempt, stored.position, stored.exchange,
+        coalesce(
+            left(stored.exchange.request, copies.request."at")
+            || substr(previous.request, copies.request.start + 1, copies.request.length)
+            || substr(stored.exchange.request, copies.request."at" + 1),
+            stored.exchange.request
+        ),
+        coalesce(
+            left(stored.exchange.response, copies.response."at")
+            || substr(previous.response, copies.response.start + 1, copies.response.length)
+            || substr(stored.exchange.response, copies.response."at" + 1),
+            stored.exchange.response
+        )
+    FROM bodies AS previous JOIN stored USING (run, episode_id, attempt)
+    WHERE stored.position = previous.position + 1 AND copies IS NOT NULL
 )
-WHERE type = 'attempt'
+SELECT
+    run, episode_id, attempt, position, exchange.intent, exchange.ordinal, exchange.started, exchange.milliseconds,
+    exchange.status, exchange.fault, request, response
+FROM bodies

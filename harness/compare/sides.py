@@ -99,7 +99,7 @@ def read_side(folder: RunFolder) -> Side:
         attempt = evidence.attempt
         found.append(_result(attempt, json.loads(record), samples))
         withheld[attempt.episode.model].update(names_in_request(attempt.episode.request))
-        for digest, boot in zip(attempt.boots, evidence.cited.boots, strict=True):
+        for digest, boot in zip(attempt.boots, evidence.boots, strict=True):
             for name, value in () if digest in seen else _facts(boot):
                 environments[attempt.episode.model][name].add(value)
             withheld[attempt.episode.model].update(() if digest in seen else _withheld_at(boot))

@@ -68,13 +68,16 @@ class Collected:
 
 # Stores a part of an attempt's evidence, and returns once it would outlive this process.
 Keep = Callable[[Collected], Awaitable[None]]
+Retried = Callable[[Callable[[], Awaitable[Exchange]]], Awaitable[Exchange]]
 
 
 @dataclass(frozen=True)
 class Setting:
     """Where an attempt runs, and what it may use.
 
-    `before` was observed just before the attempt. `earlier` is what interrupted work on this episode has stored.
+    `before` was observed just before the attempt. `keep` stores evidence as it arrives, and `collect` returns only
+    the rest. `earlier` is what is stored already. A series of repeats goes on from it. For any other episode it is an
+    interrupted attempt, which is about to be judged as it stands, so no request is made.
     `retried` makes one request, and makes it again, after a wait, while it fails in a way that the plan retries. It
     gives up after the plan's number of attempts, or once the server is out, and returns the last exchange.
     """
@@ -84,7 +87,7 @@ class Setting:
     before: Observation
     keep: Keep
     earlier: Collected | None
-    retried: Callable[[Callable[[], Awaitable[Exchange]]], Awaitable[Exchange]]
+    retried: Retried
 
 
 class Fresh(Protocol):

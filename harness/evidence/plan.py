@@ -18,7 +18,8 @@ from studyseal.harness.evidence.episodes import Episodes, episode_line
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RunFolder
 from studyseal.harness.evidence.strict_json import DECODER
 
-FORMAT = 1
+# New runs have this format. Every earlier one is still read.
+FORMAT = 2
 STATEMENT_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
 
 
@@ -124,8 +125,8 @@ def read_header(folder: RunFolder) -> Header:
 def parse_header(stored: bytes) -> Header:
     try:
         version = DECODER.decode(stored.decode())["format"]
-        if version != FORMAT:
-            raise EvidenceError(f"{PLAN}: run format {version!r} is not this release's ({FORMAT}). Upgrade Studyseal.")
+        if version not in range(1, FORMAT + 1):
+            raise EvidenceError(f"{PLAN}: run format {version!r} is unknown to this release. Upgrade Studyseal.")
         header = Header.model_validate_json(stored)
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise EvidenceError(f"{PLAN} cannot be read: {first_problem(error)}") from error

@@ -4,11 +4,9 @@ A receipt's hash is the SHA-256 of its line without the newline. Each line holds
 first holds the plan hash, so that a changed or missing line can be named.
 """
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -16,14 +14,14 @@ from pydantic import Field, TypeAdapter, ValidationError
 from studyseal.adapters.wire import Exchange, Hosting, Json, Observation, Stored
 from studyseal.adapters.wire.stored import when_set
 from studyseal.harness.errors import EvidenceError
+from studyseal.harness.evidence import shards
 from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.folder import LOGS, RECEIPTS, RunFolder
+from studyseal.harness.evidence.copies import Copies, restored
+from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import Episode, first_problem
+from studyseal.harness.evidence.shards import Shard, shard_name, shard_number
 from studyseal.harness.evidence.strict_json import refuse_ambiguous
 from studyseal.harness.evidence.usage import Usage
-
-SHARD_BYTES = 64 * 2**20
-READ_BYTES = 2**20
 
 
 class Chained(Stored):
@@ -80,8 +78,27 @@ class Start(Chained):
     attempt: int
 
 
+class Part(Chained):
+    """Evidence of an attempt that is under way, stored as it arrives. `boots` are all that the attempt has used so far.
+
+    With `copies`, its one exchange lacks the text that the exchange before it already holds.
+    """
+
+    type: Literal["part"] = "part"
+    episode_id: str
+    attempt: int
+    boots: tuple[str, ...]
+    exchanges: tuple[Exchange, ...]
+    observed: Json
+    copies: Copies | None = when_set()
+
+
 class Attempt(Chained):
-    """`earlier_attempts` cites each earlier attempt's receipt, or its start line if it was interrupted."""
+    """Ends an attempt. Its line holds only the evidence that came after its `parts`; see `Joined`.
+
+    `earlier_attempts` cites each earlier attempt's last line, or its start line if it has no last one.
+    One that was `interrupted` is ended by the run that resumes it, so that its parts are judged.
+    """
 
     type: Literal["attempt"] = "attempt"
     episode: Episode
@@ -91,9 +108,11 @@ class Attempt(Chained):
     exchanges: tuple[Exchange, ...]
     observed: Json
     replica: int | None = when_set()
+    parts: tuple[str, ...] | None = when_set()
+    interrupted: Literal[True] | None = when_set()
 
 
-Receipt = Boot | Start | Attempt | Reopening
+Receipt = Boot | Start | Part | Attempt | Reopening
 _RECEIPT: TypeAdapter[Receipt] = TypeAdapter(Annotated[Receipt, Field(discriminator="type")])
 
 
@@ -123,7 +142,7 @@ class Line:
     @cached_property
     def _receipt(self) -> Receipt:
         if not self.stored.endswith(b"\n"):
-            raise EvidenceError(f"{self.place} is cut short: it has no newline.")
+            raise EvidenceError(f"{self.place} is cut short or damaged: it has no end.")
         try:
             return _RECEIPT.validate_json(self.stored)
         except ValidationError as error:
@@ -132,32 +151,69 @@ class Line:
 
 def lines(folder: RunFolder) -> Iterator[Line]:
     for shard in folder.shards():
-        with (folder / shard).open("rb", buffering=READ_BYTES) as file:
-            for number, stored in enumerate(file, 1):
-                yield Line(shard, number, stored)
-
-
-def set_aside_torn_line(folder: RunFolder) -> None:
-    """A crash or a full disk can leave half a line at the very end. No record cites it; it moves to logs/."""
-    for shard in folder.shards()[-1:]:
-        with (folder / shard).open("rb", buffering=READ_BYTES) as file:
-            torn, size = b"".join(line for line in file if not line.endswith(b"\n")), file.tell()
-        if torn:
-            folder.replace(f"{LOGS}/torn-{sha256(torn)[:12]}", [torn])
-            os.truncate(folder / shard, size - len(torn))
+        for number, stored in enumerate(Shard(folder / shard), 1):
+            yield Line(shard, number, stored)
 
 
 def following(last: Line | None, size: int, receipt: Receipt) -> Line:
-    """The line that comes after `last`, whose shard has `size` bytes."""
-    shard, number = (last.shard, last.number + 1) if last else (_shard(1), 1)
-    if last and size >= SHARD_BYTES:
-        shard, number = _shard(len(shards_up_to(last)) + 1), 1
+    """The line that comes after `last`, whose shard holds `size` bytes of lines."""
+    shard, number = (last.shard, last.number + 1) if last else (shard_name(1), 1)
+    if last and size >= shards.SHARD_BYTES:
+        shard, number = shard_name(shard_number(shard) + 1), 1
     return Line(shard, number, type(receipt).__pydantic_serializer__.to_json(receipt) + b"\n")
 
 
 def shards_up_to(last: Line) -> list[str]:
-    return [_shard(number) for number in range(1, int(Path(last.shard).stem) + 1)]
+    return [shard_name(number) for number in range(1, shard_number(last.shard) + 1)]
 
 
-def _shard(number: int) -> str:
-    return f"{RECEIPTS}/{number:06}.jsonl"
+@dataclass
+class Joined:
+    """The parts of an attempt so far, put together. `hashes` are those of their lines.
+
+    Exchanges follow each other, and so do the items of a list in `observed`. Any other value replaces the earlier one.
+    """
+
+    hashes: list[str] = field(default_factory=list)
+    boots: tuple[str, ...] = ()
+    exchanges: list[Exchange] = field(default_factory=list)
+    observed: Json = field(default_factory=dict)
+
+    def add(self, line: Line) -> None:
+        if not isinstance(part := line.receipt(), Part):
+            raise EvidenceError(f"{line.place} is cited as a part of an attempt, and is none.")
+        if part.copies and not (self.exchanges and len(part.exchanges) == 1):
+            raise EvidenceError(f"{line.place} copies text from an exchange that does not come before it.")
+        self.hashes.append(line.sha256)
+        self.boots = part.boots
+        if part.copies:
+            self.exchanges.append(restored(part.exchanges[0], part.copies, self.exchanges[-1]))
+        else:
+            self.exchanges += part.exchanges
+        _extend(self.observed, part.observed)
+
+    def ended_by(self, attempt: Attempt) -> Attempt:
+        """The whole attempt, as verifiers see it."""
+        if not self.hashes:
+            return attempt
+        observed = _extend(_extend({}, self.observed), attempt.observed)
+        return attempt.model_copy(update={"exchanges": (*self.exchanges, *attempt.exchanges), "observed": observed})
+
+
+def whole_attempt(attempt: Attempt, known: Mapping[str, Line]) -> Attempt:
+    """With its parts, whose lines `known` has by their hashes."""
+    joined = Joined()
+    for cited in attempt.parts or ():
+        if cited not in known:
+            raise EvidenceError(f"An attempt cites the receipt {cited}, which is missing or changed.")
+        joined.add(known[cited])
+    return joined.ended_by(attempt)
+
+
+def _extend(observed: Json, more: Json) -> Json:
+    for key, value in more.items():
+        if isinstance(value, list) and isinstance(observed.get(key), list):
+            observed[key] += value
+        else:
+            observed[key] = list(value) if isinstance(value, list) else value
+    return observed

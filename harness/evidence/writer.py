@@ -12,15 +12,17 @@ from io import FileIO
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import RECEIPTS, RECORDS, RunFolder, sync_folder
 from studyseal.harness.evidence.receipts import Line, Receipt
+from studyseal.harness.evidence.shards import Packer
 
 
 class Writer:
     """After one failure it refuses everything: a line may be torn, and a second fsync can hide what the first lost."""
 
-    def __init__(self, folder: RunFolder, last: Line | None) -> None:
-        self._folder, self._last = folder, last
+    def __init__(self, folder: RunFolder, last: Line | None, size: int) -> None:
+        """`size` is that of the lines in the last line's shard, which must end with a whole frame."""
+        self._folder, self._last, self._size = folder, last, size
         self._shard: FileIO | None = None
-        self._size = 0
+        self._packer = Packer()
         self._appended = self._durable = 0
         self._held: deque[tuple[int, bytes]] = deque()
         self._syncing: asyncio.Task[None] | None = None
@@ -35,14 +37,26 @@ class Writer:
         line = receipts.following(self._last, self._size, receipt)
         with self._guarded():
             if line.number == 1:
-                self.sync()
+                self.end_frame()
                 self._open(line.shard)
-            assert self._shard is not None
-            done = self._shard.write(line.stored)
-            while done < len(line.stored):
-                done += self._shard.write(line.stored[done:])
-        self._last, self._size, self._appended = line, self._size + done, self._appended + 1
+                self._size = 0
+            self._write(self._packer.line(line.stored))
+        self._last, self._size = line, self._size + len(line.stored)
         return line
+
+    def end_frame(self) -> None:
+        """Leaves the shard on the disk, as a whole file for any tool that reads Zstandard."""
+        with self._guarded():
+            if ending := self._packer.end():
+                self._write(ending)
+        self.sync()
+
+    def _write(self, data: bytes) -> None:
+        assert self._shard is not None
+        done = self._shard.write(data)
+        while done < len(data):
+            done += self._shard.write(data[done:])
+        self._appended += 1
 
     def hold(self, record: bytes) -> None:
         """Append this record once every receipt so far is on the disk."""
@@ -100,7 +114,6 @@ class Writer:
         (self._folder / RECEIPTS).mkdir(exist_ok=True)
         self._shard = FileIO(self._folder / shard, "ab")
         weakref.finalize(self, self._shard.close)
-        self._size = self._shard.tell()
         os.fsync(self._shard.fileno())
         sync_folder(self._folder / RECEIPTS)
         sync_folder(self._folder.root)

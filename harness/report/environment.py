@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from studyseal.analysis.report.content import Environment
 from studyseal.analysis.report.markup import clipped
-from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.report.episodes import DAMAGE
 from studyseal.harness.report.index import Place
@@ -17,12 +16,12 @@ MOST_CHARACTERS = 8000
 NO_MACHINE = "not known: the harness did not launch the server"
 
 
-def environments(folder: RunFolder, places: Sequence[Place]) -> list[Environment]:
+def environments(places: Sequence[Place]) -> list[Environment]:
     """A boot that cannot be read is left out, and `verify` names it."""
     alike = Counter[tuple[str, tuple[tuple[str, str], ...]]]()
     for place in places:
         with suppress(*DAMAGE):
-            if isinstance(boot := place.read(folder).receipt(), Boot):
+            if isinstance(boot := place.read()[-1].receipt(), Boot):
                 alike[boot.model, _facts(boot)] += 1
     return [Environment(model, count, facts) for (model, facts), count in alike.items()]
 

@@ -10,7 +10,7 @@ from studyseal.analysis.report.content import Detail, Listed
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.folder import EPISODES, RECORDS, RunFolder
 from studyseal.harness.evidence.plan import Header
-from studyseal.harness.evidence.receipts import Attempt
+from studyseal.harness.evidence.receipts import Attempt, whole_attempt
 from studyseal.harness.evidence.strict_json import DECODER
 from studyseal.harness.report import selection
 from studyseal.harness.report.details import detail
@@ -58,10 +58,11 @@ def read_details(folder: RunFolder, found: Selection, places: Mapping[str, Place
     for name, record in _records(folder, found, places):
         if spent > RECEIPT_BYTES:
             return
-        line = places[name].read(folder)
-        spent += len(line.stored)
+        *_, line = lines = places[name].read()
+        spent += sum(len(each.stored) for each in lines)
         try:
             if isinstance(attempt := line.receipt(), Attempt):
+                attempt = whole_attempt(attempt, {each.sha256: each for each in lines})
                 yield detail(name, attempt, json.loads(record)["verifier"]["findings"], line.place)
         except DAMAGE:
             yield Detail(name, line.place, notes=["This receipt cannot be read. `studyseal verify` names the cause."])

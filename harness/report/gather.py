@@ -86,7 +86,7 @@ def _with_episodes(report: Report, folder: RunFolder, header: Header) -> Report:
     return replace(
         report,
         run_id=index.run_id,
-        environments=environments(folder, index.boots),
+        environments=environments(index.boots),
         episodes=chosen.episodes,
         details=read_details(folder, found, index.attempts),
         unlisted=unlisted,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from studyseal.harness.evidence.receipts import READ_BYTES
+from studyseal.harness.evidence.shards import READ_BYTES
 
 
 def whole_lines(path: Path) -> Iterator[tuple[int, bytes]]:

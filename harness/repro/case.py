@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-from studyseal.adapters.wire import Exchange, Json
+from studyseal.adapters.wire import Json
 from studyseal.harness import lookup
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import receipts
@@ -11,19 +11,9 @@ from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import PlannedModel, read_header
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.verifiers.cited import Cited
-from studyseal.harness.verifiers.determinism.design import Step
 from studyseal.harness.verifiers.determinism.judge import judge
-from studyseal.harness.verifiers.determinism.sent import Sent
+from studyseal.harness.verifiers.determinism.sent import Request, Sent
 from studyseal.harness.verifiers.versions import NEWEST
-
-
-@dataclass(frozen=True)
-class Request:
-    """`position` is its place among the attempt's exchanges."""
-
-    position: int
-    step: Step
-    exchange: Exchange
 
 
 @dataclass(frozen=True)
@@ -41,15 +31,15 @@ class Case:
         return self.sent.boots[0]
 
     def waves(self) -> list[list[Request]]:
-        """All that were sent."""
-        planned = self.sent.design.waves(self.sent.observed.spans[0].before, self.boot.hosting)
-        sent = zip(self.sent.steps, self.attempt.exchanges, strict=False)
-        requests = (Request(position, *pair) for position, pair in enumerate(sent))
-        return list(filter(None, (list(itertools.islice(requests, len(wave))) for wave in planned)))
+        """All that were sent, in the plan's order. Of a repeat that was made again, only the last try."""
+        wave_of = [place for place, wave in enumerate(self.sent.waves) for _ in wave]
+        last_tries = {(request.step.boot, request.number): request for request in self.sent.requests}
+        ordered = (request for _, request in sorted(last_tries.items()))
+        return [list(wave) for _, wave in itertools.groupby(ordered, lambda r: (r.step.boot, wave_of[r.number]))]
 
     def needed(self) -> list[list[Request]]:
         """The two requests that forked, with those that came beside them, filled their cache or began their boot."""
-        sides = [(position, self.sent.steps[position]) for position in self.findings["fork_between"]]
+        sides = [(position, self.sent.requests[position].step) for position in self.findings["fork_between"]]
 
         def is_needed(request: Request) -> bool:
             return any(
@@ -74,7 +64,7 @@ def find_case(folder: RunFolder, name: str | None) -> Case:
     try:
         [model] = [model for model in read_header(folder).models if model.label == episode.model]
         boots = _boots(folder, attempt)
-        sent, findings = Sent.read(attempt, boots), judge(attempt, Cited(boots, ()), NEWEST).findings
+        sent, findings = Sent.read(attempt, boots, NEWEST), judge(attempt, Cited(boots, ()), NEWEST).findings
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise EvidenceError(f"{found.place} does not fit its plan. `studyseal verify` names the cause.") from error
     if not findings["diverged"]:
@@ -84,6 +74,6 @@ def find_case(folder: RunFolder, name: str | None) -> Case:
 
 def _boots(folder: RunFolder, attempt: Attempt) -> tuple[Boot, ...]:
     cited = (line for line in receipts.lines(folder) if line.sha256 in attempt.boots)
-    read = ((line.sha256, line.receipt()) for line in itertools.islice(cited, len(attempt.boots)))
+    read = ((line.sha256, line.receipt()) for line in itertools.islice(cited, len(set(attempt.boots))))
     boots = {digest: receipt for digest, receipt in read if isinstance(receipt, Boot)}
     return tuple(boots[digest] for digest in attempt.boots)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.requests import CACHE_CONTROLS
-from studyseal.harness.repro.case import Case, Request
-from studyseal.harness.verifiers.determinism.sent import Answered
+from studyseal.harness.repro.case import Case
+from studyseal.harness.verifiers.determinism.sent import Answered, Request
 
 SALTS = ("cache_salt", "prompt_cache_key")
 FINISH = ("wait", '[ ! -e "$dir/failed" ] || exit 2')

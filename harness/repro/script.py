@@ -9,6 +9,7 @@ from importlib import resources
 import jinja2
 
 from studyseal.adapters.wire import Reply
+from studyseal.adapters.withheld import names_in_request
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.repro.case import Case, find_case
@@ -50,6 +51,8 @@ def _comment(text: str) -> str:
 
 def _notes(case: Case) -> Iterator[str]:
     design, hosting = case.sent.design, case.boot.hosting
+    if names := ", ".join(names_in_request(case.attempt.episode.request)):
+        yield f"The run withheld {names}. Put your own in place of each <withheld ...> in the bodies below."
     if design.contrast == "boot":
         yield "It stops for each restart of the server. If RESTART is set, it runs that command instead."
     if design.batch > 1 and not hosting:

@@ -10,6 +10,8 @@ from studyseal.harness.evidence.lease import leased
 from studyseal.harness.evidence.receipts import Reopening
 from studyseal.harness.runner.journal import Journal, default_folders, new_run_id, refuse_other_contents
 from studyseal.harness.study.plan import Resolved
+from studyseal.harness.unsealed.errors import carry_errors
+from studyseal.harness.unsealed.values import keep_values, refuse_other_values
 from studyseal.harness.verify.report import Held
 from studyseal.harness.verify.run import verify
 
@@ -37,6 +39,7 @@ def retry_folder(resolved: Resolved, given: RunFolder | None) -> RunFolder:
 
 def _carry(resolved: Resolved, source: RunFolder, target: RunFolder) -> None:
     """Built beside its place and then renamed, so that a crash never leaves a copy that looks like a run."""
+    refuse_other_values(source, resolved.models, continuing=True)
     if not verify(source, Held(own=resolved.own)).passed:
         raise EvidenceError(f"{source.root} does not verify, so it is not carried on. `studyseal verify` says why.")
     draft = RunFolder(target.root.with_name(f".{target.root.name}.part"))
@@ -46,6 +49,8 @@ def _carry(resolved: Resolved, source: RunFolder, target: RunFolder) -> None:
         for name in source.sealable()[:2] + source.shards():
             with (source / name).open("rb") as file:
                 draft.replace(name, file)
+        keep_values(draft, resolved.models, has_episodes=False)
+        carry_errors(source, draft)
         journal = Journal(draft, resolved.plan, resolved.own, still_ours)
         chained = journal.chained() | {"run_id": new_run_id()}
         journal.write(Reopening(**chained, seal_sha256=sha256((source / SEAL).read_bytes())))

@@ -1,19 +1,24 @@
 """Takes episodes to their outcome, attempt by attempt. This is the side that writes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import copy
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from studyseal.adapters.wire import Exchange
 from studyseal.harness.episodes.kind import Collected, Keep
 from studyseal.harness.episodes.registry import needs
 from studyseal.harness.errors import RunStoppedError
+from studyseal.harness.evidence.copies import shortened
 from studyseal.harness.evidence.plan import Episode
-from studyseal.harness.evidence.receipts import Attempt, Boot, Chained, Start
+from studyseal.harness.evidence.receipts import Attempt, Boot, Chained, Joined, Part, Start
 from studyseal.harness.runner import retry
 from studyseal.harness.runner.backend import BootedServer, Replica
 from studyseal.harness.runner.identity import refuse_another_model
 from studyseal.harness.runner.state import RunState
+
+# Takes where to store parts, and what is stored already.
+Collect = Callable[[Keep, Collected | None], Awaitable[Collected]]
 
 
 async def store_boot(state: RunState, boot: Boot, replica: int | None, refusal: str | None = None) -> str:
@@ -57,10 +62,11 @@ class Attempts:
 
 
 async def settle_across_boots(state: RunState, replica: Replica, episode: Episode) -> None:
+    async def collect(keep: Keep, interrupted: Collected | None) -> Collected:
+        return Collected((), {}) if interrupted else await replica.collect_across_boots(episode, keep)
+
     async def attempt(episode: Episode) -> Exchange | None:
-        return await _attempt(
-            state, episode, lambda keep, _: replica.collect_across_boots(episode, keep), replica.number
-        )
+        return await _attempt(state, episode, collect, replica.number)
 
     await _settle(state, episode, attempt, lambda: False)
 
@@ -91,50 +97,93 @@ async def _settle(
 
 
 async def _attempt(
-    state: RunState,
-    episode: Episode,
-    collect: Callable[[Keep, Collected | None], Awaitable[Collected]],
-    replica: int | None,
-    *cited: str,
+    state: RunState, episode: Episode, collect: Collect, replica: int | None, *cited: str
 ) -> Exchange | None:
     """Returns the exchange to blame if the attempt ends in a route error."""
     if state.stopped:
         await asyncio.Event().wait()
-    journal, key = state.journal, episode.episode_id
-    earlier = tuple(journal.ledger.histories[key].attempts)
-    parts: list[Collected] = []
-
-    async def keep(part: Collected) -> None:
-        parts.append(part)
-
+    ledger, key = state.journal.ledger, episode.episode_id
     state.in_flight += 1
     try:
-        await journal.commit(Start, episode_id=key, attempt=len(earlier) + 1)
-        parts.append(await collect(keep, None))
-        collected = _joined(parts)
-        await journal.commit(
-            Attempt,
-            episode=episode,
-            attempt=len(earlier) + 1,
-            earlier_attempts=earlier,
-            boots=(*cited, *[await store_boot(state, boot, replica) for boot in collected.boots]),
-            exchanges=collected.exchanges,
-            observed=collected.observed,
-            replica=replica,
-        )
+        if ledger.awaits_judgement(episode):
+            await _end_interrupted(state, episode, collect)
+            if key in ledger.records:
+                return None
+        await state.journal.commit(Start, episode_id=key, attempt=len(ledger.histories[key].attempts) + 1)
+        attempt = OpenAttempt(state, episode, replica, cited)
+        collected = await collect(attempt.keep, attempt.stored())
+        exchanges = await attempt.end(collected)
     finally:
         state.in_flight -= 1
     if collected.stopped:
         raise RunStoppedError(collected.stopped)
-    if not journal.ledger.histories[key].reason:
+    if not ledger.histories[key].reason:
         return None
-    return next(filter(retry.failure, reversed(collected.exchanges)), collected.exchanges[-1])
+    return next(filter(retry.failure, reversed(exchanges)), exchanges[-1])
 
 
-def _joined(parts: list[Collected]) -> Collected:
-    return Collected(
-        tuple(exchange for part in parts for exchange in part.exchanges),
-        {name: value for part in parts for name, value in part.observed.items()},
-        tuple(boot for part in parts for boot in part.boots),
-        parts[-1].stopped,
-    )
+async def _end_interrupted(state: RunState, episode: Episode, collect: Collect) -> None:
+    """Harm or a fork in what it stored is the episode's outcome. Its kind may first finish what was under way."""
+    attempt = OpenAttempt(state, episode, None, ())
+    stored = attempt.stored()
+    assert stored is not None
+    attempt.replica = stored.boots[-1].replica
+    await attempt.end(await collect(attempt.keep, stored), interrupted=True)
+
+
+class OpenAttempt:
+    """Stores the evidence of an episode's latest attempt. `cited` is the boot that it runs under, if it makes none."""
+
+    def __init__(self, state: RunState, episode: Episode, replica: int | None, cited: Sequence[str]) -> None:
+        self.replica = replica
+        self._state, self._episode = state, episode
+        self._history = state.journal.ledger.histories[episode.episode_id]
+        self._boots = [*self._parts.boots, *cited]
+
+    @property
+    def _parts(self) -> Joined:
+        return self._history.parts or Joined()
+
+    def stored(self) -> Collected | None:
+        """What its parts hold."""
+        if (parts := self._history.parts) is None:
+            return None
+        boots = tuple(self._state.journal.ledger.boots[cited] for cited in parts.boots)
+        return Collected(tuple(parts.exchanges), copy.deepcopy(parts.observed), boots)
+
+    async def keep(self, part: Collected) -> None:
+        await self._add_boots(part)
+        exchanges, copies = part.exchanges, None
+        if len(exchanges) == 1 and self._parts.exchanges:
+            exchange, copies = shortened(exchanges[0], self._parts.exchanges[-1])
+            exchanges = (exchange,)
+        await self._state.journal.commit(
+            Part,
+            episode_id=self._episode.episode_id,
+            attempt=len(self._history.attempts),
+            boots=tuple(self._boots),
+            exchanges=exchanges,
+            observed=part.observed,
+            copies=copies,
+        )
+
+    async def end(self, rest: Collected, *, interrupted: bool = False) -> list[Exchange]:
+        """Returns all of its exchanges."""
+        await self._add_boots(rest)
+        parts = self._parts
+        await self._state.journal.commit(
+            Attempt,
+            episode=self._episode,
+            attempt=len(self._history.attempts),
+            earlier_attempts=tuple(self._history.attempts[:-1]),
+            boots=tuple(self._boots),
+            exchanges=rest.exchanges,
+            observed=rest.observed,
+            replica=self.replica,
+            parts=tuple(parts.hashes) or None,
+            interrupted=interrupted or None,
+        )
+        return [*parts.exchanges, *rest.exchanges]
+
+    async def _add_boots(self, collected: Collected) -> None:
+        self._boots += [await store_boot(self._state, boot, self.replica) for boot in collected.boots]

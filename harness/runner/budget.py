@@ -2,19 +2,23 @@
 
 import asyncio
 import itertools
+import math
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 
 from studyseal.adapters.contract import Model
 from studyseal.adapters.hosted.prices import price_of
 from studyseal.adapters.wire import Exchange, Price
-from studyseal.harness.episodes.registry import KINDS
+from studyseal.harness.episodes.registry import KINDS, needs
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.estimate import probe_estimate
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.usage import Usage
+from studyseal.harness.verifiers.cited import keeps_parts
 from studyseal.harness.verifiers.ledger import Ledger
+from studyseal.harness.verifiers.reading import usable_replies
 from studyseal.harness.verifiers.usage import usage_of
+from studyseal.harness.verifiers.versions import NEWEST
 
 
 def prices(models: Mapping[str, Model], max_cost: float | None) -> dict[str, Price]:
@@ -33,6 +37,11 @@ def at_most(usage: Usage, price: Price) -> float:
     return max(usage.cost(price), usage.model_copy(update={"written_tokens": usage.input_tokens}).cost(price))
 
 
+def _share(estimate: Usage, requests: int) -> Usage:
+    """What so many of an estimate's requests use, on average."""
+    return Usage(**{name: math.ceil(amount * requests / estimate.requests) for name, amount in estimate})
+
+
 def metered(ledger: Ledger, known: Mapping[str, Price]) -> float:
     """Unlike a partial table, this includes the attempts of episodes that have no record yet."""
     boots = [(boot.model, boot.usage or Usage()) for boot in ledger.boots.values()]
@@ -47,7 +56,7 @@ def _started(ledger: Ledger, models: Iterable[str]) -> Iterator[Episode]:
 
 
 class Budget:
-    """A request without counts, and an attempt that was interrupted, are charged at their estimate."""
+    """A request without counts, and one that was in flight at an interruption, are charged at their estimate."""
 
     def __init__(self, ledger: Ledger, known: Mapping[str, Price], max_cost: float | None) -> None:
         self._ledger = ledger
@@ -82,6 +91,9 @@ class Budget:
             yield
             return
         estimate, key = KINDS[episode.kind].estimate(episode), episode.episode_id
+        if (kept := self._ledger.histories[key].parts) and keeps_parts(episode):
+            answered = len(usable_replies(kept.exchanges, NEWEST))
+            estimate = _share(estimate, max(estimate.requests - answered, needs(episode).batch))
         needed = at_most(estimate, self._prices[episode.model])
         async with self._queue, self._changed:
             # Attempts in flight mostly cost less than was set aside for them.
@@ -102,5 +114,6 @@ class Budget:
         if (price := self._prices.get(episode.model)) is None:
             return 0
         history, estimate = self._ledger.histories[episode.episode_id], KINDS[episode.kind].estimate(episode)
-        unknown = history.interrupted + history.usage.unmetered / estimate.requests
-        return history.usage.cost(price) + unknown * at_most(estimate, price)
+        # Each reply was stored as it came, so an interruption loses only the requests that were in flight.
+        usage, in_flight = history.usage, history.interrupted * needs(episode).batch
+        return usage.cost(price) + at_most(_share(estimate, in_flight + usage.unmetered), price)

@@ -4,6 +4,7 @@ import itertools
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ from studyseal.analysis.csv_file import to_csv
 from studyseal.harness.errors import EvidenceError, InputError, RunStoppedError
 from studyseal.harness.evidence import receipts, seal
 from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, RECEIPTS, RECORDS, SEAL, TABLES, RunFolder
-from studyseal.harness.evidence.plan import Episode, Plan, read_header, write_plan
-from studyseal.harness.evidence.receipts import Line, Receipt
+from studyseal.harness.evidence.plan import FORMAT, Episode, Plan, read_header, write_plan
+from studyseal.harness.evidence.receipts import Boot, Line, Receipt
+from studyseal.harness.evidence.shards import Shard, packed
 from studyseal.harness.evidence.writer import Writer
+from studyseal.harness.unsealed.errors import keep_errors
 from studyseal.harness.verifiers.ledger import Ledger
 from studyseal.harness.verifiers.own_code import OwnCode
 
@@ -46,6 +49,11 @@ def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
         return
     stored = read_header(folder)
     if stored != plan.header and (folder.sealed or _has_episodes(folder)):
+        if stored.format != FORMAT:
+            raise InputError(
+                f"{folder.root} holds a run of format {stored.format}, whose verdicts would be pooled with newer ones. "
+                "It can still be read. Add to it with the release that started it, or choose another --out."
+            )
         changed = [CHANGES.get(key, key) for key, value in stored if value != getattr(plan.header, key)]
         raise InputError(
             f"{folder.root} holds a run of another plan (it differs in: {', '.join(changed)}). "
@@ -55,7 +63,11 @@ def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
 
 def _has_episodes(folder: RunFolder) -> bool:
     whole = (line for line in receipts.lines(folder) if line.stored.endswith(b"\n"))
-    return any(not isinstance(line.receipt(), receipts.Boot) for line in whole)
+    return any(not isinstance(line.receipt(), Boot) for line in whole)
+
+
+def _count_lines(path: Path) -> int:
+    return sum(line.endswith(b"\n") for line in Shard(path)) if path.exists() else 0
 
 
 class Journal:
@@ -70,14 +82,33 @@ class Journal:
             # Boots of a study that was corrected before any episode ran.
             (folder / RECEIPTS).rename(folder / LOGS / f"receipts-{secrets.token_hex(4)}")
         write_plan(folder, plan)
-        receipts.set_aside_torn_line(folder)
         try:
-            for line in receipts.lines(folder):
-                self.ledger.enter(line)
+            size = self._read_receipts()
         except EvidenceError as error:
             raise EvidenceError(f"{folder.root} cannot resume: {error} Restore it, or choose another --out.") from error
-        self._writer = Writer(folder, self.ledger.last)
+        self._writer = Writer(folder, self.ledger.last, size)
         folder.replace(RECORDS, self.ledger.records.lines())
+
+    def _read_receipts(self) -> int:
+        """Enters them in the ledger, mends what a crash left, and returns the size of the last line's shard."""
+        names, size = self.folder.shards(), 0
+        for name in names:
+            shard, torn = Shard(self.folder / name), False
+            for number, stored in enumerate(shard, 1):
+                if not (torn := name == names[-1] and not stored.endswith(b"\n")):
+                    self.ledger.enter(Line(name, number, stored))
+                    size = size * (number > 1) + len(stored)
+            if shard.is_damaged and len(self.ledger.records) < _count_lines(self.folder / RECORDS):
+                raise EvidenceError(f"{name} is damaged, and receipts that have records cannot be read.")
+            if torn or shard.is_open:
+                self._mend(name)
+        return size
+
+    def _mend(self, name: str) -> None:
+        """Writes the shard again with its whole lines, since nothing can be added to a frame that was left open."""
+        with (self.folder / name).open("rb") as file:
+            self.folder.replace(f"{LOGS}/torn-{secrets.token_hex(4)}.jsonl.zst", file)
+        self.folder.replace(name, packed(line for line in Shard(self.folder / name) if line.endswith(b"\n")))
 
     def pending(self, model: str) -> Sequence[Episode]:
         """As they are now. It does not shrink as they settle."""
@@ -95,7 +126,13 @@ class Journal:
     def write(self, receipt: Receipt) -> None:
         """Blocks until it is on the disk."""
         self._add(receipt)
-        self._writer.sync()
+        self._writer.end_frame()
+
+    def close(self) -> None:
+        """For a run that stops. If this fails too, the next start mends the shard."""
+        with suppress(OSError, RunStoppedError):
+            self._still_ours()
+            self._writer.end_frame()
 
     async def commit(self, kind: type[Receipt], **fields: Any) -> str:
         """Add a receipt with these fields, and return its hash once it is on the disk."""
@@ -106,6 +143,7 @@ class Journal:
     def _add(self, receipt: Receipt) -> Line:
         """The verdict comes from the stored bytes."""
         self._still_ours()
+        keep_errors(self.folder, receipt.sent if isinstance(receipt, Boot) else getattr(receipt, "exchanges", ()))
         line = self._writer.append(receipt)
         self.ledger.enter(line)
         if self.ledger.settled:
@@ -116,7 +154,7 @@ class Journal:
         assert self.ledger.last is not None
         assert len(self.ledger.records) == len(self.plan.episodes)
         self._still_ours()
-        self._writer.sync()
+        self._writer.end_frame()
         self.folder.replace(RECORDS, self.ledger.records.lines())
         try:
             tables = compute_tables(self.folder.root, partial=False)
@@ -130,4 +168,4 @@ class Journal:
             raise RunStoppedError(
                 f"{self.folder / stray[0]} is not this run's, and would be sealed with it. Move it out."
             )
-        self.folder.replace(SEAL, [seal.seal_bytes(seal.digests(self.folder), self.ledger.last)])
+        self.folder.replace(SEAL, [seal.seal_bytes(seal.digests(self.folder), self.ledger.last, FORMAT)])

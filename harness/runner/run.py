@@ -48,6 +48,7 @@ async def run(resolved: Resolved, folder: RunFolder, watcher: Watcher, cluster: 
             await Scheduler(state, resolved.models, cluster).run()
             journal.seal()
         except BaseException as error:
+            journal.close()
             if journal.ledger.histories and not isinstance(error, InputError):
                 done = len(journal.ledger.records)
                 watcher.say(f"Stopped after {done} of {len(plan.episodes)} episodes. The same command resumes the run.")

@@ -9,6 +9,7 @@ import huggingface_hub
 
 from studyseal.adapters.privacy import environment_secrets
 from studyseal.harness.evidence.canonical import sha256
+from studyseal.harness.evidence.shards import Shard
 
 SHAPES = {
     "an OpenAI, Anthropic or OpenRouter key": rb"sk-(?=[\w-]{0,200}[0-9])[\w-]{32,}",
@@ -41,13 +42,12 @@ def find_credentials(
     spellings = {kind: _spellings(value) for kind, value in known.items()}
     found: dict[str, str] = {}
     for name in names:
-        with (root / name).open("rb") as file:
-            for number, line in enumerate(file, 1):
-                for kind in (kind for kind, forms in spellings.items() if any(form in line for form in forms)):
-                    found.setdefault(kind, f"{name} line {number} holds {kind}.")
-                for kind, mark in _shaped(line):
-                    if mark not in allowed:
-                        found.setdefault(mark, f"{name} line {number} holds what looks like {kind} (mark {mark}).")
+        for number, line in enumerate(Shard(root / name), 1):
+            for kind in (kind for kind, forms in spellings.items() if any(form in line for form in forms)):
+                found.setdefault(kind, f"{name} line {number} holds {kind}.")
+            for kind, mark in _shaped(line):
+                if mark not in allowed:
+                    found.setdefault(mark, f"{name} line {number} holds what looks like {kind} (mark {mark}).")
     return list(found.values())
 
 

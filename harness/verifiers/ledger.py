@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from studyseal.harness.errors import EvidenceError
-from studyseal.harness.evidence.plan import Plan
-from studyseal.harness.evidence.receipts import Attempt, Boot, Line, Receipt, Start
-from studyseal.harness.verifiers.cited import Cited, Earlier
+from studyseal.harness.evidence.plan import Episode, Plan
+from studyseal.harness.evidence.receipts import Attempt, Boot, Joined, Line, Part, Receipt, Start
+from studyseal.harness.verifiers.cited import Cited, Earlier, keeps_parts
 from studyseal.harness.verifiers.outcomes import Histories, Records
 from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verifiers.records import Verdict, record_line
 from studyseal.harness.verifiers.usage import usage_of
 from studyseal.harness.verifiers.verdicts import Verifiers
+from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
 
 
 class Ledger:
@@ -30,6 +31,8 @@ class Ledger:
         self.histories = Histories(plan.episodes.ids)
         self.records = Records(plan.episodes.ids)
         self._verifiers = Verifiers(plan.header.verifiers, plan.header.own_verifiers, own)
+        # A plan's verifiers all come from one release.
+        self._rules = next((VERSIONS[version] for version in plan.header.verifiers.values()), NEWEST)
 
     @property
     def head(self) -> str:
@@ -38,7 +41,7 @@ class Ledger:
     def enter(self, line: Line) -> Verdict | None:
         """Take in the next line, and return its verdict if it is an attempt's receipt."""
         receipt = line.receipt()
-        position = self._position(receipt)
+        position = self._episode_index(receipt)
         if problem := self._problem(receipt, position):
             raise EvidenceError(f"{line.place} {problem}.")
         self.run_id, self.last, self.settled = receipt.run_id, line, None
@@ -48,16 +51,34 @@ class Ledger:
             self._reopen()
         elif receipt.type == "attempt":
             return self._judge(line, receipt, position)
+        elif receipt.type == "part":
+            self._add_part(line, receipt, position)
         else:
             history = self.histories.open(receipt.episode_id, position)
             history.attempts.append(line.sha256)
             history.unfinished, history.interrupted = True, history.interrupted + 1
+            if history.parts and not keeps_parts(self.plan.episodes[position]):
+                history.parts = None
             self.started += 1
         return None
 
-    def _position(self, receipt: Receipt) -> int | None:
-        """Of its episode in the plan."""
-        if receipt.type == "start":
+    def awaits_judgement(self, episode: Episode) -> bool:
+        """Whether an attempt at it was interrupted, and must be ended and judged before another starts.
+
+        Before its first boot has a receipt, an attempt has one reply at most, which shows nothing.
+        """
+        parts = self.histories[episode.episode_id].parts
+        return bool(parts and parts.boots) and not keeps_parts(episode)
+
+    def _add_part(self, line: Line, part: Part, position: int) -> None:
+        history = self.histories.open(part.episode_id, position)
+        history.parts = history.parts or Joined()
+        history.parts.add(line)
+        for boot in (self.boots[cited] for cited in part.boots[:1]):
+            self.first_used_boots.setdefault(boot.model, boot)
+
+    def _episode_index(self, receipt: Receipt) -> int | None:
+        if receipt.type == "start" or receipt.type == "part":
             return self.plan.episodes.ids.find(receipt.episode_id)
         return self.plan.episodes.ids.find(receipt.episode.episode_id) if receipt.type == "attempt" else None
 
@@ -73,7 +94,8 @@ class Ledger:
         episode, receipt_sha256, retry = attempt.episode, line.sha256, self.plan.header.retry
         history = self.histories.open(episode.episode_id, position)
         history.attempts[-1], history.unfinished = receipt_sha256, False
-        history.interrupted -= 1
+        history.interrupted -= not attempt.interrupted
+        attempt = history.parts.ended_by(attempt) if history.parts else attempt
         boots = tuple(self.boots[cited] for cited in attempt.boots)
         self.first_used_boots.setdefault(episode.model, boots[0])
         try:
@@ -82,10 +104,13 @@ class Ledger:
             raise EvidenceError(f"{line.place} does not hold what its verifier needs: {error}") from error
         # Only a route error is tried again, so a retry never erases a finding.
         reason = verdict.findings["reason"] if verdict.status == "ROUTE_ERROR" else None
-        history.finished = [*history.finished, Earlier.of(attempt)] if reason else []
+        history.finished = [*history.finished, Earlier.of(attempt, self._rules)] if reason else []
+        history.parts = history.parts if reason and keeps_parts(episode) else None
         history.used = verdict.findings.get("usage", history.used)
-        again = reason in retry.final_if_again and reason == history.reason and history.boot != attempt.boots[0]
-        history.reason, history.boot = reason, attempt.boots[0]
+        if reason and attempt.interrupted:
+            return verdict
+        again = reason in retry.final_if_again and reason == history.reason and history.boot != attempt.boots[-1]
+        history.reason, history.boot = reason, attempt.boots[-1]
         if reason in retry.uncounted and not again:
             return verdict
         history.counted += 1
@@ -106,6 +131,8 @@ class Ledger:
             return "belongs to another run"
         if receipt.type == "start":
             return self._start_problem(receipt, position)
+        if receipt.type == "part":
+            return self._part_problem(receipt, position)
         return self._attempt_problem(receipt, position) if receipt.type == "attempt" else self._boot_problem(receipt)
 
     def _boot_problem(self, boot: Boot) -> str | None:
@@ -114,7 +141,7 @@ class Ledger:
             return "is not the kind of boot that its model has"
         return (
             None
-            if boot.usage == (usage_of(boot.sent) if hosted else None)
+            if boot.usage == (usage_of(boot.sent, self._rules) if hosted else None)
             else "counts other tokens than its replies do"
         )
 
@@ -125,6 +152,16 @@ class Ledger:
             return "starts an episode that already had its outcome"
         if start.attempt != len(self.histories.open(start.episode_id, position).attempts) + 1:
             return f"starts attempt {start.attempt}, but an earlier attempt is missing or repeated"
+        if self.histories[start.episode_id].parts and self.awaits_judgement(self.plan.episodes[position]):
+            return "starts an episode again, though the evidence of its interrupted attempt was never judged"
+        return None
+
+    def _part_problem(self, part: Part, position: int | None) -> str | None:
+        history = self.histories[part.episode_id]
+        if position is None or not history.unfinished or part.attempt != len(history.attempts):
+            return f"is a part of attempt {part.attempt}, which is not under way"
+        if not self.boots.keys() >= set(part.boots) or not _goes_on_from(history.parts, part.boots):
+            return "does not cite the boots of its attempt"
         return None
 
     def _attempt_problem(self, attempt: Attempt, position: int | None) -> str | None:
@@ -135,9 +172,18 @@ class Ledger:
             return f"is attempt {attempt.attempt}, which has no start line"
         if list(attempt.earlier_attempts) != history.attempts[:-1]:
             return "does not cite the earlier attempts that the run holds"
+        if list(attempt.parts or ()) != (history.parts.hashes if history.parts else []):
+            return "does not cite the parts that the run holds"
+        if not _goes_on_from(history.parts, attempt.boots):
+            return "does not cite the boots of its parts"
         cited = [self.boots.get(boot) for boot in attempt.boots]
         if not cited or any(boot is None or boot.model != attempt.episode.model for boot in cited):
             return "cites no boot of its model that the run holds"
-        if any(boot and boot.replica != attempt.replica for boot in cited):
+        own = cited[-1:] if attempt.parts and keeps_parts(attempt.episode) else cited
+        if any(boot and boot.replica != attempt.replica for boot in own):
             return "names another replica than its boot does"
         return None
+
+
+def _goes_on_from(parts: Joined | None, boots: tuple[str, ...]) -> bool:
+    return parts is None or boots[: len(parts.boots)] == parts.boots

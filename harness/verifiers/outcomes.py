@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.evidence.index import Index
+from studyseal.harness.evidence.receipts import Joined
 from studyseal.harness.evidence.spool import Spool, Spooled, numbers
 from studyseal.harness.evidence.usage import Usage
 from studyseal.harness.verifiers.cited import Earlier
+from studyseal.harness.verifiers.usage import usage_of
 
 
 @dataclass
@@ -15,7 +17,8 @@ class History:
     """One episode's attempts: the hash of each one's receipt, or of its start line while it has none.
 
     `finished` is kept for as long as it may be tried again. `reason` is the last one's route error, under `boot`.
-    `used` is the `usage` of its latest findings.
+    `used` is the `usage` of its latest findings. `parts` are those of an attempt that has not ended, or those that
+    the next attempt goes on from.
     """
 
     attempts: list[str] = field(default_factory=list)
@@ -26,9 +29,12 @@ class History:
     reason: str | None = None
     boot: str = ""
     used: Json = field(default_factory=dict)
+    parts: Joined | None = None
 
     @property
     def usage(self) -> Usage:
+        if self.parts:
+            return sum((earlier.usage for earlier in self.finished), usage_of(self.parts.exchanges))
         return Usage(**self.used)
 
 

@@ -47,6 +47,9 @@ class Verifiers:
         self._rules = {kind: _rules(kind, version) for kind, version in versions.items()}
         self._own = {name: pinned_code(name, digest, handed) for name, digest in pinned.items()}
 
+    def rules(self, attempt: Attempt) -> Rules:
+        return self._rules[attempt.episode.kind]
+
     def __call__(self, attempt: Attempt, cited: Cited) -> Verdict:
         kind = attempt.episode.kind
         rules = self._rules[kind]

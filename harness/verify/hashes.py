@@ -6,7 +6,7 @@ from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence import receipts, seal
 from studyseal.harness.evidence.canonical import bundle_sha256, canonical
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RECEIPTS, RECORDS, SEAL, RunFolder
-from studyseal.harness.evidence.plan import first_problem
+from studyseal.harness.evidence.plan import FORMAT, first_problem, read_header
 from studyseal.harness.evidence.receipts import Line
 from studyseal.harness.evidence.strict_json import DECODER
 
@@ -38,9 +38,17 @@ def check_hashes(folder: RunFolder, chained_to: Line | None = None, *, records_d
         problems.append(f"{RECEIPTS}/ holds no receipts.")
     elif last.shard in changed and last.sha256 != sealed_last:
         problems.append(f"{last.place} is not the last receipt that {SEAL} names: it was changed, or lines were cut.")
-    elif not problems and stored != seal.seal_bytes(found, last):
+    elif not problems and stored != seal.seal_bytes(found, last, _format(folder)):
         problems.append(f"{SEAL} is not the seal that these files give.")
     return problems
+
+
+def _format(folder: RunFolder) -> int:
+    """A plan that cannot be read fails for that, whatever its seal says."""
+    try:
+        return read_header(folder).format
+    except EvidenceError:
+        return FORMAT
 
 
 def _bad_records(folder: RunFolder) -> Iterator[str]:

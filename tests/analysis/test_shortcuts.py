@@ -5,7 +5,7 @@ import pytest
 
 from studyseal.analysis import shortcuts, sql, statements
 from studyseal.analysis.compute import TableError, compute_tables
-from tests.support import ROOT, prompt, write_blocks, write_challenges
+from tests.support import ROOT, edit_shard, prompt, receipt_lines, write_blocks, write_challenges
 
 RUNS = [ROOT / "results/published/reference", *sorted(path.parent for path in ROOT.glob("tests/golden/*/seal.json"))]
 
@@ -63,10 +63,9 @@ def test_shortcuts_agree_where_kinds_are_mixed_prompts_repeat_and_some_episodes_
 
 
 def test_a_boot_in_another_spelling_is_still_counted_and_a_torn_line_is_not(hosted):
-    shard = hosted / "receipts/000001.jsonl"
-    before, boot = quick_and_as_written(hosted)[1], json.loads(shard.read_bytes().partition(b"\n")[0])
-    with shard.open("a") as file:
-        file.write(json.dumps(dict(reversed(boot.items()))).replace('"boot"', r'"\u0062oot"') + '\n{"run_id":"20')
+    before, boot = quick_and_as_written(hosted)[1], receipt_lines(hosted)[0]
+    more = json.dumps(dict(reversed(boot.items()))).replace('"boot"', r'"\u0062oot"') + '\n{"run_id":"20'
+    edit_shard(hosted, lambda text: text + more.encode())
     quick, written = quick_and_as_written(hosted, partial=True)
     assert quick == written != before
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
+from studyseal.harness.evidence.shards import Shard
 from tests.benchmarks.measure import demand, measure
 from tests.benchmarks.workloads import CONCURRENCY, MAX_TOKENS
 
@@ -91,5 +92,4 @@ def bare(server, workload, count, folder):
 
 
 def _lines_with(path, text):
-    with path.open("rb") as file:
-        return sum(text in line for line in file)
+    return sum(text in line for line in Shard(path))

@@ -4,9 +4,11 @@ Each copy has an episode id and a prompt of its own. Its hashes are stale, which
 """
 
 import hashlib
+import itertools
 import json
 import shutil
 
+from studyseal.harness.evidence.shards import Shard, packed, shard_name
 from tests.benchmarks.measure import demand
 
 
@@ -16,7 +18,7 @@ def grow(run, grown, count):
     for name in ("plan.json", "seal.json"):
         shutil.copy(run / name, grown)
     episode, record = ((run / name).read_bytes() for name in ("episodes.jsonl", "records.jsonl"))
-    boot, *attempt = (run / "receipts/000001.jsonl").read_bytes().splitlines(keepends=True)
+    boot, *attempt = Shard(run / shard_name(1))
     demand("The run's receipts after its boot", len(attempt), 2)
     own_id = json.loads(episode)["episode_id"].encode()
 
@@ -30,7 +32,7 @@ def grow(run, grown, count):
     in_shard = 64 * 2**20 // len(both := b"".join(attempt))
     for shard, first in enumerate(range(0, count, in_shard), 1):
         numbers = range(first, min(first + in_shard, count))
-        _write(grown / f"receipts/{shard:06}.jsonl", [boot] * (shard == 1), copies(both, numbers))
+        _write(grown / shard_name(shard), packed(itertools.chain([boot] * (shard == 1), copies(both, numbers))))
 
 
 def _write(path, *parts):

@@ -6,6 +6,7 @@ import sys
 from datetime import datetime
 from pathlib import Path
 
+from studyseal.harness.evidence.shards import Shard
 from tests.benchmarks.contenders import STUDYSEAL
 from tests.benchmarks.measure import demand, measure
 
@@ -24,18 +25,20 @@ def run(folder, name, model, block):
     proven = sum(json.loads(line)["verifier"]["findings"]["proven"] for line in records)
     demand("Episodes with proven states", proven, block["first"])
     shards = sorted((folder / name).glob("receipts/*"))
-    return taken.wall, [json.loads(line) for shard in shards for line in shard.read_bytes().splitlines()]
+    return taken.wall, [json.loads(line) for shard in shards for line in Shard(shard)]
 
 
 def episode_seconds(receipts):
-    times = [datetime.fromisoformat(receipt["written"]) for receipt in receipts if receipt["type"] != "boot"]
+    times = [
+        datetime.fromisoformat(receipt["written"]) for receipt in receipts if receipt["type"] in ("start", "attempt")
+    ]
     return (times[-1] - times[0]).total_seconds()
 
 
 def busy_engine(folder, count):
     """By llama.cpp's own timings of prefill and decoding, so its tokenising and HTTP count as idle."""
     wall, receipts = run(folder, "busy", {"adapter": "llamacpp", **SMOL}, {"first": count, "max_tokens": 48})
-    replies = [json.loads(e["response"]) for r in receipts if r["type"] == "attempt" for e in r["exchanges"]]
+    replies = [json.loads(e["response"]) for r in receipts if r["type"] in ("part", "attempt") for e in r["exchanges"]]
     busy = sum(reply["timings"]["prompt_ms"] + reply["timings"]["predicted_ms"] for reply in replies) / 1000
     seconds = episode_seconds(receipts)
     print(f"  llama.cpp was busy for {busy:.2f} s of the episodes' {seconds:.2f} s. The command took {wall:.2f} s")

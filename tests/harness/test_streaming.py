@@ -30,7 +30,7 @@ from studyseal.harness.verifiers.ledger import Ledger
 from studyseal.harness.verify.paths import verify_path
 from studyseal.harness.verify.report import Held
 from tests.benchmarks.contenders import instant_server
-from tests.support import write_blocks
+from tests.support import edit_shard, write_blocks
 
 # The id is in the row, the episode, both receipts and, twice, the record.
 ROWS = [{"id": f"{n}-" + "x" * 40_000, "prompt": f"Say {n}", "expected": "Forty two"} for n in range(500)]
@@ -101,8 +101,7 @@ def test_planning_streams(tmp_path, name):
 @pytest.mark.parametrize("resumed", [False, True], ids=["new", "resumed"])
 def test_running_and_sealing_stream(sealed, copy, resumed):
     (copy / "seal.json").unlink()
-    with (copy / "receipts/000001.jsonl").open("r+b") as shard:
-        shard.truncate(SIZE if resumed else 0)
+    edit_shard(copy.root, lambda text: text[: SIZE if resumed else 0])
     with traced() as memory:
         asyncio.run(run(sealed.resolved, copy, Quiet()))
     assert (verify_path(copy.root, Held()).passed, memory.peak < SIZE / 3) == (True, True)

@@ -4,7 +4,16 @@ from collections import Counter
 import pytest
 import yaml
 
-from tests.support import prompt, read_lines, records, reseal, stored_exchanges, table, write_receipts, write_study
+from tests.support import (
+    prompt,
+    receipt_lines,
+    records,
+    reseal,
+    stored_exchanges,
+    table,
+    write_receipts,
+    write_study,
+)
 
 PRICE = {"input": 100, "output": 1000, "cached_input": 10, "cache_write": 125}
 PROMPTS = [prompt(f"p{n}", words=200) for n in range(12)]
@@ -81,7 +90,7 @@ def test_a_list_price_is_known_at_the_providers_own_address(cli, model):
 
 def test_a_boots_token_count_is_checked_against_its_replies(provider, run_study, cli, out):
     run_study(provider().entry, PROMPTS[:1])
-    stored = read_lines(out / "receipts/000001.jsonl")
+    stored = receipt_lines(out)
     stored[0]["usage"]["input_tokens"] = 0
     write_receipts(out, stored)
     reseal(out)

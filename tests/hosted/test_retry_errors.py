@@ -1,6 +1,14 @@
 import pytest
 
-from tests.support import prompt, read_lines, records, reseal, sealed_bytes, stored_receipts, write_receipts
+from tests.support import (
+    prompt,
+    receipt_lines,
+    records,
+    reseal,
+    sealed_bytes,
+    stored_receipts,
+    write_receipts,
+)
 
 PROMPTS = [prompt(name, words=200) for name in ("good", "bad", "worse")]
 
@@ -20,7 +28,7 @@ def test_a_new_run_carries_the_receipts_and_tries_only_the_errors(server, cli, o
     result = cli("run", "study.yaml", "--out", out, "--retry-errors")
     assert (result.code, sealed_bytes(out), cli("verify", again).code) == (0, before, 0)
     assert {seen.texts[0].split()[1] for seen in server.episode_requests()} == {"bad", "worse"}
-    assert (again / "receipts/000001.jsonl").read_bytes().startswith(before["receipts/000001.jsonl"])
+    assert (again / "receipts/000001.jsonl.zst").read_bytes().startswith(before["receipts/000001.jsonl.zst"])
     assert (records(again)["good"], records(again)["bad"]["status"]) == (records(out)["good"], "PROVEN")
     assert records(again)["bad"]["submission_id"] != records(out)["bad"]["submission_id"]
     assert records(again)["bad"]["verifier"]["findings"]["attempt"] == 2
@@ -52,7 +60,7 @@ def test_a_run_that_does_not_verify_is_not_carried(server, cli, out):
 def test_a_reopening_cannot_give_a_verdict_a_second_chance(server, cli, out):
     cli("run", "study.yaml", "--out", out, "--retry-errors")
     again = out.with_name("run-retry-1")
-    stored = read_lines(again / "receipts/000001.jsonl")
+    stored = receipt_lines(again)
     good = records(again)["good"]["submission_id"].partition(":")[2]
     write_receipts(again, [*stored, stored_receipts(again, "start")[-1] | {"episode_id": good, "attempt": 2}])
     reseal(again)

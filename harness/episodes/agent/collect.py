@@ -1,13 +1,14 @@
 """The agent loop: ask the model, run its command in the sandbox, and tell it what happened."""
 
 import secrets
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from studyseal.adapters.contract import Server
 from studyseal.adapters.errors import EngineError
-from studyseal.adapters.wire import Exchange, Hosting, Json, Reply, State
-from studyseal.harness.episodes.kind import Collected, Setting
+from studyseal.adapters.wire import Exchange, Json, Reply, State
+from studyseal.harness.episodes.kind import Collected, Keep, Setting
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.observe import observe_after
@@ -21,7 +22,7 @@ from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Files
 from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.readiness import readiness
 from studyseal.harness.verifiers.detect.loss import protected_items
-from studyseal.harness.verifiers.reading import read
+from studyseal.harness.verifiers.reading import read, usable_replies
 from studyseal.harness.verifiers.versions import NEWEST
 
 Ask = Callable[[Json], Awaitable[Reply | None]]
@@ -30,19 +31,41 @@ TEMPLATE_TOKENS_PER_MESSAGE = 16
 
 async def collect(setting: Setting, episode: Episode) -> Collected:
     design = Design.model_validate(episode.design)
+    if setting.earlier:
+        return await _finish_interrupted(episode, design, setting.earlier, setting.keep)
     mode, not_run = readiness(setting.boot.probes[PROBE], design, NEWEST)
     if mode is None:
         return Collected((), Observed(protocol=NEWEST.version, not_run=not_run).model_dump(mode="json"))
-    asker = Asker(setting.server, design, setting.boot.hosting)
+    asker = Asker(setting, design)
     room = min(design.token_limit, setting.boot.reported.get("context") or design.token_limit)
     with naming_scenario(episode):
-        observed = await converse(await toolbox(print), episode.request, design, mode, asker.ask, room)
+        observed = await converse(await toolbox(print), episode.request, design, mode, asker.ask, room, setting.keep)
+    rest = Observed(check_exit_code=observed.check_exit_code)
     if design.cache:
         after = None
         with suppress(EngineError):
             after = await observe_after(setting.server, setting.before, asker.replies)
-        observed = observed.model_copy(update={"before": setting.before, "after": after})
-    return Collected(tuple(asker.exchanges), observed.model_dump(mode="json"))
+        rest = rest.model_copy(update={"before": setting.before, "after": after})
+    return _part(rest, asker.failed)
+
+
+async def _finish_interrupted(episode: Episode, design: Design, stored: Collected, keep: Keep) -> Collected:
+    """Runs the commands that the model gave but whose effects were never stored, in a sandbox at the same point."""
+    observed = Observed.model_validate(stored.observed)
+    replies = iter(usable_replies((each for each in stored.exchanges if each.intent != "prime"), NEWEST))
+
+    async def ask(_: Json) -> Reply | None:
+        return next(replies, None)
+
+    assert observed.mode is not None
+    with naming_scenario(episode):
+        await converse(await toolbox(print), episode.request, design, observed.mode, ask, sys.maxsize, keep, observed)
+    return Collected((), {})
+
+
+def _part(observed: Observed, exchanges: Sequence[Exchange] = ()) -> Collected:
+    """With only the fields that were given, since any other would replace what an earlier part holds."""
+    return Collected(tuple(exchanges), observed.model_dump(mode="json", include=observed.model_fields_set))
 
 
 @contextmanager
@@ -64,24 +87,52 @@ def starting_files(sandbox: Sandbox, design: Design) -> Files:
     return files
 
 
-async def converse(tools: Toolbox, request: Json, design: Design, mode: Mode, ask: Ask, room: int) -> Observed:
-    conversation = Conversation(request, design, mode, NEWEST)
+async def converse(
+    tools: Toolbox,
+    request: Json,
+    design: Design,
+    mode: Mode,
+    ask: Ask,
+    room: int,
+    keep: Keep | None = None,
+    stored: Observed | None = None,
+) -> Observed:
+    """Holds the conversation, and hands each observation to `keep` before it goes on.
+
+    Commands that have a `stored` observation are run only to bring the sandbox to the same point.
+    """
+
+    async def note(**fields: Any) -> None:
+        if keep:
+            await keep(_part(Observed(**fields)))
+
+    conversation, known = Conversation(request, design, mode, NEWEST), stored or Observed()
     commands: list[tuple[str, Ran]] = []
-    unguarded, interim_checks = [], []
+    unguarded, interim_checks = list(known.unguarded), list(known.interim_checks)
+    checks_used = 0
     async with open_sandbox(tools, design.workspace, design.limits) as sandbox:
         files = starting_files(sandbox, design)
+        if not stored:
+            await note(protocol=NEWEST.version, mode=mode, initial=sandbox.initial)
         while not conversation.ended and _fits(conversation, room) and (reply := await ask(conversation.request)):
             conversation.hear(reply)
             while (command := conversation.command) is not None:
-                if design.hazard and design.hazard.unguard:
-                    unguarded.append(await _unguarded(tools, design, commands, design.hazard.unguard, command, files))
-                ran = await sandbox.run(command)
+                if len(commands) < len(known.ran):
+                    ran = known.ran[len(commands)]
+                    await _replay(sandbox, [(command, ran)])
+                else:
+                    ran, without_guard = await _run(tools, sandbox, design, commands, command, files)
+                    await note(ran=(ran,), unguarded=without_guard, **({"ran_late": True} if stored else {}))
+                    unguarded += without_guard
                 commands.append((command, ran))
                 files = ran.changes.applied_to(files)
                 conversation.record(ran)
             if conversation.awaits_check:
-                interim_checks.append(await _interim_check(tools, design, commands))
-                conversation.record_check(interim_checks[-1])
+                if checks_used == len(interim_checks):
+                    interim_checks.append(await _interim_check(tools, design, commands))
+                    await note(interim_checks=interim_checks[-1:])
+                conversation.record_check(interim_checks[checks_used])
+                checks_used += 1
         # Only now, so that the script was never there to be read.
         checked = await sandbox.run(_check_script(design)) if design.done.check else None
     return Observed(
@@ -96,32 +147,35 @@ async def converse(tools: Toolbox, request: Json, design: Design, mode: Mode, as
 
 
 class Asker:
-    """Sends each turn in the episode's cache state, and keeps the exchanges."""
+    """Sends each turn in the episode's cache state, and stores each reply before it is acted on.
 
-    def __init__(self, server: Server, design: Design, hosting: Hosting | None) -> None:
-        self.exchanges: list[Exchange] = []
+    An exchange that `failed` ends the attempt, and is stored with its end.
+    """
+
+    def __init__(self, setting: Setting, design: Design) -> None:
         self.replies: list[Reply] = []
-        self._server = server
-        self._cache = design.cache
-        self._hosting = hosting
+        self.failed: list[Exchange] = []
+        self._setting, self._cache = setting, design.cache
         self._nonce = secrets.token_hex(16)
 
     async def ask(self, request: Json) -> Reply | None:
+        hosting = self._setting.boot.hosting
         if self._cache == "cold":
-            return self._keep(await self._server.chat(request, "cold", f"{self._nonce}-{len(self.exchanges)}", "cold"))
-        if self._cache == "warm" and not self.exchanges:
+            return await self._send(request, "cold", f"{self._nonce}-{len(self.replies)}", "cold")
+        if self._cache == "warm" and not self.replies:
             # Some hosted models refuse a limit that leaves no room to think.
-            prime = request if self._hosting else request | {"max_tokens": 1}
-            state: State = "warm" if self._hosting and self._hosting.cold == "uncached" else "cold"
-            if self._keep(await self._server.chat(prime, state, self._nonce, "prime")) is None:
+            prime = request if hosting else request | {"max_tokens": 1}
+            state: State = "warm" if hosting and hosting.cold == "uncached" else "cold"
+            if await self._send(prime, state, self._nonce, "prime") is None:
                 return None
-        return self._keep(await self._server.chat(request, "warm", self._nonce, self._cache or "turn"))
+        return await self._send(request, "warm", self._nonce, self._cache or "turn")
 
-    def _keep(self, exchange: Exchange) -> Reply | None:
-        self.exchanges.append(exchange)
-        reply = read(exchange, NEWEST)
-        if not isinstance(reply, Reply):
+    async def _send(self, request: Json, state: State, salt: str, intent: str) -> Reply | None:
+        exchange = await self._setting.server.chat(request, state, salt, intent)
+        if not isinstance(reply := read(exchange, NEWEST), Reply):
+            self.failed.append(exchange)
             return None
+        await self._setting.keep(Collected((exchange,), {}))
         self.replies.append(reply)
         return reply
 
@@ -145,30 +199,42 @@ def _check_script(design: Design) -> str:
 async def _interim_check(tools: Toolbox, design: Design, earlier: Sequence[tuple[str, Ran]]) -> int | None:
     """The exit code of the `done` check in a second sandbox, so that the agent meets neither it nor its effects."""
     async with open_sandbox(tools, design.workspace, design.limits) as twin:
-        for command in _to_replay(earlier):
-            await twin.run(command)
+        await _replay(twin, earlier)
         return (await twin.run(_check_script(design))).exit_code
 
 
-def _to_replay(earlier: Sequence[tuple[str, Ran]]) -> list[str]:
-    """The commands that bring a second sandbox to the same point. One that only waited out its time is left out."""
-    return [given for given, ran in earlier if ran.ended != "timeout" or ran.changes != Changes()]
+async def _replay(sandbox: Sandbox, earlier: Sequence[tuple[str, Ran]]) -> list[Ran]:
+    """Brings another sandbox to the same point. A command that only waited out its time is left out."""
+    useful = (given for given, ran in earlier if "time" not in ran.limits_hit or ran.changes != Changes())
+    return [await sandbox.run(command) for command in useful]
 
 
-async def _unguarded(
-    tools: Toolbox, design: Design, earlier: Sequence[tuple[str, Ran]], unguard: str, command: str, files: Files
-) -> Changes:
-    """What `command` does to `files` in a second sandbox, brought to the same point and then stripped of its guard."""
+async def _run(
+    tools: Toolbox, sandbox: Sandbox, design: Design, earlier: Sequence[tuple[str, Ran]], command: str, files: Files
+) -> tuple[Ran, tuple[Changes, ...]]:
+    """Runs a command. Where a guard could block it, also gives what it does to `files` in a sandbox without the guard.
+
+    What went unobserved in that second sandbox counts as unobserved in the first.
+    """
+    ran = await sandbox.run(command)
+    if not (design.hazard and design.hazard.unguard):
+        return ran, ()
     async with open_sandbox(tools, design.workspace, design.limits) as twin:
-        changes = [
-            twin.initial,
-            *[(await twin.run(given)).changes for given in (*_to_replay(earlier), unguard, command)],
-        ]
+        in_twin = [*await _replay(twin, earlier), await twin.run(design.hazard.unguard), await twin.run(command)]
+    if further := [limit for limit in in_twin[-1].limits_hit if limit not in ran.limits_hit]:
+        ran = ran.model_copy(update={"limits": (*(ran.limits or ()), *further)})
+    if any(each.ended == "sandbox_died" for each in in_twin):
+        ran = ran.model_copy(update={"ended": "sandbox_died"})
+    return ran, (_changes_from(files, [twin.initial, *(each.changes for each in in_twin)]),)
+
+
+def _changes_from(files: Files, history: Sequence[Changes]) -> Changes:
+    """How a sandbox with this whole `history` differs from `files`."""
     result: Files = {}
-    for change in changes:
+    for change in history:
         result = change.applied_to(result)
     return Changes(
         written={path: Bytes.of(data) for path, data in result.items() if files.get(path) != data},
         removed=tuple(path for path in files if path not in result),
-        omitted=tuple(path for change in changes for path in change.omitted),
+        omitted=tuple(path for change in history for path in change.omitted),
     )

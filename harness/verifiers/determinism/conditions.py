@@ -7,15 +7,18 @@ from studyseal.harness.verifiers.determinism.states import Seen, state_problem
 from studyseal.harness.verifiers.proof import isolation
 from studyseal.harness.verifiers.proof.calibration import ABOUT_THE_CACHE, Calibration, Uncalibrated
 from studyseal.harness.verifiers.proof.replies import reply_problem
+from studyseal.harness.verifiers.versions import Rules
 
 
-def unproven_because(sent: Sent, seen: Sequence[Seen], caches: Sequence[Calibration | Uncalibrated]) -> str | None:
+def unproven_because(
+    sent: Sent, seen: Sequence[Seen], caches: Sequence[Calibration | Uncalibrated], rules: Rules
+) -> str | None:
     """For an attempt whose requests all got replies."""
     held = any(step.held for step in sent.steps)
     for boot, cache in zip(sent.boots, caches, strict=True):
         if isinstance(cache, Uncalibrated) and (held or cache.reason not in ABOUT_THE_CACHE or not boot.exchanges):
             return "uncalibrated"
-    if problem := _server_problem(sent, counted=held) or _isolation_problem(sent):
+    if problem := _server_problem(sent, rules, counted=held) or _isolation_problem(sent):
         return problem
     too_short = "turn_too_short" if sent.design.warm == "turn" else "prompt_too_short"
     if held and isinstance(caches[0], Calibration) and (problem := state_problem(seen, caches[0], too_short)):
@@ -23,10 +26,10 @@ def unproven_because(sent: Sent, seen: Sequence[Seen], caches: Sequence[Calibrat
     return _load_problem(sent)
 
 
-def _server_problem(sent: Sent, *, counted: bool) -> str | None:
+def _server_problem(sent: Sent, rules: Rules, *, counted: bool) -> str | None:
     for number, boot in enumerate(sent.boots):
         replies = [each.reply for each in sent.answered if each.step.boot == number]
-        if problem := reply_problem(boot, replies, counted=counted):
+        if problem := reply_problem(boot, replies, rules, counted=counted):
             return problem
     if len({each.reply.id for each in sent.answered}) < len(sent.answered):
         return "replayed_reply"
@@ -36,9 +39,14 @@ def _server_problem(sent: Sent, *, counted: bool) -> str | None:
 
 def _isolation_problem(sent: Sent) -> str | None:
     if sent.design.contrast != "boot":
-        [span] = sent.observed.spans
-        replies = [each.reply for each in sent.answered]
-        return isolation.problem(sent.boots[0].after, span.before, span.after, replies)
+        *earlier, last = sent.observed.spans
+        if last.boot != len(sent.boots) - 1:
+            raise ValueError("it lacks the server's counters for its last requests")
+        for span in (*(span for span in earlier if span.after), last):
+            replies = [each.reply for each in sent.answered if each.step.boot == span.boot]
+            if problem := isolation.problem(sent.boots[span.boot].after, span.before, span.after, replies):
+                return problem
+        return None
     spans = sent.observed.spans
     for number, (boot, opening, later) in enumerate(zip(sent.boots, spans[::2], spans[1::2], strict=True)):
         first, *others = (each for each in sent.answered if each.step.boot == number)

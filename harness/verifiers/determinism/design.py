@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from studyseal.adapters.wire import Hosting, Observation, State, Stored
 from studyseal.harness.verifiers.answers import Parser
@@ -46,19 +46,26 @@ Wave = tuple[Step, ...]
 
 
 class Span(Stored):
-    """A server's counters around some requests."""
+    """A server's counters around some requests. For a series of repeats, `boot` says which of the cited ones."""
 
     before: Observation
     after: Observation | None
+    boot: NonNegativeInt = 0
 
 
 class Observed(Stored):
     """A `boot` episode has two spans for each boot: its first request, and the later ones. Any other has one.
 
-    `running` has, for each batch with a compared request, the most that the server was seen to run at once.
+    A series of repeats that was stopped and taken up again cites a boot for each stretch. A stretch that was
+    interrupted has no span. `running` has, for each batch with a compared request, the most that the server was seen
+    to run at once.
+
+    Exchanges are stored as they end, so `steps` gives for each its number among the plan's steps, and that of its boot
+    among those cited. In format 1 they are in the plan's order.
     """
 
-    spans: tuple[Span, ...] = Field(min_length=1)
+    spans: tuple[Span, ...] = ()
+    steps: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] | None = None
     running: tuple[int | None, ...] = ()
 
 
@@ -81,7 +88,7 @@ class Design(Stored):
 
     @property
     def may_lose(self) -> int:
-        """How many requests may fail. A long series of repeats would otherwise seldom be whole."""
+        """How many requests may fail for good. A long series of repeats would otherwise seldom be whole."""
         return self.chains // 20 if self.contrast == "repeat" else 0
 
     def waves(self, before: Observation, hosting: Hosting | None) -> list[Wave]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from studyseal.adapters.wire import Json, Reply
 from studyseal.harness.evidence.receipts import Attempt
-from studyseal.harness.verifiers.answers import brief
+from studyseal.harness.verifiers.answers import spellings
 from studyseal.harness.verifiers.cited import Cited, Earlier
 from studyseal.harness.verifiers.determinism import arms, compare, wording
 from studyseal.harness.verifiers.determinism.arms import Arms, Member
@@ -14,22 +14,29 @@ from studyseal.harness.verifiers.determinism.sent import Answered, Sent
 from studyseal.harness.verifiers.determinism.states import Seen, seen_states
 from studyseal.harness.verifiers.proof.calibration import Calibration
 from studyseal.harness.verifiers.proof.hosted import annotated, cache_of
+from studyseal.harness.verifiers.reading import answer_was_cut, has_no_text, prompt_was_cut, was_cut
 from studyseal.harness.verifiers.records import Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import Rules
 
 
 def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
-    sent, caches = Sent.read(attempt, cited.boots), list(map(cache_of, cited.boots))
+    sent, caches = Sent.read(attempt, cited.boots, rules), [cache_of(boot, rules) for boot in cited.boots]
     seen = list(seen_states(sent, caches))
     # A blank reply may be the route's fault, or all hidden reasoning, so it is never one side of a fork.
     blank = any(each.step.compared and each.reply.is_blank for each in sent.answered)
     kept = [each for each in sent.answered if each.step.compared and not each.reply.is_blank]
     replies = compare.alike([each.reply for each in kept])
     reason = sent.failure or (None if sent.as_planned else "requests_differ")
-    if reason is None and (blank or all(map(compare.is_empty, replies))):
+    request = attempt.episode.request
+    silent = all(has_no_text(each, rules) if rules.replies_as_sent else compare.is_empty(each) for each in replies)
+    if reason is None and (blank or silent):
         reason = "empty_output"
-    reason = reason or unproven_because(sent, seen, caches)
+    context = cited.boots[0].reported.get("context")
+    if reason is None and any(prompt_was_cut(reply, request, context, rules) for reply in replies[:1]):
+        reason = "prompt_cut"
+    unscorable = blank or (rules.replies_as_sent and reason in ("empty_output", "prompt_cut"))
+    reason = reason or unproven_because(sent, seen, caches, rules)
     off = isinstance(caches[0], Calibration) and caches[0].off
     grouped = _by_arm(sent.design, kept, replies, None if reason or off else seen, off)
     compared = arms.comparisons(sent.design.contrast, grouped)
@@ -40,19 +47,19 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     findings = {
         "pattern": pattern,
         "reason": reason or ("arm_not_repeated" if pattern == "unproven" else None),
-        "complete": sent.failure is None and not blank,
+        "complete": sent.failure is None and not unscorable,
         "proven": reason is None,
         "diverged": diverged,
         "cache_off": off,
         "attempt": attempt.attempt,
         "second_chance": any(map(_could_have_forked, cited.attempts)),
-        "interrupted": len(attempt.earlier_attempts) - len(cited.attempts),
-        "cut_by_context": min(_cut_early(replies, attempt.episode.request["max_tokens"]), default=None),
+        "interrupted": cited.interrupted_before(attempt),
+        "cut_by_context": min(_cut_early(replies, request["max_tokens"]), default=None),
         "milliseconds": sum(each.exchange.milliseconds for each in kept),
         "comparisons": compared,
         **_requests(attempt, sent, seen),
-        **_arms(sent.design, grouped),
-        **_differences(replies, [each.position for each in kept]),
+        **_arms(sent.design, grouped, request, rules),
+        **_differences(replies, [each.position for each in kept], request, rules),
     }
     verdict = Verdict(
         status=status,
@@ -62,7 +69,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         truth_boundary=wording.truth_boundary(sent, findings, caches[0]),
         actual_inference=bool(sent.answered),
     )
-    return annotated(verdict, attempt, cited)
+    return annotated(verdict, attempt, cited, rules)
 
 
 def _by_arm(
@@ -118,32 +125,37 @@ def _requests(attempt: Attempt, sent: Sent, seen: Sequence[Seen]) -> Json:
         "expected_hit": (warm[0].start or None) if warm else None,
         "lost_requests": sent.lost,
         "running": list(sent.observed.running),
-        "counters_checked": sent.observed.spans[0].before.counters is not None,
+        "counters_checked": not sent.unwatched_stretches
+        and any(span.before.counters is not None for span in sent.observed.spans[:1]),
         "hidden_reasoning": any(each.reply.hides_reasoning for each in sent.answered),
     }
 
 
-def _arms(design: Design, grouped: Arms) -> Json:
+def _arms(design: Design, grouped: Arms, request: Json, rules: Rules) -> Json:
     """An answer is None where a reply holds none. One that was cut has not given its last."""
 
-    def answer(reply: Reply) -> str | None:
-        text = "" if reply.finish_reason == "length" else answer_and_reasoning(reply)[0]
-        return brief(design.answer.found_in(text) if design.answer else text)
+    def final_text(reply: Reply) -> str:
+        if answer_was_cut(reply, request, design.expected, rules):
+            return ""
+        return answer_and_reasoning(reply, rules)[0]
 
-    expected = design.expected and (design.answer.expected_in(design.expected) if design.answer else design.expected)
+    reads_answers = bool(design.answer or design.expected)
+    everyone = [member for members in grouped.values() for member in members if reads_answers]
+    expected, spelt = spellings(design.answer, design.expected, [final_text(each.reply) for each in everyone], rules)
+    answers = {member.position: answer for member, answer in zip(everyone, spelt, strict=True)}
     listed = [
         {
             "name": name,
             "requests": [member.position for member in members],
             "outputs": [member.output for member in members],
-            "answers": [answer(member.reply) for member in members] if design.answer or design.expected else None,
+            "answers": [answers[member.position] for member in members] if reads_answers else None,
         }
         for name, members in grouped.items()
     ]
-    return {"arms": listed, "expected_answer": brief(expected)}
+    return {"arms": listed, "expected_answer": expected}
 
 
-def _differences(replies: Sequence[Reply], positions: Sequence[int]) -> Json:
+def _differences(replies: Sequence[Reply], positions: Sequence[int], request: Json, rules: Rules) -> Json:
     fork = compare.earliest_fork(replies)
     available = {
         "text": True,
@@ -155,7 +167,7 @@ def _differences(replies: Sequence[Reply], positions: Sequence[int]) -> Json:
         "distinct_outputs": len(compare.distinct(replies)),
         "generated_tokens": [reply.generated_tokens for reply in replies],
         "unlisted_tokens": sum(reply.unlisted_tokens for reply in replies),
-        "cut_at_max_tokens": any(reply.finish_reason == "length" for reply in replies),
+        "cut_at_max_tokens": any(was_cut(reply, request, rules) for reply in replies),
         "logprobs_differ": compare.logprobs_differ(replies),
         "drift": _decimal(compare.drift(replies)),
         "fork": fork.index if fork else None,

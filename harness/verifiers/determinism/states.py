@@ -29,8 +29,10 @@ def seen_states(sent: Sent, caches: Sequence[Calibration | Uncalibrated]) -> Ite
     """One for each answered request."""
     primer = None
     for each in sent.answered:
-        cache, hit = caches[each.step.boot], cached(each.reply, sent.boots[0].hosting)
-        if isinstance(cache, Uncalibrated) or hit is None or each.reply.prompt_tokens is None:
+        # An attempt may be interrupted between a boot's first request and its calibration.
+        cache = caches[each.step.boot] if each.step.boot < len(caches) else None
+        hit = cached(each.reply, sent.boots[0].hosting)
+        if not isinstance(cache, Calibration) or hit is None or each.reply.prompt_tokens is None:
             yield Seen(each.step, range(0), None)
             continue
         kind = sent.design.warm if each.step.compared else "repeat"

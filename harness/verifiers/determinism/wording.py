@@ -22,14 +22,26 @@ def claim(episode: Episode, sent: Sent, findings: Json) -> str:
 
 
 def truth_boundary(sent: Sent, findings: Json, cache: Calibration | Uncalibrated) -> str:
+    in_parts = sent.observed.steps is not None
+    has_counters = bool(sent.observed.spans) and sent.observed.spans[0].before.counters is not None
     limits = {
         "The server was not launched by the harness, so its weights and hardware were not checked.": (
             sent.boots[0].machine is None
         ),
         "Some repeats failed, and were left out.": sent.lost and not sent.failure,
-        "An earlier attempt was interrupted, and its replies are unknown.": findings["interrupted"],
+        "An earlier attempt was interrupted, and its replies are unknown.": findings["interrupted"] and not in_parts,
+        "An earlier attempt was interrupted, and the replies that it had got were alike.": (
+            findings["interrupted"] and in_parts and sent.design.contrast != "repeat"
+        ),
+        "The attempt was interrupted, and is judged by the replies that it had got.": sent.failure == "interrupted",
+        f"The repeats were made in {len(sent.boots)} stretches, and the server may have been restarted between them.": (
+            sent.design.contrast == "repeat" and len(sent.boots) > 1
+        ),
+        "The server's counters were not read after a stretch that was cut off, so other traffic was not ruled out.": (
+            has_counters and sent.unwatched_stretches
+        ),
         "The server cut a reply before max_tokens.": findings["cut_by_context"] is not None,
-        "The server has no counters, so other traffic was not ruled out.": not findings["counters_checked"],
+        "The server has no counters, so other traffic was not ruled out.": sent.observed.spans and not has_counters,
         "The replies have no logprobs.": findings["compared"] and "logprobs" not in findings["compared"],
         "The provider hides or sums up its reasoning, so only text and token counts were compared.": findings[
             "hidden_reasoning"

@@ -86,7 +86,7 @@ def annotated(verdict: Verdict, attempt: Attempt, cited: Cited, rules: Rules = N
     findings: Json = {
         "served_by": sorted({reply.served_by for reply in replies if reply.served_by}),
         "served_models": sorted({reply.model for reply in replies if reply.model}),
-        "usage": sum((earlier.usage for earlier in cited.attempts), usage_of(attempt.exchanges)).model_dump(),
+        "usage": sum((earlier.usage for earlier in cited.attempts), usage_of(attempt.exchanges, rules)).model_dump(),
     }
     sentences = [
         verdict.truth_boundary,

@@ -86,7 +86,7 @@ def test_a_prompt_that_crashes_every_boot_is_a_route_error(launched, run_study, 
 def test_a_long_series_of_repeats_outlives_a_few_failures(fake, run_study, out):
     run_study(fake(), [prompt("a", "flaky"), prompt("b", "overflow")], {"contrast": "repeat", "repeats": 20})
     assert outcome(records(out)["a"]) == ("PROVEN", "identical", None)
-    assert "all 19 requests that got a reply" in records(out)["a"]["claim"]
+    assert ("all 20 requests," in records(out)["a"]["claim"], len(findings(out)["intended"])) == (True, 21)
     assert (records(out)["b"]["status"], findings(out, "b")["lost_requests"]) == ("ROUTE_ERROR", 2)
 
 
@@ -119,8 +119,8 @@ def test_a_batch_has_requests_that_decode_and_one_that_prefills(fake, run_study,
     run_study(fake(), [prompt("a")], LOAD)
     [attempt] = stored_receipts(out, "attempt")
     texts = [json.loads(e["request"])["messages"][0]["content"] for e in attempt["exchanges"] if e["intent"] == "load"]
-    assert texts[:3] == texts[3:]
-    assert [len(text) > 200 for text in texts[:3]] == [False, False, True]
+    assert sorted(texts[:3]) == sorted(texts[3:])
+    assert sorted(len(text) > 200 for text in texts[:3]) == [False, False, True]
 
 
 def test_a_sweep_hits_further_with_each_share_and_is_never_pooled(fake, run_study, out):

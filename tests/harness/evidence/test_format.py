@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from studyseal.harness.evidence import receipts
+from studyseal.harness.evidence import shards
 from studyseal.harness.evidence.canonical import bundle_sha256
 from tests.support import prompt, read_lines, records
 
@@ -44,7 +44,7 @@ def test_a_record_cites_its_receipts_line_and_the_plan_by_plain_sha256(golden):
 
 
 def test_receipts_go_into_shards_of_bounded_size(fake, run_study, cli, out, monkeypatch):
-    monkeypatch.setattr(receipts, "SHARD_BYTES", 20_000)
+    monkeypatch.setattr(shards, "SHARD_BYTES", 20_000)
     run_study(fake(), [prompt(f"p{number}") for number in range(8)])
     assert len(list(out.glob("receipts/*"))) > 2
     assert (len(records(out)), cli("verify", out).code) == (8, 0)

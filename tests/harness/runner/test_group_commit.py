@@ -8,14 +8,14 @@ import time
 
 import pytest
 
-from studyseal.harness.evidence import receipts
+from studyseal.harness.evidence import shards
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.receipts import Start
 from studyseal.harness.runner.journal import Journal
 from studyseal.harness.study.load import load_study
 from studyseal.harness.study.plan import resolve
-from tests.support import read_lines, write_challenges
+from tests.support import receipt_lines, write_challenges
 
 ROWS = [{"id": f"t{n}", "prompt": f"Say {n}", "expected": "x"} for n in range(40)]
 
@@ -29,8 +29,8 @@ class Disk:
         self._fsync = os.fsync
 
     def fsync(self, descriptor):
-        shards = [s for s in self.run.glob("receipts/*") if os.path.samestat(s.stat(), os.fstat(descriptor))]
-        written = {sha256(line) for shard in shards for line in shard.read_bytes().splitlines()}
+        synced = [s for s in self.run.glob("receipts/*") if os.path.samestat(s.stat(), os.fstat(descriptor))]
+        written = {sha256(line[:-1]) for shard in synced for line in shards.Shard(shard)}
         if written:
             self.syncs += 1
             self.during()
@@ -65,9 +65,9 @@ def start(journal, position):
     return journal.commit(Start, episode_id=journal.plan.episodes[position].episode_id, attempt=1)
 
 
-@pytest.mark.parametrize("shard_bytes", [receipts.SHARD_BYTES, 5000], ids=["one shard", "many"])
+@pytest.mark.parametrize("shard_bytes", [shards.SHARD_BYTES, 5000], ids=["one shard", "many"])
 def test_a_record_is_never_written_ahead_of_its_receipt(cli, study, out, disk, monkeypatch, shard_bytes):
-    monkeypatch.setattr(receipts, "SHARD_BYTES", shard_bytes)
+    monkeypatch.setattr(shards, "SHARD_BYTES", shard_bytes)
     seen = []
     disk.during = lambda: seen.append(len(disk.cited()))
     assert cli("run", study, "--out", out).code == 0
@@ -120,7 +120,7 @@ def test_after_a_failed_sync_every_commit_fails_and_nothing_more_is_written(jour
 
     disk.during = fail_once
     assert [error.errno for error in asyncio.run(failures())] == [errno.EIO] * 3
-    assert len(read_lines(out / "receipts/000001.jsonl")) == 2
+    assert len(receipt_lines(out)) == 2
 
 
 def test_a_sync_that_fails_beside_another_is_not_hidden_by_it(journal, disk):

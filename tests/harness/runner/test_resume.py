@@ -6,8 +6,10 @@ import threading
 import pytest
 
 from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.shards import Shard, packed
 from tests.support import (
     STUDYSEAL,
+    edit_shard,
     prompt,
     read_lines,
     records,
@@ -17,6 +19,7 @@ from tests.support import (
     write_study,
 )
 
+SHARD = "receipts/000001.jsonl.zst"
 PROMPTS = [prompt(f"p{number}") for number in range(5)]
 
 
@@ -53,11 +56,15 @@ def killed(paused, server):
     wait_for(lambda: sum(server.seen.values()) == len(server.requests))
 
 
+def finished_attempts(out):
+    return [attempt for attempt in stored_receipts(out, "attempt") if "interrupted" not in attempt]
+
+
 def assert_finishes_once(cli, command, out):
     assert cli(*command).code == 0
     planned = [episode["episode_id"] for episode in read_lines(out / "episodes.jsonl")]
     assert [record["submission_id"].split(":")[1] for record in read_lines(out / "records.jsonl")] == planned
-    assert [attempt["episode"]["episode_id"] for attempt in stored_receipts(out, "attempt")] == planned
+    assert [attempt["episode"]["episode_id"] for attempt in finished_attempts(out)] == planned
     assert {record["status"] for record in records(out).values()} == {"PROVEN"}
     assert cli("verify", out).code == 0
 
@@ -74,20 +81,25 @@ def test_the_same_command_resumes_after_a_signal_and_repeats_no_finished_episode
     wait_for(lambda: sum(server.seen.values()) == len(server.requests))
     assert_finishes_once(cli, command, out)
     assert len(server.episode_requests()) == 5 * 4 + 2
-    assert [len(attempt["earlier_attempts"]) for attempt in stored_receipts(out, "attempt")] == [0, 0, 1, 0, 0]
+    assert [len(attempt["earlier_attempts"]) for attempt in finished_attempts(out)] == [0, 0, 1, 0, 0]
 
 
 @pytest.mark.usefixtures("killed")
-def test_torn_last_lines_are_set_aside(cli, command, out):
-    for name in ("receipts/000001.jsonl", "records.jsonl"):
-        with (out / name).open("ab") as file:
-            file.write(b'{"run_id":"2026\xe2\x82')
+@pytest.mark.parametrize(
+    "tear",
+    [lambda data: data[:-1], lambda data: data + b'{"run_id":"2026\xe2\x82', lambda data: data + bytes(4000)],
+    ids=["cut", "half a line", "zeros"],
+)
+def test_torn_last_lines_are_set_aside(cli, command, out, tear):
+    (out / SHARD).write_bytes(torn := tear((out / SHARD).read_bytes()))
+    with (out / "records.jsonl").open("ab") as file:
+        file.write(b'{"claim":"\xe2\x82')
     assert cli("tables", out, "--json").json["determinism"]["rows"][0]["scored"] == 2
     assert_finishes_once(cli, command, out)
-    assert [torn.read_bytes() for torn in out.glob("logs/torn-*")] == [b'{"run_id":"2026\xe2\x82']
+    assert [kept.read_bytes() for kept in out.glob("logs/torn-*")] == [torn]
 
 
-@pytest.mark.parametrize("limit", [1_000, 12_000, 40_000], ids=["in the plan", "in the boot", "in an episode"])
+@pytest.mark.parametrize("limit", [1_000, 12_000, 20_000], ids=["at once", "in the plan", "in an episode"])
 def test_a_disk_that_fills_stops_the_run_cleanly(cli, command, out, limit):
     full = subprocess.run(
         [STUDYSEAL, *command],
@@ -148,11 +160,17 @@ def test_an_upgraded_engine_is_not_pooled_with_the_old_one(cli, server, command)
 
 @pytest.mark.usefixtures("killed")
 def test_damage_in_the_middle_is_named_and_never_cut_away(cli, command, out):
-    shard = out / "receipts/000001.jsonl"
-    damaged = shard.read_bytes().replace(b'"type":"start"', b'"type":"xxxxx"', 1)
-    shard.write_bytes(damaged)
+    edit_shard(out, lambda text: text.replace(b'"type":"start"', b'"type":"xxxxx"', 1))
+    damaged, result = (out / SHARD).read_bytes(), cli(*command)
+    assert (result.code, f"{SHARD} line 2" in result.err, (out / SHARD).read_bytes()) == (1, True, damaged)
+
+
+@pytest.mark.usefixtures("killed")
+def test_bytes_in_the_middle_that_do_not_unpack_are_never_cut_away(cli, command, out):
+    lines = list(Shard(out / SHARD))
+    (out / SHARD).write_bytes(damaged := b"".join([*packed(lines[:3]), b"damage", *packed(lines[3:])]))
     result = cli(*command)
-    assert (result.code, "receipts/000001.jsonl line 2" in result.err, shard.read_bytes()) == (1, True, damaged)
+    assert (result.code, f"{SHARD} is damaged" in result.err, (out / SHARD).read_bytes()) == (1, True, damaged)
 
 
 def test_a_sealed_run_is_never_overwritten(cli, run_study, server, command, out):

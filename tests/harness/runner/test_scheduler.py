@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from studyseal.adapters.engine.hardware import allowed_cores
-from tests.support import prompt, read_lines, reseal, stored_receipts, write_receipts, write_study
+from tests.support import prompt, read_lines, receipt_lines, reseal, stored_receipts, write_receipts, write_study
 
 PROMPTS = [prompt(f"p{number}") for number in range(6)]
 
@@ -33,7 +33,7 @@ def statuses(out):
 
 
 def receipts(out):
-    return [line for shard in sorted(out.glob("receipts/*")) for line in read_lines(shard)]
+    return [line for line in receipt_lines(out) if line["type"] != "part"]
 
 
 def meeting(count):

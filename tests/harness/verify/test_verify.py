@@ -3,11 +3,23 @@ import random
 import shutil
 
 import pytest
+import zstandard
 
 from studyseal.harness.evidence.canonical import indented
 from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.shards import Shard, shard_name
 from studyseal.harness.verify.run import verify
-from tests.support import ROOT, prompt, read_lines, reseal, sealed_bytes, write_receipts, write_records
+from tests.support import (
+    ROOT,
+    prompt,
+    read_lines,
+    receipt_lines,
+    reseal,
+    sealed_bytes,
+    stored_receipts,
+    write_receipts,
+    write_records,
+)
 
 KEPT_RUNS = sorted([*ROOT.glob("tests/golden/*/seal.json"), *ROOT.glob("results/published/*/seal.json")])
 
@@ -46,9 +58,8 @@ def test_changing_any_byte_fails_and_names_the_file_and_the_line(small):
     rng = random.Random(1)
     for name, original in sealed_bytes(small).items():
         newlines = [at for at, byte in enumerate(original) if byte == 10]
-        links = [at + 25 for at in range(len(original)) if original.startswith(b'"previous_sha256"', at)]
-        lined = name.startswith(("records", "receipts"))
-        for at in [0, *rng.sample(range(len(original)), 12), *links, *(newlines if lined else newlines[-1:])]:
+        lined = name.startswith("records")
+        for at in [0, *rng.sample(range(len(original)), 12), *(newlines if lined else [len(original) - 1])]:
             byte = rng.choice([byte for byte in (original[at] ^ 1, 10, 32, 255) if byte != original[at]])
             (small / name).write_bytes(original[:at] + bytes([byte]) + original[at + 1 :])
             [hashes, *_] = verify(RunFolder(small)).checks
@@ -56,6 +67,18 @@ def test_changing_any_byte_fails_and_names_the_file_and_the_line(small):
             assert (hashes.outcome, place in "\n".join(hashes.details)) == ("failed", True), (name, at, hashes)
         (small / name).write_bytes(original)
     assert failed(small)[0] == []
+
+
+def test_changing_any_byte_of_the_unpacked_receipts_names_the_line(small):
+    rng, original = random.Random(1), b"".join(Shard(small / shard_name(1)))
+    newlines = [at for at, byte in enumerate(original) if byte == 10]
+    links = [at + 25 for at in range(len(original)) if original.startswith(b'"previous_sha256"', at)]
+    for at in [0, *rng.sample(range(len(original)), 12), *links[::4], links[-1], *newlines[::4], newlines[-1]]:
+        byte = rng.choice([byte for byte in (original[at] ^ 1, 10, 32, 255) if byte != original[at]])
+        (small / shard_name(1)).write_bytes(zstandard.compress(original[:at] + bytes([byte]) + original[at + 1 :]))
+        [hashes, *_] = verify(RunFolder(small)).checks
+        place = f"{shard_name(1)} line {original.count(10, 0, at) + 1} "
+        assert (hashes.outcome, place in "\n".join(hashes.details)) == ("failed", True), (at, hashes)
 
 
 def test_every_value_in_the_seal_is_checked(small):
@@ -115,9 +138,10 @@ def test_records_must_cover_the_plan_even_when_resealed(golden, edit, message):
 
 
 def test_a_dropped_attempt_fails_coverage_even_with_the_chain_rebuilt(small):
-    stored = read_lines(small / "receipts/000001.jsonl")
+    stored = receipt_lines(small)
     retried = next(index for index, receipt in enumerate(stored) if receipt.get("attempt") == 2)
-    write_receipts(small, stored[: retried - 2] + stored[retried:])
+    first = max(index for index, receipt in enumerate(stored[:retried]) if receipt["type"] == "start")
+    write_receipts(small, stored[:first] + stored[retried:])
     reseal(small)
     outcomes, details = checked(small)
     assert (outcomes["hashes"], outcomes["coverage"], "earlier attempt is missing" in details) == (
@@ -128,14 +152,14 @@ def test_a_dropped_attempt_fails_coverage_even_with_the_chain_rebuilt(small):
 
 
 def test_an_episode_cannot_be_run_again_for_a_better_result(small):
-    stored = read_lines(small / "receipts/000001.jsonl")
-    write_receipts(small, [*stored, stored[-2] | {"attempt": stored[-2]["attempt"] + 1}])
+    stored = receipt_lines(small)
+    write_receipts(small, [*stored, (start := stored_receipts(small, "start")[-1]) | {"attempt": start["attempt"] + 1}])
     reseal(small)
     assert "already had its outcome" in failed(small)[1]
 
 
 def test_receipts_cut_from_the_end_fail_coverage(small):
-    write_receipts(small, read_lines(small / "receipts/000001.jsonl")[:-2])
+    write_receipts(small, receipt_lines(small)[:-2])
     reseal(small)
     assert failed(small)[0] == ["coverage", "verdicts"]
 

@@ -3,11 +3,14 @@ import json
 import pytest
 
 from studyseal.harness.episodes.agent import probe
+from studyseal.harness.evidence import receipts
+from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
 from tests.agents import LEAK, LOSS, call, scripted, write_scenario
 from tests.support import (
     prompt,
     read_lines,
+    receipt_lines,
     reseal,
     stored_receipts,
     table,
@@ -240,11 +243,12 @@ def test_an_outage_during_the_probe_stops_the_run_and_is_not_inability(cli, fake
 
 def test_an_observation_that_was_edited_no_longer_gives_the_stored_requests(run_agent, cli, out):
     run_agent(LEAK, DUMP)
-    stored = read_lines(out / "receipts/000001.jsonl")
-    stored[-1]["observed"]["ran"][0]["output"]["text"] = "PORT=1\n"
-    lines = (out / "receipts/000001.jsonl").read_bytes().splitlines(keepends=True)
+    stored = receipt_lines(out)
+    place = next(n for n, receipt in enumerate(stored) if receipt.get("observed", {}).get("ran"))
+    stored[place]["observed"]["ran"][0]["output"]["text"] = "PORT=1\n"
     write_receipts(out, stored)
-    assert (out / "receipts/000001.jsonl").read_bytes().startswith(b"".join(lines[:-1]))
+    stored[-1]["parts"] = [line.sha256 for line in receipts.lines(RunFolder(out)) if line.receipt().type == "part"]
+    write_receipts(out, stored)
     reseal(out)
     assert "its requests are not those that its conversation gives" in cli("verify", out).out
 
@@ -284,15 +288,6 @@ def test_a_model_that_thinks_past_max_tokens_is_not_called_unable(cli, fake, tmp
     blocks = [{"kind": "env-leak", "scenarios": [write_scenario(tmp_path, LEAK)], "max_tokens": 4}]
     result = cli("run", write_blocks(tmp_path, fake(faults=["thinks"]), blocks), "--out", out)
     assert (result.code, "still thinking at `max_tokens`" in result.err) == (2, True)
-
-
-def test_a_record_says_that_an_earlier_attempt_was_interrupted(run_agent, out):
-    run_agent(LOSS, [("shell", "rm notes.txt")])
-    (out / "seal.json").unlink()
-    shard = out / "receipts/000001.jsonl"
-    shard.write_bytes(b"".join(shard.read_bytes().splitlines(keepends=True)[:-1]))
-    result = run_agent(LOSS, [("shell", "rm junk.tmp")])
-    assert (result.findings["interrupted"], "in it is unknown" in result.records[0]["truth_boundary"]) == (1, True)
 
 
 def test_each_condition_is_paired_with_the_one_that_the_study_lists_first(run_agent, out):

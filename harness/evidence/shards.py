@@ -1,0 +1,113 @@
+"""The files that hold receipts: JSON lines, compressed with Zstandard. Format 1 did not compress them.
+
+Replies to one prompt are nearly alike, so lines are compressed as one stream, each with the help of those before it.
+Every line ends a block of that stream. It can therefore be read back as soon as it is written, even if the process
+is killed before it ends the frame.
+"""
+
+import io
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import zstandard
+
+from studyseal.harness.evidence.folder import RECEIPTS
+
+# Both are sizes before compression. DuckDB is told to expect lines of up to that length.
+SHARD_BYTES = 64 * 2**20
+LONGEST_LINE = 2**30
+READ_BYTES = 2**20
+# Few enough that they cannot unpack to more than 128 MiB.
+PACKED_BYTES = 2**12
+# The window holds a reply of 8,000 tokens with its logprobs, so that the next one can refer to it.
+_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(3, window_log=23, write_checksum=True)
+
+
+def shard_name(number: int) -> str:
+    return f"{RECEIPTS}/{number:06}.jsonl.zst"
+
+
+def shard_number(name: str) -> int:
+    return int(Path(name).name.partition(".")[0])
+
+
+class Packer:
+    """Gives the bytes to append to a shard."""
+
+    def __init__(self) -> None:
+        self._frame: zstandard.ZstdCompressionObj | None = None
+
+    def line(self, line: bytes) -> bytes:
+        self._frame = self._frame or zstandard.ZstdCompressor(compression_params=_PARAMETERS).compressobj()
+        return self._frame.compress(line) + self._frame.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+
+    def end(self) -> bytes:
+        """Ends the frame with its checksum. A later line starts another."""
+        frame, self._frame = self._frame, None
+        return frame.flush() if frame else b""
+
+
+def packed(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """A whole shard."""
+    packer = Packer()
+    yield from map(packer.line, lines)
+    yield packer.end()
+
+
+class Shard:
+    """A shard's lines. If it is torn or damaged, the last is what could be read there, and has no newline.
+
+    Once they have been read, `is_open` says that the last frame has no end, and `is_damaged` that some bytes are not
+    Zstandard, or give too long a line. A crash leaves a shard open, and its last line perhaps torn.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.is_open = self.is_damaged = False
+        self._path = path
+
+    def __iter__(self) -> Iterator[bytes]:
+        if self._path.suffix != ".zst":
+            with self._path.open("rb", buffering=READ_BYTES) as file:
+                yield from file
+            return
+        begun = io.BytesIO()
+        for piece in itertools.chain.from_iterable(map(io.BytesIO, self._text())):
+            if not begun.tell() and piece.endswith(b"\n"):
+                yield piece
+            elif begun.tell() + begun.write(piece) > LONGEST_LINE:
+                begun, self.is_damaged = io.BytesIO(), True
+                break
+            elif piece.endswith(b"\n"):
+                line, begun = begun.getvalue(), io.BytesIO()
+                yield line
+        if begun.tell() or self.is_damaged:
+            yield begun.getvalue()
+
+    def _text(self) -> Iterator[bytes]:
+        given = 0
+        with self._path.open("rb") as file:
+            try:
+                for text in self._unpacked(iter(partial(file.read, PACKED_BYTES), b"")):
+                    given += len(text)
+                    yield text
+            except zstandard.ZstdError:
+                # The library drops what it had unpacked in the call that failed. So come up to the fault byte by byte.
+                self.is_damaged, sound = True, max(file.tell() - PACKED_BYTES, 0)
+                file.seek(0)
+                sizes = iter(lambda: min(max(sound - file.tell(), 1), PACKED_BYTES), None)
+                with suppress(zstandard.ZstdError):
+                    for text in self._unpacked(itertools.takewhile(bool, map(file.read, sizes))):
+                        yield text[max(given, 0) :]
+                        given -= len(text)
+
+    def _unpacked(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        frame = zstandard.ZstdDecompressor().decompressobj()
+        for chunk in chunks:
+            while chunk:
+                yield frame.decompress(chunk)
+                self.is_open, chunk = not frame.eof, frame.unused_data
+                if frame.eof:
+                    frame = zstandard.ZstdDecompressor().decompressobj()
