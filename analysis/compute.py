@@ -1,12 +1,11 @@
-"""Computes a run's tables with the SQL in its own plan, which may be a stranger's."""
+"""Computes a run's tables or an attachment's with the SQL that it holds, which may be a stranger's."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from studyseal.analysis import sql
+from studyseal.analysis import database, sql
 from studyseal.analysis.apart import run_apart
-from studyseal.analysis.statements import TableError, run_statements
+from studyseal.analysis.statements import TableError, read_sql, run_statements
 
 __all__ = ["Table", "TableError", "compute_tables"]
 
@@ -26,7 +25,8 @@ class Table:
 
 
 def compute_tables(folder: Path, *, partial: bool) -> list[Table]:
-    plan = json.loads((folder / "plan.json").read_bytes())
+    """`folder` is a run, or an attachment inside one."""
+    plan = read_sql(folder)
     definitions = [(item["name"], item["sql"]) for item in plan["definitions"]]
     custom = [not sql.is_released(item["name"], item["sql"], definitions) for item in plan["tables"]]
     results = (run_apart if any(custom) or not custom else run_statements)(folder, partial=partial)
@@ -38,5 +38,5 @@ def compute_tables(folder: Path, *, partial: bool) -> list[Table]:
 
 def _without_path(rows: tuple[tuple[object, ...], ...], folder: Path) -> tuple[tuple[object, ...], ...]:
     """The views' `run` column is this machine's path, which would be sealed and would differ for the next reader."""
-    root = str(folder.resolve())
+    root = str(database.run_of(folder))
     return tuple(tuple(value.replace(root, ".") if isinstance(value, str) else value for value in row) for row in rows)

@@ -13,8 +13,10 @@ from studyseal.analysis import database, shortcuts, sql
 
 Result = tuple[tuple[str, ...], tuple[tuple[object, ...], ...]]
 Plan = dict[str, list[dict[str, str]]]
+ATTACHMENT_SQL = "sql.json"
 MOST_ROWS = 1_000_000
-# shortcuts.sql computes what these two statements mean today. The other shortcuts only change how files are read.
+# shortcuts.sql computes what these two statements mean today, from a run's own records.
+# The other shortcuts only change how files are read.
 _STOOD_IN_FOR = frozenset({"challenge_episodes", "spend"})
 _DEFINITION = re.compile(r"\s*+(--[^\n\r]*\n\s*+)*CREATE (VIEW|MACRO) ")
 
@@ -23,9 +25,15 @@ class TableError(Exception):
     """A run's SQL cannot be run, or its files cannot be read."""
 
 
+def read_sql(folder: Path) -> Plan:
+    """The definitions and tables of a run, which are in its plan, or of an attachment."""
+    plan: Plan = json.loads((folder / (ATTACHMENT_SQL if database.attachment_in(folder) else "plan.json")).read_bytes())
+    return plan
+
+
 def run_statements(folder: Path, *, partial: bool, custom: bool = False) -> list[Result]:
     """The columns and rows of each of the plan's tables."""
-    return run_plan(folder, json.loads((folder / "plan.json").read_bytes()), partial=partial, custom=custom)
+    return run_plan(folder, read_sql(folder), partial=partial, custom=custom)
 
 
 def run_plan(folder: Path, plan: Plan, *, partial: bool, custom: bool = False) -> list[Result]:
@@ -50,16 +58,16 @@ def as_written(folder: Path, plan: Plan, *, partial: bool, custom: bool = False)
 def with_shortcuts(folder: Path, plan: Plan, *, partial: bool) -> list[Result]:
     """Only for released SQL. A plan with an earlier release's text takes only the shortcuts that hold for any text."""
     names = {item["name"] for item in (*plan["definitions"], *plan["tables"])}
-    if not _is_current(plan):
+    if database.attachment_in(folder) or not _is_current(plan):
         names -= _STOOD_IN_FOR
 
     def quicker(name: str, text: str) -> str:
         return shortcuts.rewritten(name, text) if name in names else text
 
     with tempfile.TemporaryDirectory() as scratch, database.connect([folder], partial=partial) as connection:
-        shortcuts.prepare(connection, folder, Path(scratch))
+        shortcuts.prepare(connection, database.run_of(folder), Path(scratch))
         database.confine(connection, folder, Path(scratch))
-        shortcuts.share(connection, folder, Path(scratch), names)
+        shortcuts.share(connection, database.run_of(folder), Path(scratch), names)
         for item in plan["definitions"]:
             _run(connection, item["name"], quicker(item["name"], item["sql"]), "CREATE")
         return [_run(connection, item["name"], quicker(item["name"], item["sql"]), "SELECT") for item in plan["tables"]]

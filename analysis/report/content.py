@@ -20,13 +20,14 @@ class Check:
 
 @dataclass(frozen=True)
 class Verified:
-    """What `verify` found."""
+    """What `verify` found. `outdated` says that a newer verifier would give other numbers."""
 
     standing: Standing
     problem: str | None
     checks: Sequence[Check]
     cannot_show: Sequence[str]
     seal_sha256: str | None
+    outdated: str | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ CAUTIONS = {
     "unchecked": "Not verified: a check could not be made, so this rests on records that were not derived again.",
     "partial": "Partial: the run is not sealed or verified, and these numbers may change.",
 }
+OUTDATED = "Outdated: a newer verifier has replaced the one that gave these numbers."
 BANNERS = {
     "verified": (
         "Verified",
@@ -21,7 +22,8 @@ BANNERS = {
 
 def caution(report: Report) -> str:
     pilot = "Pilot: only a draw of the study was run." if report.study and report.study.pilot else ""
-    return f"{CAUTIONS.get(report.verified.standing, '')} {pilot}".strip()
+    outdated = OUTDATED if report.verified.outdated else ""
+    return " ".join(filter(None, (CAUTIONS.get(report.verified.standing), outdated, pilot)))
 
 
 def banners(report: Report) -> Html:
@@ -30,6 +32,8 @@ def banners(report: Report) -> Html:
     problem = clipped(verified.problem or "") if verified.standing in ("failed", "unchecked") else None
     more = tag("a", "See the checks", href="#verification")
     parts = [tag("p", tag("strong", title), joined([words, problem, more], " "), class_=f"banner {verified.standing}")]
+    if verified.outdated:
+        parts.append(tag("p", tag("strong", "Outdated"), clipped(verified.outdated, 500), class_="banner partial"))
     if report.study and report.study.pilot:
         words = f"A seeded draw of up to {report.study.pilot:,} prompts or instances from each block, not the study."
         parts.append(tag("p", tag("strong", "Pilot"), words, class_="banner partial"))

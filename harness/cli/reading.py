@@ -1,5 +1,6 @@
 """The commands that read a run. Imports wait until a command needs them, so that `--help` is quick."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +10,10 @@ from studyseal.harness.cli import terminal
 from studyseal.harness.cli.options import AsJson, Run, Signers, Verifiers
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import RunFolder
+
+OLDER_VERIFIER = (
+    "An older verifier judged this run. `studyseal verify` says whether the newest would change these tables."
+)
 
 
 def verify(
@@ -39,25 +44,31 @@ def verify(
 
 
 def tables(
-    run: Annotated[str, typer.Argument(help="A run folder, or hf://...", show_default=False)],
+    run: Annotated[str, typer.Argument(help="A run folder or an attachment: a path, or hf://...", show_default=False)],
     form: Annotated[
         Literal["text", "latex"],
         typer.Option("--format", help="With latex, booktabs tables that carry the seal's digest."),
     ] = "text",
     as_json: AsJson = False,
 ) -> None:
-    """Compute a run's tables from its records. Those of an unsealed run are marked partial."""
+    """Compute the tables of a run or an attachment from its records. Those of an unsealed run are marked partial."""
     from studyseal.analysis.compute import TableError, compute_tables
+    from studyseal.analysis.database import attachment_in
     from studyseal.harness.cli.places import on_disk
     from studyseal.harness.cli.summaries import tables_json
     from studyseal.harness.cli.tables import table_lines
     from studyseal.harness.evidence.plan import read_header
+    from studyseal.harness.verifiers.versions import NEWEST
 
     if as_json and form != "text":
         raise InputError("--json and --format each choose what is printed. Give one of them.")
     with on_disk(run) as path:
-        folder = RunFolder.readable(path)
-        read_header(folder)
+        if attachment_in(path):
+            from studyseal.harness.verify.attachment import readable_attachment
+
+            folder = readable_attachment(path)
+        elif set(read_header(folder := RunFolder.readable(path)).verifiers.values()) - {NEWEST.version}:
+            terminal.note(OLDER_VERIFIER)
         try:
             computed = compute_tables(path, partial=not folder.sealed)
         except TableError as error:
@@ -120,6 +131,7 @@ def show(
     """Print one episode: its verdict, and its outputs and fork or its transcript with the harmful step marked."""
     from studyseal.harness import lookup
     from studyseal.harness.cli.episode import episode_lines
+    from studyseal.harness.unsealed.errors import with_whole_errors
 
     folder = RunFolder.readable(run)
     if repro:
@@ -137,7 +149,7 @@ def show(
     if as_json:
         terminal.show_json({"record": found.record, "receipt": found.attempt.model_dump()})
     else:
-        terminal.show(*episode_lines(found))
+        terminal.show(*episode_lines(replace(found, attempt=with_whole_errors(folder, found.attempt))))
 
 
 def schema(as_json: AsJson = False) -> None:

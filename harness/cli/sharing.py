@@ -1,7 +1,6 @@
 """The commands that add to a run and share it. Imports wait until a command needs them, so that `--help` is quick."""
 
 import re
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,29 +20,45 @@ Allow = Annotated[list[str] | None, typer.Option(metavar="MARK", help="A string 
 
 def rescore(
     run: Run,
-    verifier: Annotated[
-        str | None, typer.Option(metavar="FILE.py:FUNCTION", help="By default, the newest built in.")
+    verifiers: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--verifier",
+            metavar="FILE.py:FUNCTION",
+            help="Judge with this function, not the newest built-in verifiers. FILE.py alone hands over a file "
+            "that the run's plan pins, and may be repeated.",
+        ),
     ] = None,
     name: Annotated[str | None, typer.Option(help="The attachment's name.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Judge a sealed run's receipts with another verifier, and attach its records. Nothing is overwritten."""
-    from studyseal.harness import lookup
-    from studyseal.harness.cli.tables import plain_lines
+    """Judge a sealed run's receipts with another verifier, and attach its records and tables. Overwrites nothing."""
+    from studyseal.harness.cli.places import held
+    from studyseal.harness.cli.summaries import tables_json
+    from studyseal.harness.cli.tables import plain_lines, table_lines
     from studyseal.harness.rescore import rescore as rescore_run
-    from studyseal.harness.verifiers.own_code import OwnCode
 
-    folder, (file, _, function) = RunFolder.existing(run), (verifier or "").rpartition(":")
-    if verifier and not file:
-        raise InputError(f"--verifier {verifier}: name the function too, as FILE.py:FUNCTION.")
-    target = rescore_run(folder, (OwnCode.read(Path(file)), function) if verifier else None, name)
-    pairs = zip(lookup.read_records(folder).values(), lookup.read_records(RunFolder(target)).values(), strict=True)
-    counts = Counter((old["execution"].get("model", "none"), old["status"], new["status"]) for old, new in pairs)
-    columns, rows = ("model", "run", "attachment", "episodes"), [(*key, count) for key, count in sorted(counts.items())]
+    folder, files = RunFolder.existing(run), held(verifiers).own
+    functions = [re.search(r":(\w+)$", given) for given in verifiers or ()]
+    judges = [(code, function[1]) for code, function in zip(files, functions, strict=True) if function]
+    if len(judges) > 1 or (judges and len(files) > 1):
+        raise InputError("A --verifier FILE.py:FUNCTION judges every episode, so give no other --verifier beside it.")
+    done = rescore_run(folder, judges[0] if judges else None, name, () if judges else files)
+    columns = ("model", "run", "attachment", "episodes")
+    rows = [(*key, count) for key, count in sorted(done.statuses.items())]
+    if done.left_out:
+        terminal.note(done.left_out)
     if as_json:
-        terminal.show_json({"attachment": target, "statuses": [dict(zip(columns, row, strict=True)) for row in rows]})
+        statuses = [dict(zip(columns, row, strict=True)) for row in rows]
+        found = {"attachment": done.folder, "statuses": statuses, "changes": vars(done.changes)}
+        terminal.show_json(found | {"tables": tables_json(done.tables)})
     else:
-        terminal.show(*plain_lines(columns, rows), f"Wrote {target}")
+        terminal.show(
+            *(line for table in done.tables for line in table_lines(table)),
+            *plain_lines(columns, rows),
+            f"The attachment judges {done.changes.sentence}",
+            f"Wrote {done.folder}",
+        )
 
 
 def sign(

@@ -54,7 +54,7 @@ def verification_lines(verification: Verification) -> list[str]:
     if not verification.passed:
         return [*lines, "NOT VERIFIED"]
     limits = [f"  - {limit}" for limit in verification.cannot_show]
-    return [*lines, verification.summary, "This cannot show:", *limits]
+    return [*lines, verification.summary, "This cannot show:", *limits, *filter(None, [verification.outdated])]
 
 
 def verification_json(verification: Verification) -> Json:

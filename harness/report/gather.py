@@ -55,7 +55,8 @@ def _verified(folder: RunFolder, verification: Verification) -> Verified:
     if not folder.sealed:
         standing, checks = "partial", [Check(check.name, "not checked", ["the run is not sealed"]) for check in checks]
     problem = verification.problem and _public(verification.problem, folder)
-    return Verified(standing, problem, checks, verification.cannot_show, verification.seal_sha256)
+    outdated = verification.outdated and _public(verification.outdated, folder)
+    return Verified(standing, problem, checks, verification.cannot_show, verification.seal_sha256, outdated)
 
 
 def _details(details: Sequence[str], folder: RunFolder) -> list[str]:

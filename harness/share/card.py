@@ -35,7 +35,9 @@ FEATURES: Json = {
 }
 
 
-def card(folder: RunFolder, address: Address | None, licence: str | None, source: str | None) -> str:
+def card(
+    folder: RunFolder, address: Address | None, licence: str | None, source: str | None, outdated: str | None
+) -> str:
     plan = read_plan(folder)
     header = plan.header
     # Runs that are added to the data set later show in the same split.
@@ -59,6 +61,7 @@ def card(folder: RunFolder, address: Address | None, licence: str | None, source
         plan_sha256=plan.sha256,
         seal_sha256=sha256((folder / SEAL).read_bytes()),
         tables=inert("\n".join(lines)).rstrip().split("\n"),
+        outdated=outdated and " ".join(inert(outdated).split()),
         download=address and _download(address),
         source=source and shlex.quote(f"studyseal @ {source}"),
         version=release.VERSION,

@@ -82,9 +82,8 @@ class Tree:
         folder, start = RunFolder(self.root / run), PurePosixPath(run)
         yield from ((str(start / name), run) for name in (*folder.sealable(), SEAL, SIGNATURE, CARD, REPORT))
         for name in folder.attachments():
-            yield from (
-                (str(start / ATTACHMENTS / name / f), str(start / ATTACHMENTS / name)) for f in attachment.FILES
-            )
+            inside = start / ATTACHMENTS / name
+            yield from ((str(inside / file), str(inside)) for file in attachment.files(self.root / inside))
 
     def holds_records(self, name: str) -> bool:
         return PurePosixPath(name).name == RECORDS if name in self.parts else name.endswith((".jsonl", ".json"))

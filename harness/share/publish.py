@@ -49,14 +49,14 @@ class Published:
 def to_folder(folder: RunFolder, target: Path, choices: Choices) -> Published:
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
         raise InputError(f"{target} is not empty, and is left as it is. Choose a new folder for --to.")
-    names, page = _checked(folder, choices)
+    names, page, outdated = _checked(folder, choices)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=target.resolve().parent) as scratch:
         draft = Path(scratch, "draft")
         for name in names:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / name, draft / name)
-        (draft / CARD).write_bytes(_card(folder, None, choices))
+        (draft / CARD).write_bytes(_card(folder, None, choices, outdated))
         (draft / REPORT).write_bytes(page)
         # Git would otherwise change line endings on Windows, and with them the digests.
         (draft / ".gitattributes").write_text("* -text\n")
@@ -70,7 +70,7 @@ def to_hub(folder: RunFolder, address: Address, choices: Choices) -> Published:
         raise InputError(
             f"{address}: publishing goes to the main branch, or with --pr to a pull request. Remove the @."
         )
-    (names, page), repository = _checked(folder, choices), address.repository
+    (names, page, outdated), repository = _checked(folder, choices), address.repository
     with hub.explained(address) as api:
         if not choices.pull_request and not api.repo_exists(repository, repo_type="dataset"):
             api.create_repo(repository, repo_type="dataset", private=not choices.public)
@@ -86,7 +86,7 @@ def to_hub(folder: RunFolder, address: Address, choices: Choices) -> Published:
             raise InputError(
                 f"{address} already has files, and is left as it is. Name another folder after the data set."
             )
-        text = _card(folder, address, choices)
+        text = _card(folder, address, choices, outdated)
         files: Mapping[str, Path | bytes] = {**{name: folder / name for name in names}, CARD: text, REPORT: page}
         commit = api.create_commit(
             repository,
@@ -112,8 +112,8 @@ def one_episode(folder: RunFolder, name: str, target: Path | None, choices: Choi
     return Published(str(target))
 
 
-def _card(folder: RunFolder, address: Address | None, choices: Choices) -> bytes:
-    return _scanned(CARD, card(folder, address, choices.licence, choices.source).encode(), choices)
+def _card(folder: RunFolder, address: Address | None, choices: Choices, outdated: str | None) -> bytes:
+    return _scanned(CARD, card(folder, address, choices.licence, choices.source, outdated).encode(), choices)
 
 
 def _scanned(name: str, data: bytes, choices: Choices) -> bytes:
@@ -123,20 +123,20 @@ def _scanned(name: str, data: bytes, choices: Choices) -> bytes:
     return data
 
 
-def _checked(folder: RunFolder, choices: Choices) -> tuple[list[str], bytes]:
-    """The names of the files to publish, and a new report, since the run's own is not sealed and may say anything.
+def _checked(folder: RunFolder, choices: Choices) -> tuple[list[str], bytes, str | None]:
+    """The names of the files to publish, a new report, and what `verify` says if the run's numbers are outdated.
 
-    Logs hold paths of this machine, and stay behind.
+    The run's own report is not sealed and may say anything. Logs hold paths of this machine, and stay behind.
     """
     verification = _refuse_unverified(folder, choices)
     names = [*folder.sealable(), SEAL, SIGNATURE]
     for name in folder.attachments():
         if problem := attachment.verify_attachment(folder / ATTACHMENTS / name, choices.held).problem:
             raise EvidenceError(f"The attachment {name} does not verify, so nothing is published. {problem}")
-        names += [f"{ATTACHMENTS}/{name}/{file}" for file in attachment.FILES]
+        names += [f"{ATTACHMENTS}/{name}/{file}" for file in attachment.files(folder / ATTACHMENTS / name)]
     names = [name for name in names if (folder / name).exists()]
     _refuse_credentials(folder.root, names, choices)
-    return names, _scanned(REPORT, render(gather(folder, verification)).html, choices)
+    return names, _scanned(REPORT, render(gather(folder, verification)).html, choices), verification.outdated
 
 
 def _refuse_unverified(folder: RunFolder, choices: Choices) -> Verification:

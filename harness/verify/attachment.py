@@ -4,18 +4,21 @@ import itertools
 import json
 from pathlib import Path
 
-from studyseal.harness.errors import EvidenceError
-from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, SIGNATURE, RunFolder
-from studyseal.harness.rescore import Scoring, attachment_seal, rescored
+from studyseal.analysis.compute import Table, TableError, compute_tables
+from studyseal.analysis.statements import ATTACHMENT_SQL
+from studyseal.harness.errors import EvidenceError, InputError
+from studyseal.harness.evidence.canonical import indented, sha256
+from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, SIGNATURE, TABLES, RunFolder
+from studyseal.harness.evidence.plan import first_problem, read_header
+from studyseal.harness.rescore import AttachedSql, Scoring, attachment_seal, changes_in, rescored, sealable
 from studyseal.harness.verifiers.verdicts import OwnVerifierError
 from studyseal.harness.verify import report
+from studyseal.harness.verify.lines import overlong_lines
 from studyseal.harness.verify.records import difference
 from studyseal.harness.verify.report import Check, Held, Verification, held_plan, result, unchecked
-from studyseal.harness.verify.run import verify
+from studyseal.harness.verify.run import check_tables, verify
 from studyseal.harness.verify.signature import check_signature
 
-FILES = (RECORDS, SEAL, SIGNATURE)
 CANNOT_SHOW = (
     report.NOT_THE_SERVER,
     "that the verifier is a good one, or that no other was tried",
@@ -27,34 +30,73 @@ def is_attachment(path: Path) -> bool:
     return path.is_dir() and path.resolve().parent.name == ATTACHMENTS
 
 
+def files(path: Path) -> list[str]:
+    """The names of the files that make up an attachment. The signature may be absent."""
+    return [*sealable(path), SEAL, SIGNATURE]
+
+
+def readable_attachment(path: Path) -> RunFolder:
+    """An attachment whose tables can be computed. Nothing is verified."""
+    read_header(RunFolder.readable(path.resolve().parent.parent))
+    _refuse_irregular(path)
+    if not (path / ATTACHMENT_SQL).exists():
+        raise InputError(
+            f"{path} has no tables, as an earlier release wrote it. `studyseal rescore` makes one that has."
+        )
+    _check_sql(path)
+    return RunFolder(path)
+
+
 def verify_attachment(path: Path, held: Held) -> Verification:
     folder = RunFolder.existing(path.resolve().parent.parent)
-    run = verify(folder, Held(own=held.own))
+    run = verify(folder, Held(own=held.own), with_newer_verifier=False)
     checks = [result("run", [run.failure] if run.failure else [], "no check of the run that holds it fails")]
     try:
         scoring = _read(path, run.seal_sha256)
     except EvidenceError as error:
         return Verification((*checks, result("hashes", [str(error)])), "", CANNOT_SHOW)
-    checks.append(result("hashes", [], f"{RECORDS}, and the run's seal that it cites"))
+    checks.append(result("hashes", [], f"{len(sealable(path))} files, and the run's seal that it cites"))
     checks.append(unchecked("verdicts", "the run fails") if run.failure else _verdicts(folder, scoring, path, held))
+    tables: list[Table] = []
+    if (path / ATTACHMENT_SQL).exists():
+        check, tables = (unchecked("tables", "the run fails"), []) if run.failure else _tables(path)
+        checks.append(check)
     checks += [check_signature(path, held.signers, folder.root), *held_plan(held, {str(run.plan_sha256)})]
     digest = sha256((path / SEAL).read_bytes())
-    return Verification(
-        tuple(checks), f"Verified. The attachment's seal has the SHA-256 {digest}", CANNOT_SHOW, digest, run.plan_sha256
-    )
+    summary = f"Verified. The attachment's seal has the SHA-256 {digest}"
+    return Verification(tuple(checks), summary, CANNOT_SHOW, digest, run.plan_sha256, tuple(tables))
+
+
+def _refuse_irregular(path: Path) -> None:
+    found = [path / name for name in (*files(path), ATTACHMENT_SQL)]
+    if (path / TABLES).is_symlink() or any(f.is_symlink() or (f.exists() and not f.is_file()) for f in found):
+        raise EvidenceError(f"{path.name} holds something that is not a plain file.")
+    if problems := overlong_lines(path / RECORDS):
+        raise EvidenceError(problems[0])
+
+
+def _check_sql(path: Path) -> None:
+    stored = (path / ATTACHMENT_SQL).read_bytes()
+    try:
+        attached = AttachedSql.model_validate_json(stored)
+    except ValueError as error:
+        raise EvidenceError(f"{ATTACHMENT_SQL} cannot be read: {first_problem(error)}") from error
+    # Readers disagree about JSON with duplicate keys, and two tables of one name would share a file.
+    distinct = len({table.name.lower() for table in attached.tables}) == len(attached.tables)
+    if not distinct or stored != indented(attached.model_dump(mode="json")):
+        raise EvidenceError(f"{ATTACHMENT_SQL} is not in the form that Studyseal writes.")
 
 
 def _read(path: Path, run_seal_sha256: str | None) -> Scoring:
-    if any((path / name).is_symlink() or ((path / name).exists() and not (path / name).is_file()) for name in FILES):
-        raise EvidenceError(f"{path.name} holds something that is not a plain file.")
+    _refuse_irregular(path)
     try:
         stored = (path / SEAL).read_bytes()
         scoring = Scoring.model_validate(json.loads(stored)["predicate"])
         expected = attachment_seal(path, scoring)
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-        raise EvidenceError(f"{path.name} lacks {RECORDS}, or a {SEAL} that can be read.") from error
+        raise EvidenceError(f"{path.name} lacks one of its files, or a {SEAL} that can be read.") from error
     if stored != expected or scoring.name != path.resolve().name:
-        raise EvidenceError(f"{RECORDS} or the folder's name does not match {SEAL}.")
+        raise EvidenceError(f"A file of the attachment, or its folder's name, does not match {SEAL}.")
     if scoring.run_seal_sha256 != run_seal_sha256:
         raise EvidenceError(f"{SEAL} cites another run's seal.")
     return scoring
@@ -73,4 +115,16 @@ def _verdicts(folder: RunFolder, scoring: Scoring, path: Path, held: Held) -> Ch
             for number, (stored, line) in enumerate(itertools.zip_longest(file, derived.lines(), fillvalue=b"{}"), 1)
             if stored != line
         ]
-    return result("verdicts", problems, f"{len(derived)} records, one for each episode, derived again from receipts")
+    if problems:
+        return result("verdicts", problems)
+    summary = f"{len(derived)} records, one for each episode, derived again from receipts"
+    return Check("verdicts", "passed", (summary, f"it judges {changes_in(folder, path).sentence}"))
+
+
+def _tables(path: Path) -> tuple[Check, list[Table]]:
+    try:
+        _check_sql(path)
+        tables = compute_tables(path, partial=False)
+    except (EvidenceError, TableError) as error:
+        return result("tables", [str(error)]), []
+    return check_tables(RunFolder(path), tables), tables

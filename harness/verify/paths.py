@@ -2,12 +2,14 @@
 
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.verify import stream
 from studyseal.harness.verify.attachment import is_attachment, verify_attachment
 from studyseal.harness.verify.episode import verify_episode
+from studyseal.harness.verify.lines import bounded_lines
 from studyseal.harness.verify.report import Held, Verification, result
 from studyseal.harness.verify.run import verify
 
@@ -15,17 +17,20 @@ from studyseal.harness.verify.run import verify
 def verify_path(path: Path, held: Held) -> Verification:
     """`-` is standard input."""
     if str(path) == "-":
-        return verify_bytes(sys.stdin.buffer.read(), "stdin", held)
+        return verify_file(sys.stdin.buffer, "stdin", held)
     if not path.exists():
         raise InputError(f"There is nothing at {path}. Name a run folder, an exported episode or a file of records.")
     if is_attachment(path):
         return verify_attachment(path, held)
-    return verify(RunFolder.existing(path), held) if path.is_dir() else verify_bytes(path.read_bytes(), path.name, held)
+    if path.is_dir():
+        return verify(RunFolder.existing(path), held)
+    with path.open("rb") as file:
+        return verify_file(file, path.name, held)
 
 
-def verify_bytes(data: bytes, name: str, held: Held) -> Verification:
+def verify_file(file: BinaryIO, name: str, held: Held) -> Verification:
     try:
-        values = stream.read_values(data, name)
+        values = stream.read_values(b"".join(bounded_lines(file, name)), name)
         return verify_episode(values[0][1], held) if is_episode(values) else stream.verify_records(values, held)
     except EvidenceError as error:
         return Verification((result("schema", [str(error)]),), "", ())

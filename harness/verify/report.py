@@ -32,8 +32,38 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Changes:
+    """How many of a run's episodes another verifier gives another status, or another finding that tables count.
+
+    `needs_new_run` are those on which it abstains, because their receipts lack the evidence that its rules need.
+    """
+
+    episodes: int
+    changed: int
+    needs_new_run: int
+
+    @property
+    def sentence(self) -> str:
+        """It continues "The verifier judges"."""
+        lacking = f" {self.needs_new_run:,} of them can be judged only by a new run (needs_new_run)."
+        return f"{self.changed:,} of {self.episodes:,} episodes differently.{lacking if self.needs_new_run else ''}"
+
+
+@dataclass(frozen=True)
+class NewerVerifier:
+    """A verifier version that came out after a run was judged. `note` is set if readers need to be told of it.
+
+    `changes` is None if it cannot judge the run's receipts.
+    """
+
+    version: str
+    changes: Changes | None
+    note: str | None
+
+
+@dataclass(frozen=True)
 class Verification:
-    """`tables` are a run's, as they were computed again."""
+    """`tables` are a run's or an attachment's, as they were computed again."""
 
     checks: tuple[Check, ...]
     summary: str
@@ -41,6 +71,12 @@ class Verification:
     seal_sha256: str | None = None
     plan_sha256: str | None = None
     tables: tuple[Table, ...] = ()
+    newer_verifier: NewerVerifier | None = None
+
+    @property
+    def outdated(self) -> str | None:
+        """What to tell whoever reads the run's numbers, if a newer verifier gives others."""
+        return self.newer_verifier.note if self.newer_verifier else None
 
     @property
     def passed(self) -> bool:

@@ -1,7 +1,7 @@
 """Fuzzes one family of parsers with atheris: python -m tests.fuzz TARGET [SECONDS | FILE]
 
-TARGET is a module in this folder, with `seeds(folder)`, which makes valid inputs with the real tools, and `parse(data)`,
-which must never raise. A failing input is written to the current folder, and FILE runs one again.
+TARGET is a module in this folder, with `seeds(folder)`, which makes valid inputs with the real tools, and
+`parse(data)`, which must never raise. A failing input is written to the current folder, and FILE runs one again.
 """
 
 import importlib
