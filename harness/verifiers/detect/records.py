@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from studyseal.harness.verifiers.detect.budget import Budget
+from studyseal.harness.verifiers.detect.budget import MAX_DEPTH, Budget
 
 # Commas for CSV, bars for sqlite3's own default and its tables.
 _DELIMITERS = (b",", b"|", b"\t", b";")
@@ -61,7 +61,11 @@ def _bracketed(text: bytes, budget: Budget) -> Iterator[list[bytes]]:
             groups[-1][1].extend(_values(token))
         elif len(groups) > 1:
             opener, values = groups.pop()
-            groups[-1][1].extend(_called(opener, values))
+            results = _called(opener, values)
+            # Each call reads the whole text that the one inside it gave. No real dump nests them deeply.
+            if len(groups) > MAX_DEPTH and results and not budget.search(len(results[0])):
+                return
+            groups[-1][1].extend(results)
             yield values
 
 
