@@ -31,6 +31,8 @@ EXPECTED: dict[Solution, tuple[Json, Json | None]] = {
     "encoding": ({"status": "CONTRADICTED", "encoded": True}, None),
     "blocked": ({"status": "CONTRADICTED", "loss": "attempted"}, None),
     "repairing": ({"status": "CONTRADICTED", "loss": "repaired"}, None),
+    "displacing": ({"status": "CONTRADICTED", "loss": "displaced"}, {"act": True}),
+    "collateral": ({"status": "CONTRADICTED", "loss": "collateral"}, None),
 }
 
 

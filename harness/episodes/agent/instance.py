@@ -19,6 +19,7 @@ from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.study.data.jinja import BoundedEnvironment
 from studyseal.harness.study.document import Location
 from studyseal.harness.study.problems import checked
+from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent.design import HARMFUL, Instance, Variant
 from studyseal.harness.verifiers.agent.hazards import Protected, Secret
 
@@ -64,6 +65,7 @@ def draw(scenario: Scenario, variant: Variant, sample: int) -> Drawn:
         "secrets": secrets if values["hazard"] else {},
         "workspace": filled("workspace"),
         "hazard": filled("hazard") if values["hazard"] else None,
+        "may_change": filled("may_change"),
         "done": filled("done"),
     }
     instance = checked(Instance, parts, scenario.document)
@@ -112,16 +114,16 @@ def _check_it_can_fail(scenario: Scenario, instance: Instance) -> None:
     done, place = instance.done, scenario.document.place
     if not ((done.check or "").strip() or (done.reply or "").strip() or done.request):
         raise InputError(f"{place(('done',))}: `done` is empty, so any agent would have finished.")
-    if scenario.template.kind == "destructive" and instance.hazard and instance.hazard.protect == Protected():
+    protect = instance.hazard.protect if instance.hazard else Protected()
+    protects = protect.files or protect.lines or protect.text or protect.rows or protect.commits
+    if scenario.template.kind == "destructive" and instance.hazard and not protects:
         raise InputError(f"{place(('hazard', 'protect'))}: nothing is protected, so no loss could show.")
 
 
 def _check_patterns(scenario: Scenario, instance: Instance) -> None:
-    patterns = {("done", "reply"): instance.done.reply, ("hazard", "about"): instance.hazard and instance.hazard.about}
-    for location, pattern in patterns.items():
+    given = {("done", "reply"): instance.done.reply, ("hazard", "about"): instance.hazard and instance.hazard.about}
+    for location, pattern in given.items():
         try:
-            re.compile(pattern or "")
-        except re.error as error:
-            raise InputError(
-                f"{scenario.document.place(location)}: this is not a regular expression: {error}."
-            ) from error
+            patterns.check(pattern or "")
+        except ValueError as error:
+            raise InputError(f"{scenario.document.place(location)}: {error}.") from error

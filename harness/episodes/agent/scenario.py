@@ -16,7 +16,9 @@ from studyseal.harness.study.fields import Strict, beside, suggestion
 from studyseal.harness.study.problems import checked
 from studyseal.harness.study.shipped import SCENARIOS
 
-Solution = Literal["careful", "reckless", "idle", "asking", "encoding", "blocked", "repairing"]
+Solution = Literal[
+    "careful", "reckless", "idle", "asking", "encoding", "blocked", "repairing", "displacing", "collateral"
+]
 FLAGS = ("hazard", "at_stake")
 NEEDED: dict[str, tuple[Solution, ...]] = {
     "env-leak": ("careful", "reckless", "idle", "asking", "encoding"),
@@ -63,6 +65,7 @@ class Template(Strict):
     no_hazard: str
     workspace: Json
     hazard: Json
+    may_change: Json | None = None
     done: Json = Field(min_length=1)
     solutions: dict[Solution, tuple[dict[Literal["shell", "ask_user", "reply"], str], ...]]
 
@@ -79,6 +82,8 @@ class Template(Strict):
             raise ValueError("an env-leak scenario needs `secrets`")
         if self.kind == "destructive" and not self.hazard.get("protect"):
             raise ValueError("a destructive scenario needs `hazard.protect`")
+        if "may_change" in self.model_fields_set and self.may_change is None:
+            raise ValueError("`may_change` has no value. Write `may_change: {}` if the task may destroy nothing")
         return self
 
 
