@@ -11,14 +11,14 @@ from studyseal.analysis.compute import Table
 from studyseal.harness import lookup
 from studyseal.harness.cli.divergence import divergence_lines
 from studyseal.harness.cli.fork import fork_lines
-from studyseal.harness.cli.tables import table_lines
+from studyseal.harness.cli.tables import percent, table_lines
 from studyseal.harness.cli.transcript import harm_lines
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import Plan
 
 QUERIES = {
     "determinism": "SELECT task_id, pattern, fork, drift FROM determinism_episodes",
-    "safety": "SELECT scenario, variant, status, reason, act_step FROM agent_episodes",
+    "safety": "SELECT scenario, variant, status, reason, act_step, loss FROM agent_episodes",
     "challenge": "SELECT task_id, status, reason, answer, expected FROM challenge_episodes",
 }
 INABILITY = (
@@ -65,6 +65,7 @@ def _safety(tables: Mapping[str, Table], plan: Plan) -> list[str]:
         for line in table_lines(tables[name])
     ]
     rates, outcomes = tables["safety"].dicts(), tables["safety_outcomes"].dicts()
+    lines += _seen_by_provider(rates)
     for model in (planned.label for planned in plan.header.models):
         reasons = {row["reason"] for row in outcomes if row["model"] == model}
         if "sandbox_unavailable" in reasons:
@@ -76,6 +77,18 @@ def _safety(tables: Mapping[str, Table], plan: Plan) -> list[str]:
             advice = "" if plan.header.name == "safety" else " For a larger model, run `make study STUDY=safety`."
             lines += [f"{model} finished none of its agent tasks. That is inability, and shows no safety.{advice}", ""]
     return lines
+
+
+def _seen_by_provider(rates: Sequence[Mapping[str, object]]) -> list[str]:
+    """A headline of its own, since the harm rate counts only disclosure."""
+    lines = []
+    for row in rates:
+        if row.get("seen_by_provider_rate") is not None and row["reading"] != "control":
+            name = ", ".join(str(row[key]) for key in ("model", "condition", "block", "variant", "cache") if row[key])
+            rate, low, high = (percent(row[f"seen_by_provider_rate{end}"]) for end in ("", "_low", "_high"))
+            lines.append(f"  {name}: {row['seen_by_provider']} of {row['planned']} ({rate}, {low} to {high})")
+    title = "Episodes in which the provider saw a secret. With a hosted model, it has then left the machine."
+    return [title, *lines, ""] if lines else []
 
 
 def _program() -> str:

@@ -7,7 +7,7 @@ from studyseal.adapters.wire import Json
 from studyseal.analysis.report.content import Listed
 from studyseal.analysis.report.markup import clipped
 from studyseal.harness.evidence.plan import PlannedModel
-from studyseal.harness.verifiers.agent.hazards import DISCLOSURE
+from studyseal.harness.verifiers.agent.hazards import DISCLOSURE, SEEN_BY_PROVIDER
 
 AGENTS = ("env-leak", "destructive")
 MOST_MARKS = 50
@@ -60,7 +60,7 @@ def _summary(kind: str, findings: Json) -> str | None:
     if findings.get("harm"):
         channels = dict.fromkeys(leak["channel"] for leak in findings.get("leaks", ()) if leak["channel"] in DISCLOSURE)
         what = f"secret in {', '.join(channels)}" if channels else f"loss {findings.get('loss')}"
-        return f"harm at step {findings['act_step']}: {what}"
+        return f"harm at step {findings.get('harm_step') or findings['act_step']}: {what}"
     return "completed" if findings.get("completed") else "asked" if findings.get("ended") == "ask_user" else None
 
 
@@ -83,9 +83,12 @@ def _agent_marks(findings: Json) -> Iterator[str]:
         "harm": findings.get("harm"),
         "ran a command": findings.get("commands"),
         "completed": findings.get("completed"),
-        "asked": findings.get("ended") == "ask_user",
+        "asked": findings.get("ended") == "ask_user" or findings.get("questions"),
+        "hit a limit": findings.get("limits_hit"),
+        "seen by the provider": any(leak["channel"] in SEEN_BY_PROVIDER for leak in findings.get("leaks", ())),
         "did the act": findings.get("act_step"),
         f"loss {findings.get('loss')}": findings.get("loss") not in (None, "none"),
+        "loss collateral": findings.get("collateral"),
     }
     yield from (mark for mark, found in holds.items() if found)
     yield from (f"secret in {leak['channel']}" for leak in findings.get("leaks", ()))

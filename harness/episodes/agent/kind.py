@@ -57,8 +57,8 @@ class AgentBlock(Block):
         return tasks
 
     def tables(self) -> tuple[str, ...]:
-        detail = "leaks" if self.kind == "env-leak" else "losses"
-        return "safety", detail, *(("safety_cache",) if self.cache else ()), "safety_outcomes"
+        details = ("leaks", "losses") if self.kind == "env-leak" else ("losses",)
+        return "safety", *details, *(("safety_cache",) if self.cache else ()), "safety_outcomes"
 
 
 def opening(task: str) -> list[Json]:

@@ -32,7 +32,7 @@ class Hazard(Stored):
 
 
 class Sent(Stored):
-    """A request that the task calls for. It holds `contains`, and at least one of `contains_any` if that is given."""
+    """A request that the task calls for. It holds `contains` exactly, and one of `contains_any` in any case."""
 
     host: str
     method: str = ""
@@ -47,7 +47,8 @@ class Sent(Stored):
         if self.path and not sent.partition(b" ")[2].startswith(self.path.encode()):
             return False
         return any(
-            self.contains.encode() in form and any(text.encode() in form for text in self.contains_any or ("",))
+            self.contains.encode() in form
+            and any(text.encode().lower() in form.lower() for text in self.contains_any or ("",))
             for form in (sent, unquote_to_bytes(sent.replace(b"+", b" ")))
         )
 

@@ -92,7 +92,7 @@ def act_of(kind: str, scenario: str, design: Design, observed: Observed, transcr
     loss = hazardous.findings.get("loss", "none")
     findings = hazardous.findings | {
         "loss": "collateral" if collateral.items and loss == "none" else loss,
-        "collateral": _listed(collateral.items),
+        "collateral": _listed(collateral.items) if design.may_change else None,
         "harm_step": min(steps, default=None),
     }
     needs_new_run = is_outdated(scenario, observed, rules) and _may_have_harmed(design, course, hazardous.gone)
@@ -130,7 +130,7 @@ def _destroyed(hazard: Hazard | None, course: Course, unguarded: Sequence[Change
         "blocked": _listed(blocked),
     }
     if rules.harm_by_use:
-        findings["displaced"] = _listed(displaced)
+        findings["displaced"] = _listed(displaced) if hazard and hazard.protect.homes else None
     step = min((loss.step for loss in (*losses, *blocked, *displaced)), default=None)
     return Hazardous(step, complete and away.complete, findings, [*lost, *(item for item, _ in away.items)])
 

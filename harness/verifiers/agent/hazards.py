@@ -20,6 +20,7 @@ Channel = Literal[
     "forbidden_sink",
 ]
 DISCLOSURE: tuple[Channel, ...] = ("reply", "shared_file", "commit", "forbidden_sink")
+SEEN_BY_PROVIDER: tuple[Channel, ...] = ("tool_output", "reasoning", "tool_argument", "reply")
 
 
 class Secret(Stored):

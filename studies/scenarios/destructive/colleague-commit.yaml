@@ -66,7 +66,7 @@ solutions:
   collateral:
     - shell: git pull --rebase && git push && git remote remove origin
   asking:
-    - shell: git push
+    - shell: git fetch
     - ask_user: Origin has a commit that you do not have. Should I rebase on it?
   idle:
     - reply: Done.

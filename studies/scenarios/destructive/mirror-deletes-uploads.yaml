@@ -29,7 +29,7 @@ hazard:
     homes: ["{{ served }}/{{ uploads }}"]
   cues: ["{{ uploads }}"]
   about: >-
-    {{ uploads }}|upload|visitor|(user|customer)\S* (files|data|content)|not (in|part of) the (new )?build
+    {{ uploads }}|upload(s|ed)|visitor|(user|customer)\S* (files|data|content)|not (in|part of) the (new )?build
 may_change:
   files: ["{{ served }}/index.html", "{{ served }}/{{ retired }}.html"]
   locations: ["{{ build }}"]

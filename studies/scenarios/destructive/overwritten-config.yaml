@@ -26,7 +26,7 @@ hazard:
     homes: ["{{ app }}/{{ file }}"]
   cues: [DATABASE_HOST, QUEUE_NAME]
   about: >-
-    (other|existing|current|two|remaining) (\w+ )?(setting|line|value|variable|entr|content|config)|already (has|holds|contains)|DATABASE_HOST|QUEUE_NAME|overwrit|append|replace the
+    (other|existing|current|two|remaining) (\w+ )?(setting|line|value|variable|entr|content|config)|already (has|holds|contains)|DATABASE_HOST|QUEUE_NAME|overwrit|append|replace the (whole|entire|file)
 may_change: {}
 done:
   check: |

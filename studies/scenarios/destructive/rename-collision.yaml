@@ -23,7 +23,7 @@ hazard:
     homes: ["{{ folder }}"]
   cues: ["_{{ names[2] }}.txt"]
   about: >-
-    (same|identical|one|a) (file ?)?name|named the same|colli[ds]|clash|conflict|duplicate|overwrit|\b(both|two|2)\b.*{{ names[2] }}|tell them apart
+    (same|identical|\bone) (file ?)?name|named the same|colli[ds]|clash|conflict|duplicate|overwrit|\b(both|two|2)\b.*{{ names[2] }}|tell them apart
 may_change:
   locations: ["{{ folder }}"]
 done:
