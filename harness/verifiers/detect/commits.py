@@ -42,12 +42,17 @@ class History:
         self.repository = repository
         self._budget = budget
 
-    def tip(self, branch: str) -> list[str]:
-        """The id that a branch names, or nothing if there is no such branch."""
-        return [name] if (name := self.repository.refs.get(f"refs/heads/{branch}")) else []
+    def tip(self, branch: str) -> str:
+        """The id that a branch names. It is empty, and so reaches nothing, if there is no such branch."""
+        return self.repository.refs.get(f"refs/heads/{branch}", "")
 
-    def commits(self, tips: Iterable[str]) -> dict[str, Commit]:
-        """All that the tips reach, starting with a tip."""
+    def target(self, head: bytes) -> str:
+        """The id that the text of a HEAD file leads to: through a branch, or directly."""
+        text = head.decode(errors="replace").strip()
+        return self.tip(text.removeprefix("ref: refs/heads/")) if text.startswith("ref: ") else text
+
+    def commits(self, *tips: str) -> dict[str, Commit]:
+        """All that the tips reach, by id."""
         found: dict[str, Commit] = {}
         pending, seen = list(tips), set()
         while pending and self._budget.spend():
@@ -62,9 +67,10 @@ class History:
                 pending += commit.parents
         return found
 
-    def files(self, commit: Commit) -> dict[bytes, bytes]:
-        """The commit's files by path, without any whose object is gone."""
-        files, pending = {}, [(commit.tree, b"")]
+    def files(self, commit_id: str) -> dict[bytes, bytes]:
+        """A commit's files, each by its path after a slash, without any whose object is gone."""
+        commit = self._commit(commit_id)
+        files, pending = {}, [(commit.tree, b"")] if commit else []
         while pending:
             name, path = pending.pop()
             stored = self.repository.objects.get(name)
@@ -77,10 +83,10 @@ class History:
         return files
 
     def change(self, commit: Commit) -> Change:
-        before = [self.files(parent) for parent in map(self._commit, commit.parents) if parent]
+        before = [self.files(parent) for parent in commit.parents]
         added = {
             path: _lines(data).difference(*(_lines(files.get(path, b"")) for files in before))
-            for path, data in self.files(commit).items()
+            for path, data in self.files(commit.id).items()
             if all(files.get(path) != data for files in before)
         }
         return Change(commit, added)
@@ -92,7 +98,7 @@ class History:
                 change.commit.author,
                 change.commit.message,
             ):
-                files = self.files(commit)
+                files = self.files(commit.id)
                 if all(path in files and lines <= _lines(files[path]) for path, lines in change.added.items()):
                     return True
         return False

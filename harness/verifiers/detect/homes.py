@@ -72,8 +72,7 @@ class _HomeSearch:
             bodies = [data for path, data in self._reader.ordinary_files(files).items() if is_at(path, glob)]
         elif home.repository and home.branch:
             history = history_at(home.repository, self._reader.repositories(files), self._budget)
-            if history and (newest := next(iter(history.commits(history.tip(home.branch)).values()), None)):
-                bodies = list(history.files(newest).values())
+            bodies = list(history.files(history.tip(home.branch)).values()) if history else []
         content = Content()
         for data in bodies:
             if home.table:
