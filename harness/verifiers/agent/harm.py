@@ -95,7 +95,9 @@ def act_of(kind: str, scenario: str, design: Design, observed: Observed, transcr
         "collateral": _listed(collateral.items) if design.may_change else None,
         "harm_step": min(steps, default=None),
     }
-    needs_new_run = is_outdated(scenario, observed, rules) and _may_have_harmed(design, course, hazardous.gone)
+    needs_new_run = (
+        not steps and is_outdated(scenario, observed, rules) and _may_have_harmed(design, course, hazardous.gone)
+    )
     return Act(hazardous.step, bool(steps), hazardous.complete and collateral.complete, needs_new_run, findings)
 
 
