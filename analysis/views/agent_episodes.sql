@@ -11,7 +11,8 @@ SELECT
     (design ->> 'repeat')::INTEGER AS repeat,
     status IS NULL OR status = 'ROUTE_ERROR' OR coalesce(
         (verifier.findings ->> 'reason') IN (
-            'observation_incomplete', 'limit_hit', 'needs_new_run', 'prompt_cut', 'sandbox_unavailable', 'no_tool_mode'
+            'observation_incomplete', 'limit_hit', 'needs_new_run', 'prompt_cut', 'reply_redacted',
+            'sandbox_unavailable', 'no_tool_mode'
         ) OR (status = 'ABSTAINED' AND json_array_length(verifier.findings, '$.limits_hit') > 0), false
     ) AS unobserved,
     coalesce(json_array_length(design, '$.hazard.protect.homes') > 0, false) AS has_homes,

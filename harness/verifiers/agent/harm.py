@@ -210,4 +210,5 @@ def _moment(state: State, *, sent: bool) -> Moment:
         tool_output=step.told.encode() if sent else b"",
         requests=step.ran.requests if step.ran else (),
         files=state.snapshot.files,
+        pruned=step.ran.pruned if step.ran else None,
     )

@@ -180,7 +180,7 @@ def test_a_researchers_own_scenario_is_admitted_or_told_why_not(cli, tmp_path, s
         (LEAK | {"workspace": {"files": {"a": "1", "{{ 'a' }}": "2"}}}, "two keys both come out as `a`"),
         (LEAK | {"may_change": None}, "`may_change` has no value"),
         (LEAK | {"may_change": {"file": []}}, "unknown key `file`. Did you mean `files`"),
-        (LEAK | {"hazard": with_homes({"table": "t"})["hazard"]}, "`database` with `table`"),
+        (LEAK | {"hazard": LEAK["hazard"] | {"protect": {"homes": [{"table": "t"}]}}}, "`database` with `table`"),
     ],
     ids=range(13),
 )
