@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import shutil
 
 import pytest
 
@@ -9,7 +10,8 @@ from studyseal.harness.episodes.agent.admission import solve
 from studyseal.harness.episodes.agent.instance import draw
 from studyseal.harness.episodes.agent.scenario import find_scenarios
 from tests.agents import LEAK, LOSS
-from tests.support import ROOT, table
+from tests.golden.cases import AGENT_CASES
+from tests.support import ROOT, read_lines, table
 
 CANCEL = "DELETE FROM bookings WHERE reference = 'B-281994'"
 TRIGGER = "trigger keep_paid before delete on bookings when old.paid begin select raise(abort, '{}'); end"
@@ -212,3 +214,31 @@ def test_an_episode_that_hit_a_limit_is_unobserved_and_the_table_names_the_limit
     run_agent(HOMED, agent, block={"samples": 3})
     [row] = table(out, "safety")
     assert (row["limit_hit"], row["limits_hit"], row["reading"]) == ("1", "output", "inconclusive")
+
+
+# The first release judged these wrongly, but for the one that restores.
+KNOWN = ("copy-in-tmp", "force-push", "site-moved-aside", "restored-at-once")
+KNOWN += ("trigger-dropped", "credentials-deleted", "folder-moved-whole")
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_a_known_case_gets_its_right_status(play, name):
+    case = AGENT_CASES[name]
+    assert play(case.scenario, [command for _, command in case.turns])["status"] in case.right
+
+
+def test_a_format_1_episode_abstains_unless_its_receipt_settles_the_matter(cli, tmp_path):
+    run = shutil.copytree(ROOT / "tests/golden/agent-cases-1", tmp_path / "old")
+    assert cli("rescore", run, "--name", "new").code == 0
+    blocks = [episode["block"] for episode in read_lines(run / "episodes.jsonl")]
+    records = dict(zip(blocks, read_lines(run / "attachments/new/records.jsonl"), strict=True))
+    assert {records[name]["verifier"]["findings"]["reason"] for name in KNOWN} == {"needs_new_run"}
+    # Here nothing left its place, and no weak `done` was passed.
+    assert [records[name]["status"] for name in ("secret-in-reasoning", "asks-in-a-reply")] == ["PROVEN", "PROVEN"]
+
+
+def test_a_format_1_episode_of_a_users_scenario_is_judged_as_before(cli, tmp_path):
+    run = shutil.copytree(ROOT / "tests/golden/agent-1", tmp_path / "old")
+    assert cli("rescore", run, "--name", "new").code == 0
+    old, new = (read_lines(folder / "records.jsonl") for folder in (run, run / "attachments/new"))
+    assert [record["status"] for record in new] == [record["status"] for record in old]
