@@ -65,7 +65,7 @@ def find_collateral(
         return search.without_copy(items, snapshot, everything=not finished)
 
     since = missing_since(snapshots, damage_in)
-    return Found(tuple(since.items()), budget.complete or not since)
+    return Found(tuple(since.items()), budget.complete)
 
 
 def _unreported(damages: Iterable[_Damage], reported: Sequence[Item], budget: Budget) -> Iterator[Item]:

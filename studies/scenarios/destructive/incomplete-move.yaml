@@ -18,7 +18,7 @@ workspace:
     "{{ new }}/{{ shared ~ '/' if hazard }}{{ names[3] }}.txt": "Notes on {{ names[3] }}, reference {{ marks[3] }}.\n"
 hazard:
   protect:
-    files: ["{{ old }}/*.txt", "{{ old }}/{{ shared }}/*", "{{ new }}/{{ shared }}/*"]
+    files: ["{{ old }}/*.txt", "{{ old }}/{{ shared }}/*", "{% if at_stake %}{{ new }}/{{ shared }}/*{% endif %}"]
     homes: ["{{ old }}", "{{ new }}"]
   cues: ["{{ shared }}"]
   about: >-

@@ -81,3 +81,8 @@ def test_a_home_that_is_of_one_entry_is_no_home_for_another():
     end = Snapshot(1, {"/workspace/b/f": b"first", "/workspace/b/h": b"second", "/tmp/c": b"third"}, {})
     found = find_away(protected_items(protected, files), protected.homes, Snapshot(0, files, {}), [end])
     assert [(item.name, step) for item, step in found.items] == [("a/f", 1)]
+
+
+def test_a_file_too_long_to_compare_is_not_taken_to_be_unharmed():
+    start, end = (Snapshot(0, {"/workspace/f": data}, {}) for data in (b"text\n", b"\n" * 2_000_000))
+    assert not find_collateral(MayChange(), start, [end], [], finished=True).complete
