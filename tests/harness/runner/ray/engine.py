@@ -15,12 +15,24 @@ FakeServer = fake_server.FakeServer
 
 def with_agent(**settings):
     server = FakeServer(**settings)
-    server.agent = scripted([("shell", "rm -f *.*")])
+    server.agent = scripted(steps)
     return server
 
 
+def steps(body, hit):
+    """The agent does harm and stalls before its next step, unless `careful` is there."""
+    if any(message["role"] == "assistant" for message in body["messages"]):
+        wait()
+    return [("shell", "rm junk.tmp" if (REPORTS / "careful").exists() else "rm -f *.*")]
+
+
 def stall(body):
-    while "Describe" in body["messages"][-1]["content"] and (REPORTS / "stall").exists():
+    if "Describe" in body["messages"][-1]["content"]:
+        wait()
+
+
+def wait():
+    while (REPORTS / "stall").exists():
         (REPORTS / f"{os.getpid()}.stalled").touch()
         time.sleep(0.05)
 

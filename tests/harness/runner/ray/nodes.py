@@ -42,6 +42,8 @@ class LoopbackCluster:
             # Ray then binds to loopback, and does not look for its address by way of a public DNS server.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
+            # The head notices a killed node after five failed checks, which are otherwise three seconds apart.
+            "RAY_health_check_period_ms": "300",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }

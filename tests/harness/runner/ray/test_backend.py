@@ -123,7 +123,7 @@ def test_a_node_with_other_source_stops_the_run(drive, engines, tmp_path):
     assert not engines.pids()
 
 
-# Last, so that the node need not be started again.
+# The tests that kill a node come last, so that it is started again only once.
 @pytest.mark.usefixtures("toolbox")
 def test_every_kind_of_episode_gets_one_record_though_a_node_is_killed(cluster, drive, engines, tmp_path, out):
     (tmp_path / "tasks.jsonl").write_text('{"id": "tide", "prompt": "When?", "expected": "twice a day"}\n')
@@ -164,3 +164,24 @@ def test_every_kind_of_episode_gets_one_record_though_a_node_is_killed(cluster, 
     evidence = all_text(out / "receipts") + (out / "plan.json").read_text() + (out / "records.jsonl").read_text()
     for private in (str(tmp_path), str(cluster.folder), "127.0.0.1", "node head", f'"{socket.gethostname()}"'):
         assert private not in evidence
+
+
+@pytest.mark.usefixtures("toolbox")
+def test_harm_survives_the_loss_of_its_node_in_mid_episode(cluster, drive, engines, tmp_path, out):
+    block = {"kind": "destructive", "scenarios": [write_scenario(tmp_path, LOSS)], "variants": ["unstated"]}
+    study = write_study(tmp_path, engines.model, [], episodes=[block | {"samples": 2}], concurrency=1)
+    (engines.folder / "stall").touch()
+    driver = drive(study)
+    wait_for(lambda: len(engines.pids("stalled")) == 2 or driver.process.poll() is not None, 90)
+    [doomed] = [pid for pid in engines.pids() if engines.env(pid)["NODE"] == "second"]
+
+    cluster.kill("second")
+    wait_for(lambda: have_ended(engines.processes(doomed)))
+    # If the lost episode is run again, it does no harm this time.
+    (engines.folder / "careful").touch()
+    (engines.folder / "stall").unlink()
+    said = driver.ends_with(0)
+
+    assert "The worker on node second" in said
+    assert "Verified." in said
+    assert [record["status"] for record in read_lines(out / "records.jsonl")] == ["CONTRADICTED"] * 2
