@@ -83,7 +83,7 @@ def test_each_episode_stays_on_one_replica_and_its_receipt_says_which(gpus, laun
     assert {attempt["replica"] for attempt in stored_receipts(out, "attempt")} == {1, 2}
     assert statuses(out) == {"PROVEN": 12}
 
-    edited = receipts(out)
+    edited = receipt_lines(out)
     edited[-1]["replica"] = 3 - edited[-1]["replica"]
     write_receipts(out, edited)
     reseal(out)
