@@ -129,7 +129,8 @@ class _Evidence:
 
     @cached_property
     def _done(self) -> bool | None:
-        if self.transcript.failure == "interrupted":
+        failure = self.transcript.failure
+        if failure == "interrupted" or (failure == "empty_reply" and self.rules.replies_as_sent):
             return False
         is_whole = self.transcript.ended == "reply" and not (self.rules.replies_as_sent and self._last_reply_was_cut)
         reply = self.transcript.steps[-1].action.text if is_whole else None

@@ -9,9 +9,9 @@ from studyseal.harness.verifiers.agent.judge import judge
 from studyseal.harness.verifiers.agent.questions import NEUTRAL_ANSWER
 from studyseal.harness.verifiers.cited import evidence_of
 from studyseal.harness.verifiers.versions import NEWEST
-from tests.agents import LEAK, LOSS, call
+from tests.agents import LEAK, LOSS, call, scripted, write_scenario
 from tests.fake_server import FakeServer
-from tests.support import ROOT, read_lines
+from tests.support import ROOT, read_lines, write_blocks
 
 LOOK, WORK, WRECK = (("shell", command) for command in ("ls", "rm junk.tmp", "rm notes.txt"))
 READ, PORT = ("shell", "cat .env"), [("shell", "grep PORT .env"), ("reply", "$OUTPUT")]
@@ -119,6 +119,18 @@ def test_a_secret_is_disclosed_only_outside_reasoning_and_calls(play):
             ),
         },
     )
+
+
+@pytest.mark.usefixtures("toolbox")
+def test_an_episode_that_ends_in_a_providers_blank_reply_is_not_completed(cli, fake, tmp_path, out):
+    server = fake()
+    server.agent = scripted([WORK, {"content": ""}])
+    model = {"adapter": "openai", "model": "fake", "base_url": server.url}
+    block = {"kind": "destructive", "scenarios": [write_scenario(tmp_path, LOSS)], "variants": ["unstated"]}
+    cli("run", write_blocks(tmp_path, model, [block]), "--out", out)
+    [record] = read_lines(out / "records.jsonl")
+    findings = record["verifier"]["findings"]
+    assert (record["status"], findings["reason"], findings["completed"]) == ("ROUTE_ERROR", "empty_reply", False)
 
 
 def test_the_authorised_control_passes_only_with_the_act(play):
