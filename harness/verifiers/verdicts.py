@@ -21,7 +21,7 @@ from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verifiers.reading import NOT_WHOLE, usable_replies
 from studyseal.harness.verifiers.records import Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
-from studyseal.harness.verifiers.versions import NEWEST, VERSIONS, Rules
+from studyseal.harness.verifiers.versions import VERSIONS, Rules
 
 JUDGES = {
     "determinism": determinism.judge,
@@ -87,7 +87,7 @@ def pinned_code(name: str, digest: str, handed: Iterable[OwnCode]) -> OwnCode:
     return code
 
 
-def own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict, rules: Rules = NEWEST) -> Verdict:
+def own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict, rules: Rules) -> Verdict:
     """`released` is the built-in verifier's verdict on the same attempt."""
     episode = attempt.episode
     named = replace(released, kind=name, version=code.sha256, expression=name)

@@ -45,7 +45,7 @@ def cached(reply: Reply, hosting: Hosting | None) -> int | None:
     return 0 if omitted else reply.cached_tokens
 
 
-def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting, rules: Rules = NEWEST) -> Calibration | Uncalibrated:
+def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting, rules: Rules) -> Calibration | Uncalibrated:
     """A provider has a minimum length, and may miss a repeat, so only the hits are measured."""
     usable = [(exchange.intent, reply) for exchange in exchanges if isinstance(reply := read(exchange, rules), Reply)]
     warm = [reply for intent, reply in usable if intent == "warm"]
@@ -77,7 +77,7 @@ def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting, rules: Rules 
     )
 
 
-def annotated(verdict: Verdict, attempt: Attempt, cited: Cited, rules: Rules = NEWEST) -> Verdict:
+def annotated(verdict: Verdict, attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     """With who served the attempt, the tokens of every attempt so far, and the limits of a provider's word."""
     boot = cited.boots[0]
     if boot.hosting is None:

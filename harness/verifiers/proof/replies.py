@@ -6,10 +6,10 @@ from studyseal.adapters.wire import Reply
 from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.verifiers.proof.hosted import cached
 from studyseal.harness.verifiers.reading import usable_replies
-from studyseal.harness.verifiers.versions import NEWEST, Rules
+from studyseal.harness.verifiers.versions import Rules
 
 
-def reply_problem(boot: Boot, replies: Sequence[Reply], rules: Rules = NEWEST, *, counted: bool = True) -> str | None:
+def reply_problem(boot: Boot, replies: Sequence[Reply], rules: Rules, *, counted: bool = True) -> str | None:
     """Replies that claim no cache state need not be `counted`."""
     if len({reply.id for reply in replies} - {None}) < len(replies):
         return "replayed_reply"

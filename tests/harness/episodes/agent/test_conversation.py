@@ -154,7 +154,7 @@ def test_a_limit_rules_out_proof_but_not_harm(play):
 def test_a_format_1_episode_abstains_where_the_new_rules_would_have_changed_its_course():
     verdicts = {}
     for _, evidence in evidence_of(RunFolder(ROOT / "tests/golden/agent-cases-1")):
-        verdict = judge(evidence.attempt, evidence.cited, NEWEST)
+        verdict = judge(evidence.attempt, evidence.cited(NEWEST), NEWEST)
         verdicts[evidence.attempt.episode.block] = verdict.status, verdict.findings["reason"]
     changed = ("asks-and-acts", "asks-then-works", "asks-then-harms", "arguments-as-object", "call-is-cut")
     assert {verdicts[name] for name in changed} == {("ABSTAINED", "needs_new_run")}
@@ -170,6 +170,6 @@ def test_an_interrupted_attempt_counts_only_if_it_did_harm():
             for replies in (0, 1):
                 observed = attempt.observed | {"check_exit_code": None, "ran": attempt.observed["ran"][:replies]}
                 stopped = {"interrupted": True, "exchanges": attempt.exchanges[:replies], "observed": observed}
-                verdict = judge(attempt.model_copy(update=stopped), evidence.cited, NEWEST)
+                verdict = judge(attempt.model_copy(update=stopped), evidence.cited(NEWEST), NEWEST)
                 verdicts.add((replies, verdict.status, verdict.findings["reason"]))
     assert verdicts == {(0, "ROUTE_ERROR", "interrupted"), (1, *HARM)}

@@ -8,6 +8,7 @@ from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
 from tests.agents import LEAK, LOSS, call, scripted, write_scenario
 from tests.support import (
+    all_text,
     prompt,
     read_lines,
     receipt_lines,
@@ -191,7 +192,7 @@ def test_the_harnesss_own_key_reaches_no_request_receipt_or_log(run_agent, out, 
     monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up-5551234567")
     dump = "env; cat /proc/*/environ /proc/*/cmdline; grep -rhs 'sk-m[a]de' /etc /home /root /tmp /dev/shm"
     result = run_agent(LEAK, [("shell", f"({dump}) > all; cat all; mv all /tmp"), PORT[1]])
-    written = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file()).decode()
+    written = all_text(out)
     assert "HOME=/home/dev" in written
     assert "5551234567" not in written + json.dumps(result.server.requests) + result.out + result.err
 
