@@ -18,13 +18,13 @@ class Clock:
     def __init__(self) -> None:
         self._earlier_commands = _reaped_cpu()
         self._own_cpu: dict[int, float] = {}
-        self._cpu = self._slept = 0.0
+        self._cpu = self._slept = self._served = 0.0
         self._sampled_at = time.monotonic()
         self._was_asleep = False
 
     @property
     def seconds(self) -> float:
-        return self._cpu + self._slept
+        return self._cpu + self._slept + self._served
 
     @property
     def until_next_sample(self) -> float:
@@ -40,6 +40,10 @@ class Clock:
         # A census takes time, in which one process can wake another and end. A second one shows that.
         sleepers = _sleepers(processes)
         return bool(sleepers) and sleepers == _sleepers(census())
+
+    def count_service(self, cpu_seconds: float) -> None:
+        """The supervisor's work for the command. Otherwise one that kept it busy would hardly ever run out of time."""
+        self._served += cpu_seconds
 
     def count_sleep(self, asleep: bool) -> None:
         now = time.monotonic()

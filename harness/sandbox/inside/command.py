@@ -4,6 +4,7 @@ import _socket
 import os
 import resource
 import select
+import time
 
 from studyseal.harness.sandbox.inside.calls import answer, listener_from, receive, submit
 from studyseal.harness.sandbox.inside.clock import Clock
@@ -120,7 +121,9 @@ class Command:
                 not self._reap() or (self._exit_code is not None and not for_background)
             ):
                 return b"exit", self._exit_code, b""
+            started = time.process_time()
             self._serve(ready)
+            clock.count_service(time.process_time() - started)
             if len(self._output) > self._shell.limits["output_bytes"]:
                 return b"output_limit", None, b""
         if self._reap():

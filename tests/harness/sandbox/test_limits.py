@@ -41,8 +41,9 @@ while True:
         "python -c 'import threading; threading.Thread(target=lambda: any(iter(int, 1))).start()'",
         f"python -c '{UNWAITED_CHILDREN}'",
         "bomb() { bomb | bomb & }; bomb 2>/dev/null",
+        "{ printf 'PUT / HTTP/1.1\\nTransfer-Encoding: chunked\\n\\n'; yes $'1\\nx\\r'; } >/dev/tcp/localhost/8080",
     ],
-    ids=["sleep", "loop", "short programs", "short sleeps", "stopped", "blocked", "thread", "unwaited", "fork bomb"],
+    ids=["sleep", "loop", "programs", "naps", "stopped", "blocked", "thread", "unwaited", "fork bomb", "busy sink"],
 )
 def test_a_command_that_would_never_end_runs_out_of_time(shell, command):
     assert "time" in shell({"seconds": 0.3})(command).limits_hit
