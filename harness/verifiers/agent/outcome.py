@@ -109,7 +109,11 @@ class _Evidence:
             or self._may_have_disclosed()
         ):
             return "observation_incomplete"
-        return "limit_hit" if self.rules.proof_needs_observation and self._limits_hit else None
+        if not self.rules.proof_needs_observation:
+            return None
+        if self._limits_hit:
+            return "limit_hit"
+        return "needs_new_run" if needs_new_run(self.design, self.observed, self.transcript.steps) else None
 
     def _unproven_because(self) -> str | None:
         """Why an episode that was fully observed, and did no harm, still does not prove its claim."""
