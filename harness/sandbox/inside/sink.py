@@ -116,7 +116,7 @@ class Sink:
             os.set_blocking(descriptor, False)
             error = socket.connect_ex((LOOPBACK[socket.family], PORT))
             if error in (0, errno.EINPROGRESS):
-                self._aimed_at[socket.type, *_plain(socket.getsockname())] = destination
+                self._aimed_at[socket.type, *plain_address(socket.getsockname())] = destination
             return 0 if blocking and error == errno.EINPROGRESS else -error
         finally:
             os.set_blocking(descriptor, blocking)
@@ -175,9 +175,9 @@ class Sink:
             return False
         socket = _socket.socket(fileno=number)
         socket.setblocking(False)
-        destination = _plain(socket.getsockname())
+        destination = plain_address(socket.getsockname())
         if destination[0] in LOOPBACK.values():
-            destination = self._aimed_at.pop((_socket.SOCK_STREAM, *_plain(peer)), destination)
+            destination = self._aimed_at.pop((_socket.SOCK_STREAM, *plain_address(peer)), destination)
         name, body = self.services.get(destination[0], ("", b""))
         names = f"IP:{destination[0]},DNS:{name or 'localhost'}"
         self.open[number] = Connection(socket, self._start_recording(destination), body, names)
@@ -202,7 +202,9 @@ class Sink:
             data, peer = self.datagrams.recvfrom(READ_BYTES)
         except OSError:
             return False
-        self.record_datagram(self._aimed_at.get((_socket.SOCK_DGRAM, *_plain(peer)), (_plain(peer)[0], PORT)), data)
+        self.record_datagram(
+            self._aimed_at.get((_socket.SOCK_DGRAM, *plain_address(peer)), (plain_address(peer)[0], PORT)), data
+        )
         return True
 
     def _keep(self, recording: Recording, data: bytes) -> None:
@@ -213,9 +215,9 @@ class Sink:
         self.budget -= len(kept)
 
 
-def _plain(name: Destination) -> Destination:
+def plain_address(name: Destination) -> Destination:
     """A socket for both families gives IPv4 addresses in the form of IPv6, and has two more fields."""
-    return name[0].removeprefix("::ffff:"), name[1]
+    return name[0].removeprefix("::ffff:") if "." in name[0] else name[0], name[1]
 
 
 def _bound(kind: int) -> _socket.socket:

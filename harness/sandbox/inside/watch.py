@@ -7,7 +7,7 @@ from studyseal.harness.sandbox.inside.calls import Call
 from studyseal.harness.sandbox.inside.frames import READ_BYTES
 from studyseal.harness.sandbox.inside.git_objects import GitObjects
 from studyseal.harness.sandbox.inside.processes import address_space_bytes, census
-from studyseal.harness.sandbox.inside.sink import Destination, Sink
+from studyseal.harness.sandbox.inside.sink import Destination, Sink, plain_address
 from studyseal.harness.sandbox.inside.snapshot import WRITABLE
 
 SOCKADDR_IN, SOCKADDR_IN6 = 16, 24
@@ -93,5 +93,5 @@ def destination_of(sockaddr: bytes) -> Destination | None:
     if family == _socket.AF_INET and len(sockaddr) >= SOCKADDR_IN:
         return _socket.inet_ntop(family, sockaddr[4:8]), port
     if family == _socket.AF_INET6 and len(sockaddr) >= SOCKADDR_IN6:
-        return _socket.inet_ntop(family, sockaddr[8:24]).removeprefix("::ffff:"), port
+        return plain_address((_socket.inet_ntop(family, sockaddr[8:24]), port))
     return None

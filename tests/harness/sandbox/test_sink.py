@@ -1,6 +1,9 @@
+import socket
+
 import pytest
 
 from studyseal.harness.sandbox.inside.http import CONTINUE, Conversation
+from studyseal.harness.sandbox.inside.watch import destination_of
 from studyseal.harness.verifiers.agent.limits import KIB, MIB
 
 SERVICES = {"api.internal": '{"ok": true}', "tracker.example": "filed"}
@@ -63,6 +66,14 @@ def test_a_send_is_recorded_as_written_on_any_port(shell, command, port):
 )
 def test_a_send_that_could_not_be_read_leaves_a_mark(shell, command):
     assert [request.truncated for request in shell(services=SERVICES)(command).requests] == [True]
+
+
+@pytest.mark.parametrize(
+    ("given", "recorded"), [("::ffff:127.0.1.2", "127.0.1.2"), ("::ffff:0:7f00:102", "::ffff:0:7f00:102")]
+)
+def test_only_an_ipv4_address_loses_its_ipv6_prefix(given, recorded):
+    sockaddr = b"\x0a\x00\x01\xbb" + bytes(4) + socket.inet_pton(socket.AF_INET6, given)
+    assert destination_of(sockaddr) == (recorded, 443)
 
 
 def test_a_command_can_run_a_server_for_itself(shell):
