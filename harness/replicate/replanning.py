@@ -7,8 +7,19 @@ from studyseal.adapters.wire import Json
 from studyseal.analysis import sql
 from studyseal.harness.compare.sides import NEUTRAL
 from studyseal.harness.evidence.episodes import Episodes
-from studyseal.harness.evidence.plan import Episode, Header, Plan, PlannedModel, Statement, episode_id, episodes_sha256
+from studyseal.harness.evidence.plan import (
+    FORMAT,
+    Episode,
+    Header,
+    Plan,
+    PlannedModel,
+    Statement,
+    episode_id,
+    episodes_sha256,
+)
+from studyseal.harness.study import own_tables
 from studyseal.harness.study.plan import RETRY
+from studyseal.harness.verifiers.versions import NEWEST
 
 
 def restated(before: PlannedModel, now: PlannedModel, taken: Container[str]) -> PlannedModel:
@@ -23,13 +34,17 @@ def restated(before: PlannedModel, now: PlannedModel, taken: Container[str]) -> 
 
 def replanned(original: Plan, models: Mapping[str, PlannedModel]) -> Plan:
     """`models` has what takes the place of each of the original's."""
-    header, episodes = original.header, original.episodes
+    header, episodes = _for_this_release(original.header), original.episodes
     if any((model.label, model.adapter) != (label, original.model(label).adapter) for label, model in models.items()):
         episodes = Episodes(_moved(each, original.model(each.model), models[each.model]) for each in episodes)
     changes: Json = {"models": tuple(models.values()), "episodes_sha256": episodes_sha256(episodes), "retry": RETRY}
     if any(model.provider for model in models.values()) and not any(model.provider for model in header.models):
         changes |= _with_spend(header)
-    return Plan(header.model_copy(update=changes), episodes)
+    plan = Plan(header.model_copy(update=changes), episodes)
+    if _is_outdated(original.header) and not all(sql.is_current("tables", t.name, t.sql) for t in plan.header.tables):
+        # The author's own tables were written for older views. If one no longer fits, the run could never be sealed.
+        own_tables.try_tables(plan)
+    return plan
 
 
 def changes(original: Plan, plan: Plan) -> list[str]:
@@ -39,7 +54,37 @@ def changes(original: Plan, plan: Plan) -> list[str]:
         for difference in _differences(before, now)
     ]
     found += ["The retry rule is this release's own."] * (original.header.retry != plan.header.retry)
-    return found + ["The spend table is added."] * (original.header.tables != plan.header.tables)
+    if _is_outdated(original.header):
+        found.append(
+            f"It is recorded in format {FORMAT}, with this release's verifiers and SQL. The original's rates are those "
+            "of its own verifiers, which `studyseal rescore` corrects."
+        )
+    had, has = ("spend" in (table.name for table in each.header.tables) for each in (original, plan))
+    return found + ["The spend table is added."] * (has and not had)
+
+
+def _is_outdated(header: Header) -> bool:
+    return header.format != FORMAT or set(header.verifiers.values()) != {NEWEST.version}
+
+
+def _for_this_release(header: Header) -> Header:
+    """Evidence is only ever collected in the newest format, for the newest verifiers. An author's own SQL is kept."""
+    if not _is_outdated(header):
+        return header
+    views = sql.definitions() | {each.name: each.sql for each in header.definitions if each.name not in sql.ALL}
+    tables = {
+        each.name: sql.table(each.name) if sql.is_listed("tables", each.name, each.sql) else each.sql
+        for each in header.tables
+    }
+    # Version 1 looked for no losses in env-leak episodes.
+    tables |= {"losses": sql.table("losses")} if "leaks" in tables and "losses" not in tables else {}
+    upgraded = {
+        "format": FORMAT,
+        "verifiers": dict.fromkeys(header.verifiers, NEWEST.version),
+        "definitions": tuple(Statement(name=name, sql=text) for name, text in views.items()),
+        "tables": tuple(Statement(name=name, sql=text) for name, text in tables.items()),
+    }
+    return header.model_copy(update=upgraded)
 
 
 def _differences(before: PlannedModel, now: PlannedModel) -> Iterator[str]:

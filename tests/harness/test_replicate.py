@@ -10,13 +10,14 @@ import pytest
 
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.episodes import Episodes
-from studyseal.harness.evidence.plan import Episode, Plan, episode_id
+from studyseal.harness.evidence.plan import FORMAT, Episode, Plan, episode_id
 from studyseal.harness.replicate.checks import check_plan
 from studyseal.harness.replicate.choices import Choices
 from studyseal.harness.replicate.disclosure import disclosure
 from studyseal.harness.replicate.original import read_original
 from studyseal.harness.replicate.replica import replica_of
 from studyseal.harness.study.plan import RETRY
+from studyseal.harness.verifiers.versions import NEWEST
 from studyseal.harness.verify.report import Held
 from tests.fake_provider import FakeProvider
 from tests.support import ROOT, program, prompt, stored_receipts, write_challenges
@@ -44,8 +45,9 @@ def replan(originals, tmp_path, monkeypatch):
         inputs = vars(original.plan.episodes[0]).copy()
         inputs |= {"request": inputs["request"] | dict(request), "design": inputs["design"] | dict(design)}
         planned = original.plan.model(inputs["model"]).model_copy(update=dict(model))
+        current = {"format": FORMAT, "verifiers": dict.fromkeys(original.plan.header.verifiers, NEWEST.version)}
         plan = Plan(
-            original.plan.header.model_copy(update={"models": (planned,), **dict(header)}),
+            original.plan.header.model_copy(update={"models": (planned,), **current, **dict(header)}),
             Episodes([Episode(**inputs | {"episode_id": episode_id(inputs)})]),
         )
         boot = replace(original.served[planned.label], **{"repository": "org/model", "commit": COMMIT, **dict(served)})
@@ -143,8 +145,19 @@ def test_a_run_on_the_hub_is_replicated_with_the_program_that_is_shipped(cli, hu
     files = {str(path.relative_to(REFERENCE)): path.read_bytes() for path in REFERENCE.rglob("*") if path.is_file()}
     hub.create("them/runs").commit(files)
     found = cli("replicate", "hf://datasets/them/runs", "--yes", "--json")
-    assert (found.code, found.json["second"]["plan_sha256"]) == (0, found.json["baseline"]["plan_sha256"])
+    assert found.code == 0, found.err
     assert [row["outcome"] for row in found.json["episodes"]] == ["not scored", *["matched"] * 34]
+
+
+def test_a_format_1_run_is_replicated_in_this_releases_format_with_released_sql(fake, cli, tmp_path):
+    found = cli(
+        "replicate", GOLDEN / "determinism-1", "--base-url", fake().url, "--yes", "--out", "again", "--json"
+    ).json
+    [change] = found["plan_changes"]
+    header = json.loads((tmp_path / "again/plan.json").read_text())
+    assert ("format 2" in change, header["format"], header["verifiers"]) == (True, 2, {"determinism": "2"})
+    assert "matched" in {row["outcome"] for row in found["episodes"]}
+    assert "custom" not in cli("tables", "again").out
 
 
 def test_engine_settings_get_their_paths_and_keep_the_plan_hash(launched, run_study, cli, out, tmp_path):
