@@ -6,6 +6,8 @@ from pathlib import Path
 
 import duckdb
 
+LINE_BYTES, MOST_LINE_BYTES = 2**27, 2**30
+
 
 def attachment_in(folder: Path) -> str | None:
     """The attachment's name, if this folder is RUN/attachments/NAME."""
@@ -26,6 +28,9 @@ def connect(folders: Sequence[Path], *, partial: bool) -> duckdb.DuckDBPyConnect
     if attachment := attachment_in(folders[0]):
         connection.execute("SET VARIABLE attachment = ?", [glob.escape(attachment)])
     connection.execute("SET VARIABLE partial = ?", [partial])
+    # Format 1 held a whole attempt in one line. DuckDB sets aside twice this size for each thread.
+    plain = [shard.stat().st_size for folder in folders for shard in folder.glob("receipts/*.jsonl")]
+    connection.execute("SET VARIABLE line_bytes = ?", [min(max([LINE_BYTES, *plain]), MOST_LINE_BYTES)])
     return connection
 
 

@@ -8,24 +8,27 @@ import io
 import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import resources
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import msgspec
 import zstandard
 
 # Each of DuckDB's threads has buffers of its own, which a small file does not repay.
 BYTES_PER_THREAD = 2**28
 MEMORY_BYTES, MEMORY_BYTES_PER_THREAD = 2**28, 2**27
+LONG_LINE_BYTES = 2**20
 # DuckDB takes the first of two equal keys, so to it a line that starts like this is no boot.
 _NO_BOOT = re.compile(
     rb'\{"run_id":"[^"]*+","plan_sha256":"[^"]*+","previous_sha256":"[^"]*+","written":"[^"]*+",'
     rb'"type":"(?:start|part|attempt)"'
 )
 _BOOTS = "boots.jsonl"
-_LARGE_BUFFERS = re.compile(r" maximum_object_size = [0-9]+,")
+_LARGE_BUFFERS = re.compile(r" maximum_object_size = (?:[0-9]+|coalesce\(getvariable\('line_bytes'\), [0-9]+\)),")
 # By a statement's name, a part of it and what takes that part's place.
 _REWRITES = {
     "boots": (r"run_files\('receipts/[^']*'\)", "getvariable('boots')"),
@@ -65,7 +68,16 @@ def _copy_boots(folder: Path, target: Path) -> None:
     with target.open("wb") as boots:
         for shard in sorted(folder.glob("receipts/[0-9]*.jsonl*")):
             with io.BufferedReader(_unpacked(shard), 2**20) as file:
-                boots.writelines(line.removesuffix(b"\n") + b"\n" for line in filterfalse(_NO_BOOT.match, file))
+                boots.writelines(map(_shortened, filterfalse(_NO_BOOT.match, file)))
+
+
+def _shortened(line: bytes) -> bytes:
+    """A long boot receipt without its exchanges, which no view of boots reads."""
+    if len(line) > LONG_LINE_BYTES:
+        with suppress(ValueError, RecursionError):
+            fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+            line = msgspec.json.encode({key: fields[key] for key in fields if key not in ("exchanges", "probes")})
+    return line.removesuffix(b"\n") + b"\n"
 
 
 def _unpacked(shard: Path) -> Any:

@@ -3,7 +3,8 @@ CREATE VIEW boots AS
 SELECT parse_dirpath(parse_dirpath(filename)) AS run, * EXCLUDE (filename, type)
 FROM read_json(
     run_files('receipts/[0-9]*.jsonl*'),
-    format = 'newline_delimited', filename = true, hive_partitioning = false, maximum_object_size = 1073741824,
+    format = 'newline_delimited', filename = true, hive_partitioning = false,
+    maximum_object_size = coalesce(getvariable('line_bytes'), 134217728),
     ignore_errors = (getvariable('partial') IS TRUE),
     columns = {
         type: 'VARCHAR', model: 'VARCHAR', written: 'TIMESTAMP', harness: 'VARCHAR',

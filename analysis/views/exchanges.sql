@@ -12,7 +12,8 @@ WITH RECURSIVE stored AS MATERIALIZED (
             attempt, ordinality AS line, generate_subscripts(exchanges, 1) AS place, unnest(exchanges) AS exchange, copies
         FROM read_json(
             run_files('receipts/[0-9]*.jsonl*'),
-            format = 'newline_delimited', filename = true, hive_partitioning = false, maximum_object_size = 1073741824,
+            format = 'newline_delimited', filename = true, hive_partitioning = false,
+            maximum_object_size = coalesce(getvariable('line_bytes'), 134217728),
             ignore_errors = (getvariable('partial') IS TRUE),
             columns = {
                 type: 'VARCHAR', episode: 'STRUCT(episode_id VARCHAR)', episode_id: 'VARCHAR', attempt: 'INTEGER',

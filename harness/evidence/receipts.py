@@ -13,7 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from studyseal.adapters.wire import Exchange, Hosting, Json, Observation, Stored
 from studyseal.adapters.wire.stored import when_set
-from studyseal.harness.errors import EvidenceError
+from studyseal.harness.errors import EvidenceError, RunStoppedError
 from studyseal.harness.evidence import shards
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.copies import Copies, restored
@@ -160,7 +160,10 @@ def following(last: Line | None, size: int, receipt: Receipt) -> Line:
     shard, number = (last.shard, last.number + 1) if last else (shard_name(1), 1)
     if last and size >= shards.SHARD_BYTES:
         shard, number = shard_name(shard_number(shard) + 1), 1
-    return Line(shard, number, type(receipt).__pydantic_serializer__.to_json(receipt) + b"\n")
+    stored = type(receipt).__pydantic_serializer__.to_json(receipt) + b"\n"
+    if len(stored) > shards.LONGEST_LINE:
+        raise RunStoppedError("A receipt would be over the limit of 1 GiB. Lower `max_tokens` or `top_logprobs`.")
+    return Line(shard, number, stored)
 
 
 def shards_up_to(last: Line) -> list[str]:

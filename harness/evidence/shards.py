@@ -16,7 +16,7 @@ import zstandard
 
 from studyseal.harness.evidence.folder import RECEIPTS
 
-# Both are sizes before compression. DuckDB is told to expect lines of up to that length.
+# Both are sizes before compression.
 SHARD_BYTES = 64 * 2**20
 LONGEST_LINE = 2**30
 READ_BYTES = 2**20

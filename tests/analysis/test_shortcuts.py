@@ -1,11 +1,12 @@
 import json
 import shutil
+import subprocess
 
 import pytest
 
 from studyseal.analysis import shortcuts, sql, statements
 from studyseal.analysis.compute import TableError, compute_tables
-from tests.support import ROOT, edit_shard, prompt, receipt_lines, write_blocks, write_challenges
+from tests.support import ROOT, STUDYSEAL, edit_shard, prompt, receipt_lines, write_blocks, write_challenges
 
 RUNS = [ROOT / "results/published/reference", *sorted(path.parent for path in ROOT.glob("tests/golden/*/seal.json"))]
 
@@ -76,6 +77,17 @@ def test_a_line_that_the_small_buffers_cannot_hold_is_still_read(hosted, partial
     episodes = hosted / "episodes.jsonl"
     episodes.write_bytes(episodes.read_bytes().replace(b"Say 1", b"Say 1" + b" " * 40 * 2**20))
     assert statements.run_statements(hosted, partial=partial) == expected
+
+
+def test_spend_is_computed_from_a_line_of_42_megabytes_in_4_gibibytes(cli, hosted):
+    expected = cli("tables", hosted, "--json").json
+    padding = b"Say 1" + b" " * 42 * 10**6
+    (hosted / "episodes.jsonl").write_bytes((hosted / "episodes.jsonl").read_bytes().replace(b"Say 1", padding))
+    edit_shard(
+        hosted, lambda text: text.replace(b"Say 1", padding, 1).replace(b'"request":"', b'"request":"' + padding, 1)
+    )
+    limited = ["bash", "-c", 'ulimit -v 4194304; exec "$@"', "-", STUDYSEAL, "tables", hosted, "--json"]
+    assert json.loads(subprocess.check_output(limited)) == expected
 
 
 def test_a_plan_that_lacks_a_view_does_not_pass_by_a_shortcut(hosted):
