@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from studyseal.analysis.database import run_of
 from studyseal.analysis.statements import Result, TableError, run_statements
 
 SECONDS = 5
@@ -17,7 +18,9 @@ FILES = {"*.jsonl": 1, "receipts/*.jsonl": 1, "receipts/*.jsonl.zst": 20}
 
 
 def run_apart(folder: Path, *, partial: bool) -> list[Result]:
-    size = sum(path.stat().st_size * weight for pattern, weight in FILES.items() for path in folder.glob(pattern))
+    size = sum(
+        path.stat().st_size * weight for pattern, weight in FILES.items() for path in run_of(folder).glob(pattern)
+    )
     seconds = float(os.environ.get("STUDYSEAL_SQL_SECONDS") or SECONDS) + size / BYTES_PER_SECOND
     # -P keeps the current folder, which may be the stranger's, off the import path.
     command = [
