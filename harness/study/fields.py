@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import itertools
 import os
 import re
 import unicodedata
@@ -40,9 +41,9 @@ def beside(folder: Path, name: str) -> Path:
 
 def read_text(path: Path) -> str:
     try:
-        # A pipe or a device has no size to check beforehand.
+        # A pipe or a device has no size to check beforehand. One large read would set aside the whole limit.
         with path.open("rb") as file:
-            stored = file.read(sizes.YAML_BYTES + 1)
+            stored = b"".join(itertools.islice(iter(lambda: file.read(2**16), b""), sizes.YAML_BYTES // 2**16 + 1))
         if len(stored) > sizes.YAML_BYTES:
             raise InputError(f"{path} has over {sizes.YAML_BYTES // 2**20} MiB, which is the limit. Check the path.")
         return io.TextIOWrapper(io.BytesIO(stored), encoding="utf-8-sig").read()

@@ -24,7 +24,7 @@ def projected_seconds(folder, events):
     (run / "logs").mkdir(parents=True)
     write_plan(run, resolved.plan)
     (run / "records.jsonl").touch()
-    writer, boots = Writer(run, None), []
+    writer, boots = Writer(run, None, 0), []
     for second, what, *numbers in events:
         written = (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=second)).isoformat()
         chained = {"run_id": "r", "plan_sha256": "", "previous_sha256": "", "written": written}

@@ -111,7 +111,7 @@ STEPS = {
     "verify": lambda folder, _: verify_path(folder.root, Held()).passed,
     "show": lambda folder, _: lookup.find_episode(folder, ROWS[7]["id"]).record["status"] == "PROVEN",
     "records": lambda folder, _: sum(r["status"] == "PROVEN" for r in lookup.read_records(folder).values()) == 500,
-    "rescore": lambda folder, _: verify_path(rescore(folder, None, None), Held()).passed,
+    "rescore": lambda folder, _: verify_path(rescore(folder, None, None).folder, Held()).passed,
     "project": lambda folder, resolved: project(folder, resolved)["episodes"] == 500,
     "retry": lambda folder, resolved: again.retry_folder(resolved, folder).shards() != [],
 }
