@@ -121,11 +121,8 @@ class Hosted(Silent):
         call = Call(url, chat.headers, json.dumps({"model": self._model.name, "keep_alive": 0}).encode())
         exchange = await self._transport.record(call, "/generate", "unload", REPLY_BYTES, redact)
         # Its answer is no chat reply, and would be taken for a malformed one.
-        return (
-            exchange
-            if exchange.status == 200 and '"error"' not in str(exchange.response)
-            else without_error_text(exchange)
-        )
+        succeeded = exchange.status == 200 and '"error"' not in str(exchange.response)
+        return exchange if succeeded else without_error_text(exchange)
 
     def _not_sent(self, intent: str, why: str) -> Exchange:
         reason, removed = Redactor([self._key], self._model.name).error(why.encode(errors="replace"))
