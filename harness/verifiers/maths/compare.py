@@ -93,6 +93,13 @@ def _split(text: str, separator: str) -> list[str]:
     return [*parts, text[start:].strip()]
 
 
+def _listed(text: str) -> list[str]:
+    """As `_split`, at the commas of a list. Where those have a space after them, 1,000 is one number."""
+    spaced = _split(text, f"{_CONJUNCTION}|, |;")
+    is_spaced = len(spaced) > 1 and all(len(_split(_without_separators(part), ",")) == 1 for part in spaced[::2])
+    return spaced if is_spaced else _split(text, f"{_CONJUNCTION}|[,;]")
+
+
 def _unwrapped(text: str) -> str:
     """Without the marks of maths mode, text mode or emphasis around all of it, and without a full stop."""
     wrapper = r"\$+([^$]+)\$+|\\\((.+)\\\)|\\text ?\{(.+)\}|\{(.+)\}|\*\*(.+)\*\*|(.*[^.])\."
@@ -110,17 +117,25 @@ def _form(text: str, depth: int = 0) -> Form:
     inner = functools.partial(_form, depth=depth + 1)
     if plain_value(split_unit(text)[0]) is not None and not re.match("0[0-9]*,", text):
         return text
-    if len(parts := _split(text, f"{_CONJUNCTION}|[,;]")) > 1:
+    if len(parts := _listed(text)) > 1:
         if re.fullmatch(r"-?[0-9]+,[0-9]+", text):
             return Group("decimal comma", tuple(parts[::2]))
-        items = tuple(map(inner, parts[::2]))
-        is_unordered = len(parts[-2]) > 1 or all(isinstance(item, Relation) for item in items)
-        return _grouped("set" if is_unordered else "list", items)
+        return _bare_list(tuple(map(inner, parts[::2])), parts[-2])
     if len(parts := _split(text, _RELATION)) > 1:
         return Relation(tuple(map(inner, parts[::2])), tuple(_SIGNS.get(sign, sign) for sign in parts[1::2]))
     if len(parts := _split(text, r"\\cup")) > 1:
         return Group("union", tuple(map(inner, parts[::2])))
     return _enclosed(text, inner)
+
+
+def _bare_list(items: tuple[Form, ...], last_separator: str) -> Group:
+    relations = [item for item in items if isinstance(item, Relation)]
+    if "or" in last_separator and relations:
+        if len({side for relation in relations for side in relation.sides if _is_name(side)}) > 1:
+            raise NotComparable
+        if _has_inequality(Group("list", items)):
+            return Group("union", tuple(_solution(item) if isinstance(item, Relation) else item for item in items))
+    return _grouped("set" if len(last_separator) > 1 or len(relations) == len(items) else "list", items)
 
 
 def _enclosed(text: str, inner: Callable[[str], Form]) -> Form:
@@ -131,7 +146,7 @@ def _enclosed(text: str, inner: Callable[[str], Form]) -> Form:
         return Group("set", ())
     if text == r"\mathbb{R}":
         return Group("()", (r"-\infty", r"\infty"))
-    if (bracketed := _BRACKETED.fullmatch(text)) and (parts := _split(bracketed[2], "[,;]")):
+    if (bracketed := _BRACKETED.fullmatch(text)) and (parts := _listed(bracketed[2])):
         kind = "set" if bracketed[1] == r"\{" else bracketed[1] + bracketed[3]
         if len(parts) > 1 or kind == "set":
             return _grouped(kind, tuple(map(inner, parts[::2])))
@@ -375,7 +390,12 @@ def _same_quantities(one: str, other: str) -> bool:
         # 5 cm is not 5 m, but it is 0.05 m.
         raise NotComparable
     value, unit, bare = (ours, our_unit, theirs) if our_unit else (theirs, their_unit, ours)
-    if _same_values(value, bare) or (unit == "%" and _same_values(rf"\frac{{{value}}}{{100}}", bare)):
+    if _same_values(value, bare):
+        # 25 can answer "what percentage?", but beside 0.5%, a bare 0.5 is more likely a half.
+        if unit == "%" and 0 < abs(plain_value(bare) or 0) <= 1:
+            raise NotComparable
+        return True
+    if unit == "%" and _same_values(rf"\frac{{{value}}}{{100}}", bare):
         return True
     # The other may be in radians, or have a unit that reads as a variable.
     return _undecided_if(r"\pi" in bare if unit == "°" else re.search(r"(?<![A-Za-z\\])[A-Za-z]", bare) is not None)
@@ -390,8 +410,9 @@ def _word(text: str) -> str | None:
 def _same_words(one: str, other: str) -> bool:
     if _same_text(one, other):
         return True
-    # Case is all that tells R from r and Co from CO, but a word may start with a capital.
-    if one[1:] == other[1:] and one.lower() == other.lower() and (len(one) > 2 or one.lower() == "no"):
+    # Case is all that tells R from r and Co from CO or ABC from abc, but a word is the same in any case.
+    word = one.lower()
+    if word == other.lower() and (word == "no" or (len(word) > 2 and list(word) != sorted(word))):
         return True
     # The same letters in another order may be a product, as xy is, and phrases can say one thing in other words.
     return _undecided_if(sorted(one.lower()) == sorted(other.lower()) or " " in one + other)
@@ -415,6 +436,9 @@ def _same_values(one: str, other: str) -> bool:
         # 2:15 is 4:30 as a ratio, but not as a time, and 16:30 is 4:30 as a time.
         (a, b), (c, d) = (map(int, text.split(":")) for text in (one, other))
         return _undecided_if(a * d == b * c or (b == d and a % 12 == c % 12))
+    if any(re.fullmatch(f"{re.escape(bare)} [mshgLNJWVK]", text) for bare, text in ((one, other), (other, one))):
+        # The m of 5 m may be a unit or a variable.
+        raise NotComparable
     return _same_expressions(one, other)
 
 

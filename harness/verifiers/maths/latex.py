@@ -27,6 +27,7 @@ _REWRITES = tuple(
     (re.compile(written), plain)
     for written, plain in (
         (r"(?<=[0-9])(?:\{,\}|,\\! ?)(?=[0-9])", ","),
+        (r"(?<=[0-9])['\u2019](?=[0-9]{3}(?![0-9]))", ","),
         (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![A-Za-z])|\\!", ""),
         (r"(\\\\)|\\[,;: ]|\\q?quad\b|~", r"\1 "),
         (r"\\([$%])", r"\1"),

@@ -52,6 +52,7 @@ _PIECE_AFTER = re.compile(
         \ ?(?:{_OPERATOR}|\ -\ )\ ?(?:[0-9(]|\\(?!text|circ)|[a-z](?![A-Za-z])(?<![smhdl]))
       | \ ?\\(?:sqrt|pi|frac|binom|overline|bar|dot|log|ln|sin|cos|tan)
       | \ ?(?:pi|sqrt|squared|cubed|dozen|{"|".join(SCALES)})\b
+      | (?:(?<=\.[0-9]{{3}})|(?<=\.[0-9]{{4}}))(?:\.\.\.|…|\\[lc]?dots)
       | \.\\(?:overline|bar|dot) | [.:][0-9] | _[{{0-9] | \^(?!\{{?\\circ) | \((?:[0-9]|[a-z]\W)
       | [A-Za-z]\^(?<![ms]\^) | (?:[abeiknprtuwxyzBM]|bn)(?![A-Za-z])
       | \ (?:halves|thirds?|quarters\ of|(?:four|fif|ten)ths)\b
@@ -59,8 +60,8 @@ _PIECE_AFTER = re.compile(
     re.VERBOSE,
 )
 # The 2 of cm^2, CO2, x_2 and L/2km belongs to a unit or a name, so the answer is an earlier number.
-_RAISED_UNIT = re.compile(r"(?<![A-Za-z\\])([A-Za-z]+) ?\}?\$?\^[{(]?\Z")
-_IN_NAME = re.compile(r"(?:(?<![A-Za-z\\])(?:[A-Z][A-Za-z]*|[a-z]{1,2})|[A-Za-z]_\{?)\Z")
+_RAISED_UNIT = re.compile(r"(?<![A-Za-z\\])([A-Za-z]+)\.? ?\}?\$?\^[{(]?\Z")
+_IN_NAME = re.compile(r"(?:(?<![A-Za-z\\])(?:[A-Z][A-Za-z]*|[A-Z]{2,}-|[a-z]{1,2})|[A-Za-z]_\{?)\Z")
 _CURRENCY = re.compile(r"(?:USD|EUR|GBP|INR|RMB|CNY|JPY|Rs|RM|R)\Z")
 _PER_UNIT = re.compile(r"[0-9] ?[A-Za-z]+/\Z")
 # Between a mark and its number there may be only spaces, emphasis, the start of maths, and a name such as `x =`.
@@ -76,8 +77,9 @@ _SENTENCE = re.compile(r".{0,400}?(?=[.!?](?:[\s*]|\Z)|。|</answer>|$)", re.MUL
 _ONLY_A_UNIT = re.compile(r"[\W_]*+(?:[a-z]++[\W_]*+){0,2}")
 _HEADING = re.compile(r"[0-9.]{1,8}[.)][ *]{1,4}\w")
 _FIRST_STEP = re.compile(r"1[.)][ *]{1,4}\w")
-_NEXT_QUESTION = re.compile(r"\n[#*\[ ]{0,8}(?:Question|Problem|Q)[ 0-9*]{0,6}[:\]]")
+_NEXT_QUESTION = re.compile(r"\n[#*\[ ]{0,8}(?:Question|Problem|Q|Human|User)[ 0-9*]{0,6}[:\]]|\. Q(?:uestion)?:")
 _RETRACTION = re.compile(r"\b(?:wait|actually|correction|mistake|wrong|incorrect|oops|should be)\b", re.IGNORECASE)
+_WORKING = re.compile(r"%? (?:times|plus|minus|divided|multiplied|(?:more|less) than|of \$?[0-9])")
 _ALTERNATIVE = re.compile(r"[ *$]{0,4},? (?:or|to) [*$]{0,4}-?[0-9]")
 
 
@@ -96,7 +98,7 @@ def plain_value(text: str) -> Fraction | None:
 
 def final_number(text: str) -> Fraction | None:
     """The number that is marked as the answer, or else the last one. None if that is a piece of something else."""
-    text = latex.tidied(_ascii_digits(text))
+    text = latex.tidied(re.sub(r"(?<=[0-9])\*\*(?=-?[0-9])", "^", _ascii_digits(text)))
     marked: tuple[int, Fraction | None] | None = None
     for end, value in _marked_answers(text):
         # A base model goes on to invent the next question, and answers that too.
@@ -137,7 +139,7 @@ def _worded_marks(text: str) -> Iterator[tuple[int, Fraction | None]]:
             heading = _HEADING if mark["hashes"] else _FIRST_STEP
             if first and _ONLY_A_UNIT.fullmatch(said, first.end()) and not heading.match(text, start):
                 yield sentence.end(), _whole(first)
-        elif first and "=" not in said:
+        elif first and "=" not in said and not _WORKING.match(said, first.end()):
             yield sentence.end(), None if _ALTERNATIVE.match(said, first.end()) else _whole(first)
         elif (first or not mark["stated"]) and re.search("[0-9]", said):
             yield sentence.end(), _last_number(said)

@@ -41,6 +41,8 @@ def split_unit(text: str) -> tuple[str, str | None]:
     if currency := re.fullmatch(r"(-?)([$€£]) ?([^$]+)", text):
         value, unit = split_unit(currency[1] + currency[3])
         return (value, currency[2]) if unit in (None, currency[2]) else (text, None)
+    if ordinal := re.fullmatch(r"([0-9]+)\^?\{?(?:\\text\{)?(?:st|nd|rd|th)\}{0,2}", text):
+        return ordinal[1], "th"
     ending = _ENDING.search(text, 1)
     # The degrees in sin 30° belong to the angle.
     if ending is None or (ending["degree"] and re.search("sin|cos|tan|cot|sec|csc", text[: ending.start()])):

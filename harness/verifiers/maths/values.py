@@ -27,6 +27,7 @@ IRRATIONAL_DIGITS = 50
 MOST_TERMS = 100
 HIGHEST_DEGREE = 24
 MOST_FUNCTIONS = 8
+DEEPEST_NESTING = 5
 
 _MP = mpmath.MPContext()
 _MP.dps = 450
@@ -202,8 +203,8 @@ def _counted(operation: str, values: list[Value]) -> Value:
 
 
 def _confirmed(ours: Expression, theirs: Expression) -> bool:
-    for expression in (ours, theirs):
-        _refuse_costly_roots(expression)
+    if any(_nesting(expression.tree, expression) > DEEPEST_NESTING for expression in (ours, theirs)):
+        raise Oversized
     try:
         one, other = _symbolic(ours.tree, ours), _symbolic(theirs.tree, theirs)
         if one != other:
@@ -221,12 +222,22 @@ def _confirmed(ours: Expression, theirs: Expression) -> bool:
     return True
 
 
-def _refuse_costly_roots(expression: Expression) -> None:
-    """sympy takes a root of a number by raising its factors to the exponent's numerator."""
-    for power in expression.tree.atoms(sympy.Pow):
-        exponent = _constant(power.exp, expression)
-        if isinstance(exponent, Fraction) and exponent.denominator > 1 and _digits(exponent) > 2:
+def _nesting(node: sympy.Expr, expression: Expression) -> int:
+    """The depth of its functions, which count 2, and roots, which count 1. Refuses what sympy is slow to build."""
+    inner = max((_nesting(part, expression) for part in node.args), default=0)
+    exponent = _constant(node.exp, expression) if node.is_Pow else None
+    if isinstance(exponent, Fraction):
+        # sympy takes a root of a number by raising its factors to the exponent's numerator.
+        if exponent.denominator > 1 and _digits(exponent) > 2:
             raise Oversized
+        return inner + (exponent.denominator > 1)
+    if not (node.is_Pow or node.is_Function) or isinstance(value := _constant(node, expression), Fraction):
+        return inner
+    # It splits a complex number such as arcsin(7) into its two parts, again and again.
+    is_complex = any(part is not None and part.imag for part in (value, *(_constant(a, expression) for a in node.args)))
+    if is_complex and not isinstance(node, sympy.Abs | sympy.exp) and expression.leaves.get(node.args[0]) != "e":
+        raise NotComparable
+    return inner + 2
 
 
 def _constant(node: sympy.Expr, expression: Expression) -> Value | None:

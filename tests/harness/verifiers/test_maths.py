@@ -87,6 +87,13 @@ EQUAL = pairs(r"""
     \begin{pmatrix} 1/2 \\ 2 \end{pmatrix} ; \begin{bmatrix} 0.5 \\ 2 \end{bmatrix}
     \text{(C)} ; C
     \text{East} ; east
+    \text{TRUE} ; true
+    3rd ; 3
+    e^{i\pi} ; -1
+    |3+4i| ; 5
+    (1,000, 2) ; (1000, 2)
+    (1,100), (2,200) ; (1, 10^2), (2, 200)
+    x \le -1 \text{ or } x \ge 2 ; (-\infty, -1] \cup [2, \infty)
     52_8 ; 52_{8}
     \text{5} ; $5$
     \emptyset ; \{\}
@@ -143,6 +150,12 @@ UNDECIDED = pairs(r"""
     2:15 ; 4:30
     1:2 ; \frac12
     4:30 \text{ p.m.} ; 4:30 \text{ a.m.}
+    ii ; -1
+    (\log_{\arcsin 7} 2 + 1)^2 ; (1 + \log_{\arcsin 7} 2)^2
+    0.5\% ; 0.5
+    5 m ; 5
+    x > 1 \text{ and } x < 3 ; x > 1 \text{ or } x < 3
+    x = 1 \text{ and } y = 2 ; x = 1 \text{ or } y = 2
     3-5 ; 4-6
     1/2/2020 ; 2/4/2020
     5\text{ cm} ; 5\text{ m}
@@ -240,6 +253,11 @@ def test_an_oversized_answer_abstains_unless_it_is_the_expected_text(answer):
         (r"$3 \cdot 10^{-2}$", "0.03"),
         ("1.5E3", "1500"),
         ("so 2^{10}", "1024"),
+        ("4.2*10**5", "420000"),
+        ("1'000 francs", "1000"),
+        ("3 of them had COVID-19", "3"),
+        ("It is 0.333...", None),
+        ("The answer is 2 times 9, which is 18. See step 1.", "18"),
         ("10³", "1000"),
         ("$1.5 million", "1500000"),
         (r"\boxed{2 \text{ million}}", "2000000"),
