@@ -16,7 +16,7 @@ from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.maths import latex, numbers
 from studyseal.harness.verifiers.maths.compare import same_answer
 from studyseal.harness.verifiers.maths.undecided import NotComparable
-from studyseal.harness.verifiers.versions import VERSIONS, Rules
+from studyseal.harness.verifiers.versions import Rules
 
 LONGEST_KEPT = 100
 
@@ -39,7 +39,7 @@ class Parser(Stored):
         patterns.check_syntax(given.get("regex") or "")
         return {"kind": "regex", **given}
 
-    def found_in(self, text: str, rules: Rules = VERSIONS["1"]) -> str | None:
+    def found_in(self, text: str, rules: Rules) -> str | None:
         """The final answer, if the text has one. A pattern can raise `patterns.TooCostly`."""
         text = unicodedata.normalize("NFC", text)
         if self.kind == "last_number":
@@ -51,7 +51,7 @@ class Parser(Stored):
             return next(filter(None, groups), whole or "").strip() or None
         return None
 
-    def expected_in(self, text: str, rules: Rules = VERSIONS["1"]) -> str | None:
+    def expected_in(self, text: str, rules: Rules) -> str | None:
         """An expected value may be a worked solution, or the bare answer."""
         bare = {"last_number": None, "boxed": _spaced(text, rules), "regex": text.strip()}[self.kind]
         return self.found_in(text, rules) or (bare and unicodedata.normalize("NFC", bare))

@@ -1,4 +1,7 @@
-"""A stranger's plan can hold a pattern that takes for ever to match, so a verifier gets a limit of CPU time."""
+"""A limit of CPU time for each receipt that `verify` judges again. Passing it fails the check, and gives no verdict.
+
+A stranger's plan can name verifier version 1, which matches patterns with no bound, and a pattern that never ends.
+"""
 
 import signal
 import threading

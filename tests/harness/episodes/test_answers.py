@@ -62,3 +62,14 @@ def test_the_answers_table_counts_flips_each_way_and_reasoning_alone_is_still_ev
     keys = ("scored", "unparsed", "unsteady", "changed", "right_control", "right_other", "lost", "gained")
     assert [int(row[key]) for key in keys] == [5, 1, 1, 3, 2, 2, 1, 1]
     assert records(out)["thinks fault:follows_cache"]["verifier"]["findings"]["pattern"] == "follows_cache"
+
+
+def test_a_run_scores_maths_by_value_and_abstains_where_it_cannot_compare(cli, tmp_path, out):
+    planted = {r"\frac{\sqrt2}{2}": "PROVEN", "0.707107": "CONTRADICTED", "2:15": "ABSTAINED", "9^{9^9}": "ABSTAINED"}
+    rows = [{"prompt": rf"So \boxed{{{answer}}}.", "expected": r"\frac{1}{\sqrt2}"} for answer in planted]
+    result = cli("run", write_challenges(tmp_path, echoing(tmp_path), rows, {"answer": "boxed"}), "--out", out)
+    found = [records(out)[n] for n in "1234"]
+    assert [record["status"] for record in found] == list(planted.values())
+    assert [record["verifier"]["findings"]["reason"] for record in found[2:]] == ["not_comparable", "oversized_answer"]
+    assert [table(out, "challenge")[0][key] for key in ("scored", "rate")] == ["2", "0.25"]
+    assert ("Timeout" in result.err, cli("verify", out).code) == (False, 0)
