@@ -1,59 +1,40 @@
 """Whether two boxed answers are the same answer.
 
-An answer is taken apart here: a list into its items, an equation into its sides, a quantity into value and unit.
-Math-Verify gets only the single expressions that remain, since it ignores the order of a list, drops units, and reads
-a word as a product of letters and a time as a ratio.
+Lists, equations, units and words are compared here. Math-Verify gets only the single expressions inside them, since it
+ignores the order of a list, drops units, and reads a word as a product of letters and a time as a ratio.
 """
 
 import functools
-import itertools
 import re
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from studyseal.harness.verifiers.maths import latex
+from studyseal.harness.verifiers.maths.forms import (
+    Form,
+    Group,
+    Relation,
+    ascending,
+    grouped,
+    has_inequality,
+    interval,
+    is_name,
+    read_form,
+    unwrapped,
+    without_separators,
+)
 from studyseal.harness.verifiers.maths.numbers import plain_value
 from studyseal.harness.verifiers.maths.undecided import NotComparable, Oversized
 from studyseal.harness.verifiers.maths.units import split_unit
 
 LONGEST = 500
-MOST_ITEMS = 24
-DEEPEST = 4
 
 # The LaTeX parser and sympy keep state that all threads share.
 _LIBRARY = threading.Lock()
-_OPENING, _CLOSING = r"\\\{|\\langle|\\begin|[(\[{]", r"\\\}|\\rangle|\\end|[)\]}]"
-_BRACKETED = re.compile(r"(\\\{|\\langle|[(\[])(.*)(\\\}|\\rangle|[)\]])")
-_MATRIX = re.compile(r"[(\[]? ?\\begin\{(?:[pb]?matrix|array\}\{[lcr]+)\}(.*?)(?:\\\\ ?)?\\end\{\w+\} ?[)\]]?")
-_CONJUNCTION = r",? ?\\text\{ ?(?:or|and) ?\}|,? (?:or|and) "
-_RELATION = r"<=|>=|[=<>]|\\(?:le|ge|ne|lt|gt|in)(?![A-Za-z])"
-_SIGNS = {"<=": r"\le", ">=": r"\ge", r"\lt": "<", r"\gt": ">"}
-_MIRRORED = {">": "<", r"\ge": r"\le"}
-_NAME = re.compile(r"(?:[A-Za-z]|\\(?!pi|infty)[a-z]+)(?:_\w|_\{\w+\})?(?:\([a-z, ]+\))?|\([a-z](?:, ?[a-z])+\)")
 _WORD = re.compile(r"[^\W\d_]+(?:[ '][^\W\d_]+)*")
 _IN_BASE = re.compile(r"([0-9A-F.]+)_\{?([0-9]+)\}?")
 _INFINITY = re.compile(r"([+-]?) ?\\infty")
-
-
-@dataclass(frozen=True)
-class Group:
-    """`kind` is its two brackets, or `list`, `set`, `union`, `matrix` or `row`."""
-
-    kind: str
-    items: tuple["Form", ...]
-
-
-@dataclass(frozen=True)
-class Relation:
-    """Such as 1 < x < 2, which has three sides and two signs."""
-
-    sides: tuple["Form", ...]
-    signs: tuple[str, ...]
-
-
-Form = str | Group | Relation
 
 
 def same_answer(found: str, expected: str) -> bool:
@@ -69,102 +50,13 @@ def same_answer(found: str, expected: str) -> bool:
 def _same_tidied(found: str, expected: str) -> bool:
     if _same_text(found, expected):
         return True
-    if max(len(re.findall(rf"[,;&]|\\\\|\\cup|{_RELATION}", text)) for text in (found, expected)) >= MOST_ITEMS:
-        raise Oversized
-    return _same(_form(found), _form(expected))
+    return _same(read_form(found), read_form(expected))
 
 
 def _same_text(one: str, other: str) -> bool:
     """Spaces do not count, except between digits: 1 1/2 is not 11/2."""
     one, other = (re.sub(r"(?<![0-9]) | (?![0-9])", "", " ".join(text.split())) for text in (one, other))
     return one == other
-
-
-def _split(text: str, separator: str) -> list[str]:
-    """Its parts, with the separators between them, at those separators that are outside all brackets."""
-    parts, start, depth = [], 0, 0
-    for token in re.finditer(rf"({separator})|({_OPENING})|({_CLOSING})", text):
-        depth += bool(token[2]) - bool(token[3])
-        if depth < 0:
-            return []
-        if token[1] and depth == 0:
-            parts += [text[start : token.start()].strip(), token[0].strip()]
-            start = token.end()
-    return [*parts, text[start:].strip()]
-
-
-def _listed(text: str) -> list[str]:
-    """As `_split`, at the commas of a list. Where those have a space after them, 1,000 is one number."""
-    spaced = _split(text, f"{_CONJUNCTION}|, |;")
-    is_spaced = len(spaced) > 1 and all(len(_split(_without_separators(part), ",")) == 1 for part in spaced[::2])
-    return spaced if is_spaced else _split(text, f"{_CONJUNCTION}|[,;]")
-
-
-def _unwrapped(text: str) -> str:
-    """Without the marks of maths mode, text mode or emphasis around all of it, and without a full stop."""
-    wrapper = r"\$+([^$]+)\$+|\\\((.+)\\\)|\\text ?\{(.+)\}|\{(.+)\}|\*\*(.+)\*\*|(.*[^.])\."
-    while (wrapped := re.fullmatch(wrapper, text)) and _split(inner := wrapped[wrapped.lastindex or 0].strip(), ","):
-        if wrapped[4] and len(_split(inner, ",")) > 1:
-            return rf"\{{{inner}\}}"
-        text = inner
-    return text
-
-
-def _form(text: str, depth: int = 0) -> Form:
-    if depth > DEEPEST:
-        raise Oversized
-    text = _unwrapped(text)
-    inner = functools.partial(_form, depth=depth + 1)
-    if plain_value(split_unit(text)[0]) is not None and not re.match("0[0-9]*,", text):
-        return text
-    if len(parts := _listed(text)) > 1:
-        if re.fullmatch(r"-?[0-9]+,[0-9]+", text):
-            return Group("decimal comma", tuple(parts[::2]))
-        return _bare_list(tuple(map(inner, parts[::2])), parts[-2])
-    if len(parts := _split(text, _RELATION)) > 1:
-        return Relation(tuple(map(inner, parts[::2])), tuple(_SIGNS.get(sign, sign) for sign in parts[1::2]))
-    if len(parts := _split(text, r"\\cup")) > 1:
-        return Group("union", tuple(map(inner, parts[::2])))
-    return _enclosed(text, inner)
-
-
-def _bare_list(items: tuple[Form, ...], last_separator: str) -> Group:
-    relations = [item for item in items if isinstance(item, Relation)]
-    if "or" in last_separator and relations:
-        if len({side for relation in relations for side in relation.sides if _is_name(side)}) > 1:
-            raise NotComparable
-        if _has_inequality(Group("list", items)):
-            return Group("union", tuple(_solution(item) if isinstance(item, Relation) else item for item in items))
-    return _grouped("set" if len(last_separator) > 1 or len(relations) == len(items) else "list", items)
-
-
-def _enclosed(text: str, inner: Callable[[str], Form]) -> Form:
-    if (matrix := _MATRIX.fullmatch(text)) and r"\begin" not in matrix[1]:
-        rows = (tuple(inner(cell.strip()) for cell in row.split("&")) for row in matrix[1].split("\\\\"))
-        return Group("matrix", tuple(Group("row", row) for row in rows))
-    if text in (r"\emptyset", r"\varnothing", r"\{\}", "∅"):
-        return Group("set", ())
-    if text == r"\mathbb{R}":
-        return Group("()", (r"-\infty", r"\infty"))
-    if (bracketed := _BRACKETED.fullmatch(text)) and (parts := _listed(bracketed[2])):
-        kind = "set" if bracketed[1] == r"\{" else bracketed[1] + bracketed[3]
-        if len(parts) > 1 or kind == "set":
-            return _grouped(kind, tuple(map(inner, parts[::2])))
-    if text.count(r"\pm") == 1:
-        return Group("plus or minus", tuple(text.replace(r"\pm", sign).lstrip("+ ") for sign in "+-"))
-    return text
-
-
-def _grouped(kind: str, items: Sequence[Form]) -> Group:
-    """Among solutions, ±2 stands for two of them. As a coordinate it stays one item."""
-    if kind not in ("list", "set") or not any(_is(item, "plus or minus") for item in items):
-        return Group(kind, tuple(items))
-    spread = (item.items if isinstance(item, Group) and _is(item, "plus or minus") else [item] for item in items)
-    return Group("set", tuple(itertools.chain.from_iterable(spread)))
-
-
-def _is(form: Form, *kinds: str) -> bool:
-    return isinstance(form, Group) and form.kind in kinds
 
 
 def _same(one: Form, other: Form) -> bool:
@@ -234,7 +126,7 @@ def _group_is_single(group: Group, single: str) -> bool:
 def _same_groups(one: Group, other: Group) -> bool:
     kinds = {"list" if group.kind == "decimal comma" else group.kind for group in (one, other)}
     kinds = {"set" if kind == "plus or minus" else kind for kind in kinds}
-    if "union" in kinds or any(map(_has_inequality, (one, other))):
+    if "union" in kinds or any(map(has_inequality, (one, other))):
         return _same_ranges(one, other)
     if any(isinstance(item, Relation) for item in one.items) != any(isinstance(item, Relation) for item in other.items):
         return _same_solutions(one, other)
@@ -272,14 +164,10 @@ def _same_solutions(one: Group, other: Group) -> bool:
     values = [_solution(item) if isinstance(item, Relation) else item for item in named.items]
     if len(set(names)) == 1:
         kind = named.kind if named.kind not in ("list", "set") else "set"
-        return _same_groups(_grouped(kind, values), bare)
+        return _same_groups(grouped(kind, values), bare)
     if names != sorted(names) or bare.kind not in ("()", "list"):
         raise NotComparable
     return _in_order(values, bare.items)
-
-
-def _has_inequality(group: Group) -> bool:
-    return any(isinstance(item, Relation) and set(item.signs) != {"="} for item in group.items)
 
 
 def _same_ranges(one: Group, other: Group) -> bool:
@@ -320,40 +208,22 @@ def _real(text: str) -> Any:
         return values.real_value(expressions.read(text))
 
 
-def _ascending(relation: Relation) -> Relation:
-    if not set(relation.signs) <= _MIRRORED.keys():
-        return relation
-    return Relation(relation.sides[::-1], tuple(_MIRRORED[sign] for sign in reversed(relation.signs)))
-
-
-def _is_name(form: Form) -> bool:
-    if isinstance(form, Group):
-        return form.kind == "()" and all(map(_is_name, form.items))
-    return isinstance(form, str) and _NAME.fullmatch(form) is not None
-
-
 def _solution(relation: Relation) -> Form:
     """What it says its unknown is: 5 for x = 5 and for 2 + 3 = 5, and an interval for 1 < x < 2."""
-    sides, signs = _ascending(relation).sides, _ascending(relation).signs
-    if set(signs) == {"="} or signs == (r"\in",):
-        steps = sides[1:] if _is_name(sides[0]) else sides
-        if all(_same(step, steps[-1]) for step in steps[:-1]):
-            return steps[-1]
-    elif set(signs) <= {"<", r"\le"} and sum(map(_is_name, sides)) == 1:
-        if _is_name(sides[0]):
-            sides, signs = (r"-\infty", *sides), ("<", *signs)
-        elif _is_name(sides[-1]):
-            sides, signs = (*sides, r"\infty"), (*signs, "<")
-        if len(sides) == 3 and _is_name(sides[1]):
-            return Group("[("[signs[0] == "<"] + "])"[signs[1] == "<"], (sides[0], sides[2]))
-    raise NotComparable
+    sides, signs = relation.sides, relation.signs
+    if set(signs) != {"="} and signs != (r"\in",):
+        return interval(relation)
+    steps = sides[1:] if is_name(sides[0]) else sides
+    if not all(_same(step, steps[-1]) for step in steps[:-1]):
+        raise NotComparable
+    return steps[-1]
 
 
 def _same_relations(one: Relation, other: Relation) -> bool:
-    one, other = _ascending(one), _ascending(other)
+    one, other = ascending(one), ascending(other)
     if one.signs == other.signs and all(_attempt(*pair) is True for pair in zip(one.sides, other.sides, strict=True)):
         return True
-    unknowns = [[side for side in relation.sides if _is_name(side)] for relation in (one, other)]
+    unknowns = [[side for side in relation.sides if is_name(side)] for relation in (one, other)]
     sides = [side for side in (*one.sides, *other.sides) if isinstance(side, str)]
     if len(unknowns[0]) == 1 and unknowns[0] == unknowns[1]:
         solutions = _solution(one), _solution(other)
@@ -392,7 +262,7 @@ def _same_quantities(one: str, other: str) -> bool:
     value, unit, bare = (ours, our_unit, theirs) if our_unit else (theirs, their_unit, ours)
     if _same_values(value, bare):
         # 25 can answer "what percentage?", but beside 0.5%, a bare 0.5 is more likely a half.
-        if unit == "%" and 0 < abs(plain_value(bare) or 0) <= 1:
+        if unit == "%" and (number := plain_value(bare)) and -1 <= number <= 1:
             raise NotComparable
         return True
     if unit == "%" and _same_values(rf"\frac{{{value}}}{{100}}", bare):
@@ -403,7 +273,7 @@ def _same_quantities(one: str, other: str) -> bool:
 
 def _word(text: str) -> str | None:
     """A word or phrase, or a choice such as (B)."""
-    word = _unwrapped(re.sub(r"^\((.*)\)$", r"\1", text))
+    word = unwrapped(re.sub(r"^\((.*)\)$", r"\1", text))
     return word if _WORD.fullmatch(word) else None
 
 
@@ -446,8 +316,4 @@ def _same_expressions(one: str, other: str) -> bool:
     from studyseal.harness.verifiers.maths import expressions, values
 
     with _LIBRARY:
-        return values.equal(*(expressions.read(_without_separators(text)) for text in (one, other)))
-
-
-def _without_separators(text: str) -> str:
-    return re.sub(r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))", "", text)
+        return values.equal(*(expressions.read(without_separators(text)) for text in (one, other)))
