@@ -235,7 +235,8 @@ def _nesting(node: sympy.Expr, expression: Expression) -> int:
         return inner
     # It splits a complex number such as arcsin(7) into its two parts, again and again.
     is_complex = any(part is not None and part.imag for part in (value, *(_constant(a, expression) for a in node.args)))
-    if is_complex and not isinstance(node, sympy.Abs | sympy.exp) and expression.leaves.get(node.args[0]) != "e":
+    is_power_of_e = node.is_Pow and expression.leaves.get(node.base) == "e"
+    if is_complex and not (is_power_of_e or isinstance(node, sympy.Abs | sympy.exp)):
         raise NotComparable
     return inner + 2
 
