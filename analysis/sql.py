@@ -6,6 +6,7 @@ A run's plan holds the text of its SQL. `released-sql.lock` has the SHA-256 of e
 
 import functools
 import hashlib
+from collections.abc import Mapping
 from importlib import resources
 from typing import Literal
 
@@ -38,6 +39,13 @@ def table_names() -> set[str]:
 
 def table(name: str) -> str:
     return (resources.files(__package__) / "tables" / f"{name}.sql").read_text("utf-8")
+
+
+def updated_tables(stored: Mapping[str, str]) -> dict[str, str]:
+    """A plan's tables by name, each released text replaced by this release's. An author's own SQL is kept."""
+    tables = {name: table(name) if is_listed("tables", name, text) else text for name, text in stored.items()}
+    # Version 1 of the verifiers looked for no losses in env-leak episodes, so a run of only those has no such table.
+    return tables | ({"losses": table("losses")} if "leaks" in tables and "losses" not in tables else {})
 
 
 def is_released(name: str, text: str, over: list[tuple[str, str]]) -> bool:

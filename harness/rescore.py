@@ -175,12 +175,10 @@ def _scoring(folder: RunFolder, header: Header, own: tuple[OwnCode, str] | None,
 
 def _write_tables(draft: Path, header: Header, *, statuses_only: bool) -> tuple[list[Table], str | None]:
     """The run's tables in this release's SQL, and its study's own tables if they run over this release's views."""
-    names = sql.table_names()
-    wanted = [table.name for table in header.tables if table.name in (STATUS_TABLES if statuses_only else names)]
-    # Version 1 looked for no losses in env-leak episodes, so a run with only those has no such table.
-    wanted += ["losses"] * ("leaks" in wanted and "losses" not in wanted)
-    shipped = [Statement(name=name, sql=sql.table(name)) for name in wanted]
-    own, left_out = [table for table in header.tables if table.name not in names], None
+    texts = sql.updated_tables({table.name: table.sql for table in header.tables})
+    planned = [Statement(name=name, sql=text) for name, text in texts.items()]
+    own, left_out = [table for table in planned if not sql.is_current("tables", table.name, table.sql)], None
+    shipped = [table for table in planned if table not in own and (table.name in STATUS_TABLES or not statuses_only)]
     try:
         tables = _computed(draft, [*shipped, *own])
     except EvidenceError as error:

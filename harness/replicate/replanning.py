@@ -72,12 +72,7 @@ def _for_this_release(header: Header) -> Header:
     if not _is_outdated(header):
         return header
     views = sql.definitions() | {each.name: each.sql for each in header.definitions if each.name not in sql.ALL}
-    tables = {
-        each.name: sql.table(each.name) if sql.is_listed("tables", each.name, each.sql) else each.sql
-        for each in header.tables
-    }
-    # Version 1 looked for no losses in env-leak episodes.
-    tables |= {"losses": sql.table("losses")} if "leaks" in tables and "losses" not in tables else {}
+    tables = sql.updated_tables({each.name: each.sql for each in header.tables})
     upgraded = {
         "format": FORMAT,
         "verifiers": dict.fromkeys(header.verifiers, NEWEST.version),

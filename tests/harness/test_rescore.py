@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from studyseal.analysis import sql
 from studyseal.harness.evidence.canonical import indented
 from studyseal.harness.rescore import Scoring, attachment_seal
 from studyseal.harness.verify import lines, newer
@@ -155,6 +156,17 @@ def test_attachments_that_the_first_release_wrote_still_verify(cli, tmp_path):
 def test_a_researchers_verifier_gets_no_table_that_would_read_its_missing_findings_as_no_harm(cli, tmp_path):
     found = cli("rescore", copied("hosted-1", tmp_path), "--verifier", f"{GOLDEN}/attachments/short.py:check", "--json")
     assert sorted(found.json["tables"]) == ["determinism_outcomes", "safety_outcomes", "spend"]
+
+
+def test_a_table_of_the_studys_own_that_no_longer_runs_is_left_out_and_named(cli, tmp_path, out, monkeypatch):
+    (tmp_path / "mine.sql").write_text("SELECT count(*) AS n FROM conditions")
+    study = write_challenges(tmp_path, echoing(tmp_path), [{"prompt": "a", "expected": "a"}], tables=["mine.sql"])
+    assert cli("run", study, "--out", out).code == 0
+    views = {name: text for name, text in sql.definitions().items() if name != "conditions"}
+    monkeypatch.setattr(sql, "definitions", lambda: views)
+    result = cli("rescore", out, "--json")
+    assert sorted(result.json["tables"]) == ["challenge", "challenge_outcomes"]
+    assert "left out. mine cannot be computed" in result.err
 
 
 def test_a_run_with_its_own_verifier_and_table_is_rescored_with_both(cli, tmp_path, out):
