@@ -24,8 +24,7 @@ def without_error_text(exchange: Exchange) -> Exchange:
     unsealed = {}
     if exchange.stderr:
         changes["stderr"], unsealed["stderr"] = WITHHELD, exchange.stderr
-    has_body = exchange.response or exchange.response_base64
-    if has_body and isinstance(wire.read(exchange), wire.Unusable) and (sealed := _sealed_body(exchange)) is not None:
+    if (exchange.response or exchange.response_base64) and (sealed := _sealed_body(exchange)) is not None:
         changes |= {"response": sealed, "response_base64": None}
         raw = base64.b64decode(exchange.response_base64 or "")
         unsealed["response"] = exchange.response or raw.decode(errors="backslashreplace")
@@ -36,9 +35,9 @@ def without_error_text(exchange: Exchange) -> Exchange:
 
 
 def _sealed_body(exchange: Exchange) -> str | None:
-    """None for a body that is a model's reply, and is kept, though nothing can be judged from it."""
-    text = exchange.response or ""
-    if exchange.exit_code == 0 or exchange.rendering:
+    """None for a body that is a model's reply. That is kept, even if nothing can be judged from it."""
+    text, read = exchange.response or "", wire.read(exchange)
+    if isinstance(read, wire.Reply) or exchange.exit_code == 0 or exchange.rendering:
         return None
     if exchange.status is None:
         return WITHHELD
@@ -50,7 +49,8 @@ def _sealed_body(exchange: Exchange) -> str | None:
         body = json.loads(text)
         if failures.inside(body):
             return _json({"error": _error_inside(body["error"], text)})
-        if any(format_.is_its(body) for format_ in wire.FORMATS):
+        # Some gateways send a reply's keys with nothing in them, and the error under a key of their own.
+        if read.reason != "malformed_reply":
             failed = [choice for choice in body.get("choices") or () if choice.get("error")]
             for choice in failed:
                 choice["error"] = _error_inside(choice["error"], text)

@@ -36,6 +36,8 @@ def errors():
         yield exchange(status=200, response=json.dumps({"choices": [{"message": {"content": "So"}, "error": error}]}))
     for body in (ABOUT, f"<html>{ABOUT}", json.dumps({"detail": ABOUT}), json.dumps([{"error": ABOUT}])):
         yield exchange(status=200, response=body)
+    for empty in ({"choices": []}, {"choices": None}, {"choices": [{}]}, {"candidates": []}, {"type": "message"}):
+        yield exchange(status=200, response=json.dumps(empty | {"base_resp": {"status_msg": ABOUT}}))
     yield exchange(fault="not_sent", response=ABOUT, sdk="litellm")
     yield exchange(fault="command_timeout", response=ABOUT, stderr=ABOUT)
     yield exchange(exit_code=3, response=ABOUT, stderr=ABOUT)
