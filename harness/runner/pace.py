@@ -1,7 +1,7 @@
 """How hard one server is driven.
 
 An HTTP 429 halves the number of attempts that may run at once, and each success raises it a little. Once it is down to
-one, further 429s put a growing gap between requests.
+one, further 429s put a growing gap between requests, which shrinks again as they succeed.
 """
 
 import asyncio
@@ -15,6 +15,8 @@ from studyseal.harness.runner import retry
 
 FIRST_GAP_SECONDS = 0.5
 LONGEST_GAP_SECONDS = 60
+# A gap that has doubled is back where it was after about three repeats.
+GAP_LEFT_BY_A_REPEAT = 0.8
 NOTICE_SECONDS = 5
 # An outage would otherwise turn every episode that is left into an error. The second is for slow failures.
 OUTAGE_REQUESTS = 50
@@ -55,8 +57,11 @@ class Pace:
         self._next = now + self._gap
         return now
 
-    def succeeded(self) -> None:
+    def succeeded(self, intent: str) -> None:
         self._limit = min(self._limit + 1 / self._limit, self._most)
+        # A series of repeats outlasts a 429 and may be thousands long, so it cannot wait for its attempt to end.
+        if intent == "repeat":
+            self._gap *= GAP_LEFT_BY_A_REPEAT
 
     def failed(self, exchange: Exchange, reason: str, sent: float) -> None:
         now = time.monotonic()
@@ -92,7 +97,7 @@ class Paced:
         exchange = await self._server.chat(request, state, salt, intent)
         if (reason := retry.failure(exchange)) is None or reason in OWN_FAULTS:
             self._failures = 0
-            self._pace.succeeded()
+            self._pace.succeeded(intent)
         else:
             self._failures, self._failing_since = self._failures + 1, self._failing_since if self._failures else sent
             self._pace.failed(exchange, reason, sent)
