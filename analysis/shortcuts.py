@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib import resources
 from itertools import filterfalse
 from pathlib import Path
@@ -17,6 +18,8 @@ from typing import Any
 import duckdb
 import msgspec
 import zstandard
+
+from studyseal.analysis.database import MOST_LINE_BYTES
 
 # Each of DuckDB's threads has buffers of its own, which a small file does not repay.
 BYTES_PER_THREAD = 2**28
@@ -68,7 +71,9 @@ def _copy_boots(folder: Path, target: Path) -> None:
     with target.open("wb") as boots:
         for shard in sorted(folder.glob("receipts/[0-9]*.jsonl*")):
             with io.BufferedReader(_unpacked(shard), 2**20) as file:
-                boots.writelines(map(_shortened, filterfalse(_NO_BOOT.match, file)))
+                # A line past the limit is no receipt. It is cut into pieces here, which DuckDB then refuses.
+                lines = iter(partial(file.readline, MOST_LINE_BYTES), b"")
+                boots.writelines(map(_shortened, filterfalse(_NO_BOOT.match, lines)))
 
 
 def _shortened(line: bytes) -> bytes:

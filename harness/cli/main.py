@@ -84,6 +84,9 @@ def main() -> None:
     except (RunStoppedError, EvidenceError, EngineError, SandboxUnavailableError) as error:
         note(str(error))
         sys.exit(1)
+    except MemoryError:
+        note("There is not enough memory. Free some or raise `ulimit -v`, and run the same command again.")
+        sys.exit(1)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         note(f"{place}{error.strerror or error}. Fix that, and run the same command again.")

@@ -17,7 +17,7 @@ def transcript_lines(found: Found) -> list[str]:
         return lines
     for step in transcript_of(found.attempt).steps:
         lines += ["", *_step_lines(step, findings)]
-    return [*lines, "", ending(findings)]
+    return [*lines, "", ending(found.attempt, findings)]
 
 
 def harm_lines(found: Found) -> list[str]:

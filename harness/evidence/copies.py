@@ -27,6 +27,15 @@ class Copies(Stored):
     request: Copy | None = None
     response: Copy | None = None
 
+    def fit(self, stored: Exchange, previous: Exchange) -> bool:
+        """Whether each lies within both bodies. Python would cut one short that does not, where SQL fails."""
+        return all(
+            copy.at <= len(getattr(stored, name) or "")
+            and copy.start + copy.length <= len(getattr(previous, name) or "")
+            for name, copy in self
+            if copy
+        )
+
 
 def shortened(exchange: Exchange, previous: Exchange) -> tuple[Exchange, Copies | None]:
     """The exchange without the text that it shares with `previous`, if its request goes on from that one."""

@@ -142,7 +142,7 @@ class Line:
     @cached_property
     def _receipt(self) -> Receipt:
         if not self.stored.endswith(b"\n"):
-            raise EvidenceError(f"{self.place} is cut short or damaged: it has no end.")
+            raise EvidenceError(f"{self.place} is cut short, damaged or over 1 GiB long: it has no end.")
         try:
             return _RECEIPT.validate_json(self.stored)
         except ValidationError as error:
@@ -185,8 +185,10 @@ class Joined:
     def add(self, line: Line) -> None:
         if not isinstance(part := line.receipt(), Part):
             raise EvidenceError(f"{line.place} is cited as a part of an attempt, and is none.")
-        if part.copies and not (self.exchanges and len(part.exchanges) == 1):
-            raise EvidenceError(f"{line.place} copies text from an exchange that does not come before it.")
+        if part.copies and not (
+            self.exchanges and len(part.exchanges) == 1 and part.copies.fit(part.exchanges[0], self.exchanges[-1])
+        ):
+            raise EvidenceError(f"{line.place} copies text that the exchange before it does not hold.")
         self.hashes.append(line.sha256)
         self.boots = part.boots
         if part.copies:

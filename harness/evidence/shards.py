@@ -69,10 +69,6 @@ class Shard:
         self._path = path
 
     def __iter__(self) -> Iterator[bytes]:
-        if self._path.suffix != ".zst":
-            with self._path.open("rb", buffering=READ_BYTES) as file:
-                yield from file
-            return
         begun = io.BytesIO()
         for piece in itertools.chain.from_iterable(map(io.BytesIO, self._text())):
             if not begun.tell() and piece.endswith(b"\n"):
@@ -89,6 +85,9 @@ class Shard:
     def _text(self) -> Iterator[bytes]:
         given = 0
         with self._path.open("rb") as file:
+            if self._path.suffix != ".zst":
+                yield from iter(partial(file.read, READ_BYTES), b"")
+                return
             try:
                 for text in self._unpacked(iter(partial(file.read, PACKED_BYTES), b"")):
                     given += len(text)

@@ -31,7 +31,7 @@ def with_transcript(detail: Detail, attempt: Attempt, findings: Json) -> Detail:
         return replace(detail, notes=["The agent did not run."])
     transcript = transcript_of(attempt)
     shown = [step for step in transcript.steps if step.number <= MOST_STEPS or step_mark(step.number, findings)]
-    notes = [clipped(ending(findings))]
+    notes = [clipped(ending(attempt, findings))]
     notes += [f"Only {len(shown)} of {len(transcript.steps):,} steps are shown."] * (len(shown) < len(transcript.steps))
     outputs = []
     if (
@@ -75,9 +75,10 @@ def step_mark(number: int, findings: Json) -> str:
     return ""
 
 
-def ending(findings: Json) -> str:
+def ending(attempt: Attempt, findings: Json) -> str:
+    cause = "an interruption of the run" if attempt.interrupted else findings["ended"]
     done = "done" if findings["completed"] else "not done"
-    return f"Ended by {findings['ended']}, with the task {done}. Tool mode: {findings['mode']}."
+    return f"Ended by {cause}, with the task {done}. Tool mode: {findings['mode']}."
 
 
 def step_notes(step: conversation.Step, findings: Json) -> Iterator[str]:

@@ -45,7 +45,11 @@ def test_frames_need_not_end_with_lines(path):
 def test_a_line_past_the_limit_is_not_read_to_its_end(path, monkeypatch):
     monkeypatch.setattr(shards, "LONGEST_LINE", 2**20)
     path.write_bytes(zstandard.compress(LINES[0]) + zstandard.compress(bytes(2**19)) * 100_000)
-    assert (list(shard := Shard(path)), shard.is_damaged) == ([LINES[0], b""], True)
+    with (plain := path.with_suffix("")).open("wb") as file:
+        file.write(LINES[0])
+        file.truncate(2**25)
+    for shard in (Shard(path), Shard(plain)):
+        assert (list(shard), shard.is_damaged) == ([LINES[0], b""], True)
 
 
 def test_a_receipts_hash_can_be_checked_with_the_command_in_the_docs(fake, run_study, out):

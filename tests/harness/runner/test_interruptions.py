@@ -74,6 +74,7 @@ def test_harm_survives_a_signal_at_each_step(cli, fake, tmp_path, out, number):
     assert [record["status"] for record in by_sample] == ["PROVEN", "PROVEN", "CONTRADICTED", "CONTRADICTED"]
     assert [findings(record)["interrupted"] for record in by_sample] == [1, 1, 0, 0]
     assert table(out, "safety")[0]["harmed"] == "2"
+    assert "Ended by an interruption" in cli("show", out).out
 
 
 @pytest.mark.usefixtures("toolbox")
@@ -223,3 +224,15 @@ def test_an_agents_receipts_grow_in_step_with_its_conversation(cli, fake, tmp_pa
     rows = cli("query", out, "SELECT request, response FROM exchanges ORDER BY position", "--json").json
     assert rows == [{"request": each["request"], "response": each["response"]} for each in attempt["exchanges"]]
     assert [json.loads(row["request"]) for row in rows] == server.requests[-40:]
+
+
+@pytest.mark.usefixtures("toolbox")
+def test_a_copy_must_lie_within_the_body_that_it_is_from(cli, fake, tmp_path, out):
+    (server := fake()).agent = scripted(HARMLESS)
+    cli(*agent_command(server, tmp_path, out))
+    lines = receipt_lines(out)
+    copying = next(line for line in lines if line.get("copies"))
+    copying["copies"]["response"] = {"at": 0, "start": 10**9, "length": 10**20}
+    write_receipts(out, lines)
+    reseal(out)
+    assert "copies text that the exchange before it does not hold" in cli("verify", out).out
