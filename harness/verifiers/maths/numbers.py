@@ -13,7 +13,7 @@ LONGEST_NUMBER = 300
 # How many characters on each side of a number are read to see whether it is a piece of something larger.
 CONTEXT = 40
 SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-SCALES |= {"万": 10**4, "亿": 10**8}
+SCALES |= {"lakh": 10**5, "crore": 10**7, "万": 10**4, "亿": 10**8}
 
 _EXPONENT = r"\^(?:\{\ ?[+-]?[0-9]++\ ?\}|\([+-]?[0-9]++\)|[+-]?[0-9]++)"
 _DECIMAL = (
@@ -41,6 +41,9 @@ _OPERATOR = r"(?:[+/^]|(?<!\*)\*(?!\*)|\\(?:times|cdot|div|pm))"
 _PIECE_BEFORE = re.compile(
     rf"""(?:
         (?:[0-9)}}%]|\\pi|(?<![A-Za-z])[a-z])\ ?(?:{_OPERATOR}|\ -\ )\ ?[($]?  # 2 + 3
+      | (?:\bminus|\bpower\ of|[0-9]\ (?:plus|times|(?:divided|multiplied)\ by))\ \$?  # the same in words
+      | (?:[=({{]|\bis|\A|\ \$)\ ?-\ | [0-9]'\ ?  # a minus or a dash, and the inches of 5'11
+      | \bnot\ [*$]{{0,3}}  # a number that is ruled out
       | [0-9]\ x\ | \\pm\ ? | [0-9][.:] | [0-9]-[0-9]+- | \([0-9., -]+,\ ?  # 2:15, 1.2.3, a date, a point
       | (?<![0-9,])[0-9]+, | \}}\ ?\{{ | [\^_][{{(]?[+-]? | (?<![A-Za-z])[a-z]-  # 3,5, a denominator, an exponent
       | (?:\\(?:sqrt|frac|binom|overline|bar|dot|log|ln|sin|cos|tan)|sqrt|log|ln|sin|cos|tan)(?:\[.\])?\ ?[{{(\[]?
@@ -49,7 +52,7 @@ _PIECE_BEFORE = re.compile(
 )
 _PIECE_AFTER = re.compile(
     rf"""
-        \ ?(?:{_OPERATOR}|\ -\ )\ ?(?:[0-9(]|\\(?!text|circ)|[a-z](?![A-Za-z])(?<![smhdl]))
+        \ ?(?:{_OPERATOR}|\ -\ )\ ?(?:[0-9(]|\\(?!text|circ)|(?!a\ [a-z])[a-z](?![A-Za-z])(?<![smhdl]))
       | \ ?\\(?:sqrt|pi|frac|binom|overline|bar|dot|log|ln|sin|cos|tan)
       | \ ?(?:pi|sqrt|squared|cubed|dozen|{"|".join(SCALES)})\b
       | (?:(?<=\.[0-9]{{3}})|(?<=\.[0-9]{{4}}))(?:\.\.\.|…|\\[lc]?dots)
@@ -79,8 +82,12 @@ _HEADING = re.compile(r"[0-9.]{1,8}[.)][ *]{1,4}\w")
 _FIRST_STEP = re.compile(r"1[.)][ *]{1,4}\w")
 _NEXT_QUESTION = re.compile(r"\n[#*\[ ]{0,8}(?:Question|Problem|Q|Human|User)[ 0-9*]{0,6}[:\]]|\. Q(?:uestion)?:")
 _RETRACTION = re.compile(r"\b(?:wait|actually|correction|mistake|wrong|incorrect|oops|should be)\b", re.IGNORECASE)
-_WORKING = re.compile(r"%? (?:times|plus|minus|divided|multiplied|(?:more|less) than|of \$?[0-9])")
-_ALTERNATIVE = re.compile(r"[ *$]{0,4},? (?:or|to) [*$]{0,4}-?[0-9]")
+_WORKING = re.compile(r"(?:%| percent)? (?:times|plus|minus|divided|multiplied|(?:more|less) than|of \$?[0-9])")
+# As in "5 or 6", "2 cats and 3 dogs", "2, 3" and "3 hours 20 minutes". No one of those numbers is the answer.
+_SECOND_NUMBER = re.compile(
+    r"[ *$%]{0,4}(?:(?: [a-z]+)?(?:,? or| and)|,? to|,|'| ?(?:h|hrs?|hours?|minutes?|years?|ft|feet|foot|lbs?|pounds?))"
+    r" ?[*$]{0,4}-?[0-9]"
+)
 
 
 def spelt(value: Fraction) -> str:
@@ -140,7 +147,7 @@ def _worded_marks(text: str) -> Iterator[tuple[int, Fraction | None]]:
             if first and _ONLY_A_UNIT.fullmatch(said, first.end()) and not heading.match(text, start):
                 yield sentence.end(), _whole(first)
         elif first and "=" not in said and not _WORKING.match(said, first.end()):
-            yield sentence.end(), None if _ALTERNATIVE.match(said, first.end()) else _whole(first)
+            yield sentence.end(), None if _SECOND_NUMBER.match(said, first.end()) else _whole(first)
         elif (first or not mark["stated"]) and re.search("[0-9]", said):
             yield sentence.end(), _last_number(said)
 

@@ -48,6 +48,7 @@ EQUAL = pairs(r"""
     \log_2 8 ; 3
     \sin 30^\circ ; 0.5
     \frac{\pi}{2} ; pi/2
+    \frac\pi2 ; \frac{\pi}{2} \text{ radians}
     (1+i)^2 ; 2i
     e^{2} ; \exp(2)
     \lfloor \sqrt2 \cdot \sqrt2 \rfloor ; 2
@@ -286,6 +287,20 @@ def test_an_oversized_answer_abstains_unless_it_is_the_expected_text(answer):
         ("The answer is 5. No, the answer is 6. See step 2.", "6"),
         ("The answer is 5. Wait, it is 6.", None),
         ("The answer is 5 or 6.", None),
+        ("The answer is 3 hours and 20 minutes.", None),
+        ("The answer is 5 ft 11 in.", None),
+        ("The answer is 2 cats and 3 dogs.", None),
+        ("The answer is 3, 4.", None),
+        ("The answer is 18 dollars for 2 days.", "18"),
+        ("The answer is 18, since 2 are left.", "18"),
+        ("The answer is 50 percent of 30.", "30"),
+        ("It is 2 to the power of 5.", None),
+        ("It is minus 5.", None),
+        ("The answer is not 7.", None),
+        (r"\boxed{- 5}", None),
+        ("Totals:\n- 5 apples", "5"),
+        ("It costs $5 - a bargain.", "5"),
+        ("It is 5 lakh.", "500000"),
         (r"\boxed{\sqrt{2}} after 3 steps", None),
         (r"\boxed{(1, 2)}", None),
         (r"It is 2\sqrt{3}", None),
