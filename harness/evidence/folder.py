@@ -18,6 +18,8 @@ ATTACHMENTS = "attachments"
 RECEIPTS = "receipts"
 TABLES = "tables"
 LOGS = "logs"
+# For the files that are read whole. The others are read line by line.
+LARGEST_FILE = 2**30
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,13 @@ class RunFolder:
         names, folders = [SEAL, SIGNATURE, *self.sealable(), *hidden], [RECEIPTS, TABLES, ATTACHMENTS]
         links = [name for name in (*folders, *self._visible(ATTACHMENTS), *names) if (self / name).is_symlink()]
         odd = [name for name in names if (self / name).exists() and not (self / name).is_file()]
-        return [f"{name} is not a plain file. Copy the run with its links resolved (cp -RL)." for name in links or odd]
+        advice = "Copy the run with its links resolved (cp -RL)."
+        return [f"{name} is not a plain file. {advice}" for name in links or odd] or self._oversized_files()
+
+    def _oversized_files(self) -> list[str]:
+        names = (name for name in (PLAN, SEAL, SIGNATURE, *self._visible(TABLES)) if (self / name).exists())
+        large = (name for name in names if (self / name).stat().st_size > LARGEST_FILE)
+        return [f"{name} has over {LARGEST_FILE // 2**30} GiB, which is the limit." for name in large]
 
     def _visible(self, part: str) -> list[str]:
         """File managers leave .DS_Store and the like in any folder that they open."""

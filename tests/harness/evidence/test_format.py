@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 
 import pytest
 
@@ -48,3 +49,10 @@ def test_receipts_go_into_shards_of_bounded_size(fake, run_study, cli, out, monk
     run_study(fake(), [prompt(f"p{number}") for number in range(8)])
     assert len(list(out.glob("receipts/*"))) > 2
     assert (len(records(out)), cli("verify", out).code) == (8, 0)
+
+
+@pytest.mark.parametrize("name", ["plan.json", "seal.json", "tables/determinism.csv"])
+def test_a_file_too_large_to_read_whole_is_refused_by_name(cli, golden, out, name):
+    os.truncate(out / name, 6 * 2**30)
+    assert f"{name} has over 1 GiB" in cli("verify", out).out
+    assert f"{name} has over 1 GiB" in cli("tables", out).err
