@@ -6,10 +6,9 @@ Each table is a statement by itself, so DuckDB would read the run's files again 
 import glob
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from importlib import resources
 from itertools import filterfalse
 from pathlib import Path
@@ -71,9 +70,14 @@ def _copy_boots(folder: Path, target: Path) -> None:
     with target.open("wb") as boots:
         for shard in sorted(folder.glob("receipts/[0-9]*.jsonl*")):
             with io.BufferedReader(_unpacked(shard), 2**20) as file:
-                # A line past the limit is no receipt. It is cut into pieces here, which DuckDB then refuses.
-                lines = iter(partial(file.readline, MOST_LINE_BYTES), b"")
-                boots.writelines(map(_shortened, filterfalse(_NO_BOOT.match, lines)))
+                boots.writelines(map(_shortened, filterfalse(_NO_BOOT.match, _lines(file, shard.name))))
+
+
+def _lines(file: io.BufferedReader, name: str) -> Iterator[bytes]:
+    while line := file.readline(MOST_LINE_BYTES + 1):
+        if len(line) > MOST_LINE_BYTES:
+            raise duckdb.InvalidInputException(f"{name} has a line of over 1 GiB, which is the limit.")
+        yield line
 
 
 def _shortened(line: bytes) -> bytes:

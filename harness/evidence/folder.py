@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studyseal.harness.errors import EvidenceError, InputError
+from studyseal.harness.evidence.lines import overlong_lines
 
 PLAN = "plan.json"
 EPISODES = "episodes.jsonl"
@@ -57,7 +58,10 @@ class RunFolder:
         return [name.partition("/")[2] for name in self._visible(ATTACHMENTS)]
 
     def irregular_files(self) -> list[str]:
-        """A link could lead any reader of the run to a file outside it, so nothing is read while there is one."""
+        """A link could lead any reader of the run to a file outside it, so nothing is read while there is one.
+
+        The same goes for a file or a line that would not fit in memory.
+        """
         hidden = [f"{RECEIPTS}/{path.name}" for path in (self.root / RECEIPTS).glob(".*")]
         names, folders = [SEAL, SIGNATURE, *self.sealable(), *hidden], [RECEIPTS, TABLES, ATTACHMENTS]
         links = [name for name in (*folders, *self._visible(ATTACHMENTS), *names) if (self / name).is_symlink()]
@@ -68,7 +72,8 @@ class RunFolder:
     def _oversized_files(self) -> list[str]:
         names = (name for name in (PLAN, SEAL, SIGNATURE, *self._visible(TABLES)) if (self / name).exists())
         large = (name for name in names if (self / name).stat().st_size > LARGEST_FILE)
-        return [f"{name} has over {LARGEST_FILE // 2**30} GiB, which is the limit." for name in large]
+        problems = [f"{name} has over {LARGEST_FILE // 2**30} GiB, which is the limit." for name in large]
+        return problems or overlong_lines(self / RECORDS) or overlong_lines(self / EPISODES)
 
     def _visible(self, part: str) -> list[str]:
         """File managers leave .DS_Store and the like in any folder that they open."""

@@ -9,11 +9,11 @@ from studyseal.analysis.statements import ATTACHMENT_SQL
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.canonical import indented, sha256
 from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, SIGNATURE, TABLES, RunFolder
+from studyseal.harness.evidence.lines import overlong_lines
 from studyseal.harness.evidence.plan import first_problem, read_header
 from studyseal.harness.rescore import AttachedSql, Scoring, attachment_seal, changes_in, rescored, sealable
 from studyseal.harness.verifiers.verdicts import OwnVerifierError
 from studyseal.harness.verify import report
-from studyseal.harness.verify.lines import overlong_lines
 from studyseal.harness.verify.records import difference
 from studyseal.harness.verify.report import Check, Held, Verification, held_plan, result, unchecked
 from studyseal.harness.verify.run import check_tables, verify

@@ -6,10 +6,10 @@ from typing import BinaryIO
 
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.lines import bounded_lines
 from studyseal.harness.verify import stream
 from studyseal.harness.verify.attachment import is_attachment, verify_attachment
 from studyseal.harness.verify.episode import verify_episode
-from studyseal.harness.verify.lines import bounded_lines
 from studyseal.harness.verify.report import Held, Verification, result
 from studyseal.harness.verify.run import verify
 

@@ -7,11 +7,10 @@ from studyseal.analysis.compute import Table, TableError, compute_tables
 from studyseal.analysis.csv_file import first_difference
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.folder import ATTACHMENTS, EPISODES, PLAN, RECORDS, SEAL, TABLES, RunFolder
+from studyseal.harness.evidence.folder import ATTACHMENTS, PLAN, RECORDS, SEAL, TABLES, RunFolder
 from studyseal.harness.evidence.plan import Plan, read_plan
 from studyseal.harness.verify import report
 from studyseal.harness.verify.hashes import check_hashes
-from studyseal.harness.verify.lines import overlong_lines
 from studyseal.harness.verify.newer import newer_verifier
 from studyseal.harness.verify.replay import replay
 from studyseal.harness.verify.report import Check, Held, Verification, held_plan, result, unchecked
@@ -23,7 +22,7 @@ NOTHING = Held()
 
 def verify(folder: RunFolder, held: Held = NOTHING, *, with_newer_verifier: bool = True) -> Verification:
     """`with_newer_verifier` judges an older run a second time, to say whether its results are outdated."""
-    blocking = folder.irregular_files() or overlong_lines(folder / RECORDS) or overlong_lines(folder / EPISODES)
+    blocking = folder.irregular_files()
     if not blocking and not folder.sealed:
         blocking = [f"{SEAL} is missing, so the run is not sealed. The command that started it resumes it."]
     if blocking:

@@ -10,9 +10,10 @@ from dataclasses import replace
 import pytest
 
 from studyseal.analysis import sql
+from studyseal.harness.evidence import lines
 from studyseal.harness.evidence.canonical import indented
 from studyseal.harness.rescore import Scoring, attachment_seal
-from studyseal.harness.verify import lines, newer
+from studyseal.harness.verify import newer
 from studyseal.harness.verify.newer import count_changes
 from tests.support import ROOT, echoing, records, sealed_bytes, table, write_challenges
 
@@ -193,3 +194,6 @@ def test_a_line_too_long_to_hold_is_refused_unread(cli, reference, monkeypatch):
     for path in (reference, reference / "records.jsonl"):
         result = cli("verify", path)
         assert (result.code, "records.jsonl line 36 is over 1 MiB long" in result.out) == (1, True)
+    for command in ("show", "tables", "report"):
+        result = cli(command, reference)
+        assert (result.code, "records.jsonl line 36 is over 1 MiB long" in result.out + result.err) == (1, True)
