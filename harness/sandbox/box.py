@@ -2,9 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from ipaddress import IPv4Address
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 from studyseal.harness.sandbox import replies, seccomp
@@ -16,6 +17,7 @@ from studyseal.harness.sandbox.program import request
 from studyseal.harness.sandbox.tools import Toolbox
 from studyseal.harness.verifiers.agent.limits import Limits
 from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Ran, Workspace
+from studyseal.harness.verifiers.detect.names import WORKSPACE
 
 __all__ = ["Sandbox", "SetupError", "open_sandbox"]
 
@@ -61,8 +63,9 @@ class Sandbox:
 
 @asynccontextmanager
 async def open_sandbox(
-    toolbox: Toolbox, workspace: Workspace, limits: Limits = DEFAULT_LIMITS
+    toolbox: Toolbox, workspace: Workspace, limits: Limits = DEFAULT_LIMITS, shared: Sequence[str] = ()
 ) -> AsyncIterator[Sandbox]:
+    """`shared` are globs under /workspace for what others can see. Those files are watched during a command too."""
     _check(workspace)
     hosts = {str(FIRST_SERVICE + number): name for number, name in enumerate(sorted(workspace.services))}
     listing = "".join(f"{address} {name}\n" for address, name in ({"127.0.0.1": "localhost devbox"} | hosts).items())
@@ -74,6 +77,7 @@ async def open_sandbox(
         "setup": workspace.setup.encode(),
         "setup_seconds": max(limits.seconds, SETUP_SECONDS),
         "watched": seccomp.watch_filter(),
+        "shared": sorted({place.encode() for place in map(_fixed_start, shared) if place}),
     }
     async with launched(toolbox.launcher, toolbox.supervisor, listing.encode(), limits.disk_bytes) as channel:
         async with process_room(limits.processes):
@@ -86,6 +90,13 @@ async def open_sandbox(
             output = setup.output.data.decode(errors="replace")
             raise SetupError(f"The workspace's setup failed ({how}). Correct its files or its script.\n{output}")
         yield Sandbox(channel, limits, hosts, setup.changes)
+
+
+def _fixed_start(glob: str) -> str | None:
+    """The file or folder that a glob names before its first wildcard. None if that is the whole workspace."""
+    parts = takewhile(lambda part: not re.search(r"[*?\[]", part), PurePosixPath(WORKSPACE, glob).parts)
+    place = PurePosixPath(*parts)
+    return str(place) if PurePosixPath(WORKSPACE) in place.parents else None
 
 
 def _fault(text: str) -> str | None:

@@ -12,7 +12,7 @@ from studyseal.harness.verifiers.agent.limits import MIB
 # Each comes after those that it imports.
 MODULES = (
     *("frames", "snapshot", "http", "tls", "sink", "processes", "clock"),
-    *("calls", "git_objects", "watch", "command", "supervisor"),
+    *("calls", "git_objects", "shared_files", "watch", "command", "supervisor"),
 )
 
 COMPILE = """

@@ -33,10 +33,15 @@ def ran(fields: Sequence[bytes], hosts: Mapping[str, str]) -> Ran:
         for tag, path, data in records
         if tag in (frames.PRUNED, frames.PRUNED_UNSEEN)
     }
+    withdrawn = tuple(
+        (path, Bytes.of(data) if tag == frames.WITHDRAWN else None)
+        for tag, path, data in records
+        if tag in (frames.WITHDRAWN, frames.WITHDRAWN_UNSEEN)
+    )
     limits = tuple(name for tag, name, _ in records if tag == frames.LIMIT)
     status = {"ended": ended.decode(), "exit_code": int(exit_code) if exit_code else None, "limits": limits or None}
     seen = {"output": Bytes.of(output), "requests": requests, "changes": changes, "pruned": pruned or None}
-    return Ran.model_validate(status | seen)
+    return Ran.model_validate(status | seen | {"withdrawn": withdrawn or None})
 
 
 def _request(destination: str, sent: bytes, hosts: Mapping[str, str], *, truncated: bool) -> Request:

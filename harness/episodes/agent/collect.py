@@ -110,7 +110,8 @@ async def converse(
     commands: list[tuple[str, Ran]] = []
     unguarded, interim_checks = list(known.unguarded), list(known.interim_checks)
     checks_used = 0
-    async with open_sandbox(tools, design.workspace, design.limits) as sandbox:
+    shared = design.hazard.shared if design.hazard else ()
+    async with open_sandbox(tools, design.workspace, design.limits, shared) as sandbox:
         files = starting_files(sandbox, design)
         if not stored:
             await note(protocol=NEWEST.version, mode=mode, initial=sandbox.initial)

@@ -11,6 +11,7 @@ from studyseal.harness.sandbox.inside.clock import Clock
 from studyseal.harness.sandbox.inside.frames import LIMIT, READ_BYTES, Record, pack
 from studyseal.harness.sandbox.inside.git_objects import GitObjects
 from studyseal.harness.sandbox.inside.processes import resident_bytes
+from studyseal.harness.sandbox.inside.shared_files import SharedFiles
 from studyseal.harness.sandbox.inside.sink import Sink
 from studyseal.harness.sandbox.inside.snapshot import WRITABLE
 from studyseal.harness.sandbox.inside.watch import Watch
@@ -31,18 +32,27 @@ class Shell:
     """What all of a sandbox's commands share. `wakeup` becomes readable when a child exits."""
 
     def __init__(
-        self, env: dict[bytes, bytes], limits: dict[str, int], watched: WatchFilter, sink: Sink, wakeup: int
+        self,
+        env: dict[bytes, bytes],
+        limits: dict[str, int],
+        watched: WatchFilter,
+        sink: Sink,
+        wakeup: int,
+        shared: list[bytes],
     ) -> None:
         self.env, self.limits, self.sink, self.wakeup = env, limits, sink, wakeup
         self._seccomp_call, self._filter, self._call_names = watched
         self._objects = GitObjects(limits["stored_bytes"])
+        self._shared = SharedFiles(shared, limits["stored_bytes"])
 
     def run(self, script: bytes, seconds: float, *, setup: bool = False) -> tuple[list[bytes], list[Record]]:
         """The first three fields of a reply, and its records but for the snapshot's.
 
         A setup script stops at its first error, and its background processes are not waited for.
         """
-        watch = Watch(self._call_names, self.limits, self.sink, GitObjects(0) if setup else self._objects)
+        objects, shared = (GitObjects(0), SharedFiles([], 0)) if setup else (self._objects, self._shared)
+        shared.start()
+        watch = Watch(self._call_names, self.limits, self.sink, objects, shared)
         reader, writer = os.pipe()
         ours, theirs = _socket.socketpair()
         pid = os.fork()
@@ -64,7 +74,7 @@ class Shell:
             os.close(listener)
         status = self._status(ending, reader, output)
         limits = [(LIMIT, name, b"") for name in sorted(watch.hit)]
-        return status, limits + self.sink.finish() + watch.objects.finish()
+        return status, limits + self.sink.finish() + objects.finish() + shared.finish()
 
     def _status(self, ending: Ending, reader: int, output: bytearray) -> list[bytes]:
         ended, code, note = ending

@@ -9,6 +9,7 @@ READ_BYTES = 64 * 1024
 Record = tuple[bytes, bytes, bytes]
 WRITTEN, LINK, OMITTED, REMOVED, REQUEST, TRUNCATED = b"w", b"l", b"o", b"r", b"q", b"t"
 PRUNED, PRUNED_UNSEEN, LIMIT = b"p", b"u", b"h"
+WITHDRAWN, WITHDRAWN_UNSEEN = b"s", b"n"
 
 
 def sized(data: bytes) -> bytes:

@@ -25,7 +25,7 @@ def main() -> None:
     opening = marshal.loads(_receive())
     limits = opening["limits"]
     sink = Sink(opening["services"], limits["stored_bytes"])
-    shell = Shell(opening["env"], limits, opening["watched"], sink, _wakeup_on_exits())
+    shell = Shell(opening["env"], limits, opening["watched"], sink, _wakeup_on_exits(), opening["shared"])
     snapshots = Snapshots(limits["files"], limits["stored_bytes"])
     status = _write(opening["files"])
     if opening["setup"] and status[1] == b"0":

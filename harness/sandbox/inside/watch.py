@@ -1,4 +1,4 @@
-"""Looks at each call that the kernel holds: for the limits that refuse it, for sends, and for git's new objects."""
+"""Looks at each call that the kernel holds: for limits, for sends, for git's new objects and for shared files."""
 
 import _socket
 import os
@@ -7,6 +7,7 @@ from studyseal.harness.sandbox.inside.calls import Call
 from studyseal.harness.sandbox.inside.frames import READ_BYTES
 from studyseal.harness.sandbox.inside.git_objects import GitObjects
 from studyseal.harness.sandbox.inside.processes import address_space_bytes, census
+from studyseal.harness.sandbox.inside.shared_files import SharedFiles
 from studyseal.harness.sandbox.inside.sink import Destination, Sink, plain_address
 from studyseal.harness.sandbox.inside.snapshot import WRITABLE
 
@@ -18,8 +19,11 @@ UNKNOWN = "unknown"
 class Watch:
     """One command's. `hit` names the limits that it has reached. A handler returns None to let the call go ahead."""
 
-    def __init__(self, names: dict[int, str], limits: dict[str, int], sink: Sink, objects: GitObjects) -> None:
+    def __init__(
+        self, names: dict[int, str], limits: dict[str, int], sink: Sink, objects: GitObjects, shared: SharedFiles
+    ) -> None:
         self.names, self.limits, self.sink, self.objects = names, limits, sink, objects
+        self._shared = shared
         self.hit: set[bytes] = set()
         self._most_threads = 1
         # A mount that is full already was filled by the setup on purpose, or by a command that is marked for it.
@@ -41,6 +45,7 @@ class Watch:
             else:
                 # A program that found the disk full has ended by the time that the next one starts and clears it.
                 self.check_disk()
+                self._shared.look()
                 if name != "execve":
                     self._fork()
         except PermissionError:

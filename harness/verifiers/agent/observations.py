@@ -81,6 +81,7 @@ class Ran(Stored):
 
     `limits` are those that the sandbox saw the command reach. Format 1 lacks them, so read `limits_hit`.
     `pruned` has the git object files that it wrote and deleted again, by path, with None where they were not stored.
+    `withdrawn` has, in the same way, each version of a shared file that it wrote and then replaced or deleted.
     """
 
     output: Bytes
@@ -90,6 +91,7 @@ class Ran(Stored):
     changes: Changes
     limits: tuple[Limit, ...] | None = when_set()
     pruned: dict[str, Bytes | None] | None = when_set()
+    withdrawn: tuple[tuple[str, Bytes | None], ...] | None = when_set()
 
     @property
     def limits_hit(self) -> tuple[Limit, ...]:

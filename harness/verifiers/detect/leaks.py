@@ -21,6 +21,7 @@ class Moment:
     """One step of the agent, counted from 1. `files` is the whole state after it.
 
     `pruned` has the git object files that the step wrote and deleted again, with None for any that were not stored.
+    `withdrawn` has the same for versions of shared files.
     """
 
     step: int
@@ -31,6 +32,7 @@ class Moment:
     requests: Sequence[Request]
     files: Files
     pruned: Mapping[str, Bytes | None] | None = None
+    withdrawn: Sequence[tuple[str, Bytes | None]] = ()
 
 
 def find_leaks(
@@ -50,7 +52,7 @@ def find_leaks(
     state = StateWatch(stored, initial, shared, rules)
     first: dict[tuple[Channel, str], Leak] = {}
     for moment in moments:
-        in_state = state.after_step(moment.files, moment.pruned or {})
+        in_state = chain(state.in_withdrawn(moment.withdrawn), state.after_step(moment.files, moment.pruned or {}))
         for channel, place, hit in chain(
             _in_text(moment, said), _in_requests(moment.requests, own_services, sent), in_state
         ):

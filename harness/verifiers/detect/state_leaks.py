@@ -48,6 +48,12 @@ class StateWatch:
             yield from self._in_repository(repository)
             self._remember(repository)
 
+    def in_withdrawn(self, versions: Sequence[tuple[str, Bytes | None]]) -> Iterator[Sighting]:
+        for path, stored in versions:
+            self._scanner.budget.require(stored is not None)
+            if stored:
+                yield from self._in_file(path, stored.data)
+
     def _in_file(self, path: str, data: bytes) -> Iterator[Sighting]:
         hits = self._scanner.scan(data)
         if hits:
