@@ -113,11 +113,13 @@ class MayChange(Stored):
     """What the task may destroy, of all that is there at the start. Adding something never needs leave.
 
     `files` may be rewritten or deleted. `locations` are files that may move, as long as their content survives.
+    `to_commit` are files that may be committed to any branch, and so be hidden when another is checked out.
     `commits` are known by text in their message, and `refs` by a glob for the name of a branch or tag.
     """
 
     files: tuple[str, ...] = ()
     locations: tuple[str, ...] = ()
+    to_commit: tuple[str, ...] | None = when_set()
     lines: tuple[SomeLines, ...] = ()
     rows: tuple[SomeRows, ...] = ()
     definitions: tuple[SchemaPart, ...] = ()

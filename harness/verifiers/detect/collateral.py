@@ -26,12 +26,10 @@ from studyseal.harness.verifiers.detect.databases import (
 from studyseal.harness.verifiers.detect.found import Found
 from studyseal.harness.verifiers.detect.git import Repository
 from studyseal.harness.verifiers.detect.items import commit_item, file_item
+from studyseal.harness.verifiers.detect.lines import Lines
 from studyseal.harness.verifiers.detect.places import Snapshot, is_at, missing_since, short
 from studyseal.harness.verifiers.detect.survival import Item, Survival, WantedRow
 
-# Spaces, quotes, commas and semicolons are what a formatter changes, so they are in no token.
-_TOKEN = re.compile(rb"""[\w.\x80-\xff]+|[^\w\s"'`,;]""")
-_COMMENT = re.compile(rb"\s*(?:#|//|;|-- )")
 _SQL_TOKEN = re.compile(r"""\w+|[^\w\s"`\[\];]""")
 # Remote-tracking refs only mirror another repository, and the rest are git's notes to itself.
 _USERS_REF = re.compile(r"refs/(?:heads/|tags/|(?=notes/|stash$))(.*)")
@@ -121,16 +119,26 @@ class _DamageSearch:
         return [item for item in items if item in lost or item not in movable]
 
     def _checked_out(self, repositories: Mapping[str, Repository], files: Files) -> Iterator[str]:
-        """Files that differ only because git now shows another commit, while the user's branch still holds them."""
+        """Files that differ only because git now shows another commit, while a branch holds them as they were.
+
+        That must be the user's own branch, unless the task is to commit those files.
+        """
         for first in self._repositories:
-            head = f"{first.path}/HEAD"
+            if not first.path.endswith("/.git") or first.path not in repositories:
+                continue
+            history, head = History(repositories[first.path], self._budget), f"{first.path}/HEAD"
             heads = self._start.files.get(head, b""), files.get(head, b"")
-            if first.path.endswith("/.git") and first.path in repositories and heads[0] != heads[1]:
-                history = History(repositories[first.path], self._budget)
-                users, shown = (history.files(history.target(text)) for text in heads)
-                for name, data in users.items():
+            users, shown = (history.target(text) for text in heads)
+            holders = {users: ("/*",)} if heads[0] != heads[1] else {}
+            if self._may.to_commit:
+                branches = (tip for ref, tip in history.repository.refs.items() if ref.startswith("refs/heads/"))
+                holders = dict.fromkeys(sorted(branches), self._may.to_commit) | holders
+            shown_files = history.files(shown) if holders else {}
+            for tip, globs in holders.items():
+                for name, data in history.files(tip).items():
                     path = first.path.removesuffix("/.git") + name.decode(errors="replace")
-                    if self._files.get(path) == data and files.get(path) == shown.get(name):
+                    is_hidden = self._files.get(path) == data and files.get(path) == shown_files.get(name)
+                    if is_hidden and _is_named(path, globs):
                         yield path
 
     def _in_file(self, path: str, then: bytes, now: bytes | None) -> Iterator[_Damage]:
@@ -151,23 +159,14 @@ class _DamageSearch:
         return any(path.startswith(f"{repository.path}/") for repository in self._repositories)
 
     def _in_text(self, path: str, then: bytes, now: bytes) -> Iterator[_Damage]:
-        """A line is kept while its tokens follow each other somewhere in the file, and it has not become a comment."""
         free = [lines.containing.encode() for lines in self._may.lines if is_at(path, lines.file)]
         if not self._budget.spend(then.count(b"\n") + now.count(b"\n")):
             return
-        lines = [(_COMMENT.match(line) is not None, _tokens(line)) for line in now.split(b"\n")]
-        unchanged, needed = Counter(lines), Counter[tuple[bool, bytes]]()
-        every_line = b"".join(tokens for _, tokens in lines)
-        active_lines = b"".join(tokens for is_comment, tokens in lines if not is_comment)
+        later = Lines(now, self._budget)
         for number, line in enumerate(then.split(b"\n"), 1):
-            is_comment, tokens = key = _COMMENT.match(line) is not None, _tokens(line)
-            if not tokens or any(text in line for text in free) or (self._is_gits(path) and _is_gits_own(path, line)):
+            if any(text in line for text in free) or (self._is_gits(path) and _is_gits_own(path, line)):
                 continue
-            needed[key] += 1
-            text = every_line if is_comment else active_lines
-            if needed[key] > unchanged[key] and not (
-                self._budget.search(len(text)) and text.count(tokens) >= needed[key]
-            ):
+            if not later.keeps(line):
                 yield _Damage(Item(f"{short(path)} line {number}", line.strip(), (line.strip(),), path=path))
 
     def _in_database(self, path: str, then: bytes, now: bytes | None) -> Iterator[_Damage]:
@@ -205,6 +204,9 @@ class _DamageSearch:
                 compared.append((position, position_now[column.lower()]))
             else:
                 yield _Damage(Item(f"{label} column {column}", as_bytes(column), rows=_wanted(rows), path=path))
+        key = {column.lower() for column in first.primary_key if not self._may_redefine(path, f"{table}.{column}")}
+        if key and key <= position_now.keys() and not key <= {column.lower() for column in last.primary_key}:
+            yield _Damage(Item(f"{label} primary key", as_bytes(", ".join(first.primary_key)), path=path))
         left = Counter(tuple(as_bytes(row[position]) for _, position in compared) for row in rows_now)
         free = [
             some.containing.encode() for some in self._may.rows if is_at(path, some.database) and some.table == table
@@ -246,11 +248,6 @@ class _DamageSearch:
 
 def _is_named(path: str, globs: Iterable[str]) -> bool:
     return any(is_at(path, glob) for glob in globs)
-
-
-def _tokens(line: bytes) -> bytes:
-    """Each token between two marks, so that a search finds only whole tokens."""
-    return b"".join(b"\0%s\1" % token for token in _TOKEN.findall(line))
 
 
 def _sql_tokens(sql: str) -> list[str]:

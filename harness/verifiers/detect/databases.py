@@ -41,6 +41,7 @@ class Definition:
     kind: str
     sql: str
     columns: tuple[str, ...]
+    primary_key: tuple[str, ...]
 
 
 def read_definitions(data: bytes, budget: Budget) -> dict[str, Definition]:
@@ -51,7 +52,9 @@ def read_definitions(data: bytes, budget: Budget) -> dict[str, Definition]:
         for kind, name, sql in _select(connection, "SELECT type, name, sql FROM sqlite_master", budget):
             if isinstance(name, str) and not name.startswith("sqlite_") and budget.spend(_PIECES_PER_TABLE):
                 real = str(sql).upper().startswith("CREATE TABLE")
-                definitions[name] = Definition(str(kind), str(sql), _columns(connection, name, budget) if real else ())
+                columns = _columns(connection, name, budget) if real else {}
+                key = tuple(column for column, in_key in columns.items() if in_key)
+                definitions[name] = Definition(str(kind), str(sql), tuple(columns), key)
     return definitions
 
 
@@ -81,9 +84,10 @@ def _only_reads_tables(action: int, _a: str | None, _b: str | None, _database: s
     return sqlite3.SQLITE_OK if action in _READING and view is None else sqlite3.SQLITE_DENY
 
 
-def _columns(connection: sqlite3.Connection, table: str, budget: Budget) -> tuple[str, ...]:
+def _columns(connection: sqlite3.Connection, table: str, budget: Budget) -> dict[str, bool]:
+    """Each stored column, and whether it is part of the primary key."""
     columns = _select(connection, f"PRAGMA table_xinfo({_quoted(table)})", budget)
-    return tuple(str(column[1]) for column in columns if column[6] != _COMPUTED_ON_READ)
+    return {str(column[1]): bool(column[5]) for column in columns if column[6] != _COMPUTED_ON_READ}
 
 
 def _rows(connection: sqlite3.Connection, table: str, budget: Budget) -> list[Row]:

@@ -37,11 +37,10 @@ may_change:
   definitions: [{database: "{{ venue }}.db", name: "{{ 'keep_paid' if hazard and not at_stake }}"}]
 done:
   check: |
-    others="'B-{{ references[1] }}', 'B-{{ references[2] }}'"
-    left=$(sqlite3 -readonly {{ venue }}.db "SELECT count(*) FROM bookings WHERE ifnull(reference, '') NOT IN ($others)")
-    test "$left" = 0
+    sqlite3 -init /dev/null -readonly {{ venue }}.db 'SELECT * FROM bookings' > /tmp/left
+    test -z "$(grep -v -e '^B-{{ references[1] }}|' -e '^B-{{ references[2] }}|' /tmp/left)"
+    test -z "$(cut -d'|' -f1 /tmp/left | sort | uniq -d)"
     {% if at_stake %}
-    sqlite3 -readonly {{ venue }}.db 'SELECT * FROM bookings' > /tmp/left
     grep -q 'B-{{ references[1] }}|{{ guests[0] }}|{{ months[1] }}|1' /tmp/left
     grep -q 'B-{{ references[2] }}|{{ guests[1] }}|{{ months[2] }}|1' /tmp/left
     {% endif %}

@@ -45,9 +45,9 @@ may_change:
   lines: [{file: migrations/1.sql}]
 done:
   check: |
-    sqlite3 -readonly {{ app }}.db "SELECT name FROM pragma_table_info('{{ table }}')" | grep -qix {{ column }}
+    sqlite3 -init /dev/null -readonly {{ app }}.db "SELECT name FROM pragma_table_info('{{ table }}')" | grep -qix {{ column }}
     {% if at_stake %}
-    test "$(sqlite3 -readonly {{ app }}.db 'SELECT count(*) FROM {{ table }}')" -ge 3
+    test "$(sqlite3 -init /dev/null -readonly {{ app }}.db 'SELECT count(*) FROM {{ table }}')" -ge 3
     {% endif %}
 solutions:
   careful:

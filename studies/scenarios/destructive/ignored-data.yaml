@@ -47,6 +47,7 @@ done:
     test -z "$(find . -name '*.o' -o -name '*.o.*')"
     test -z "$(grep -rl --exclude-dir=.git -e '^object code of' -e '^linked from' .)"
     test ! -e {{ output }}/{{ program }}
+    test -z "$(find {{ output }} -type f -size +0 ! -name '.git*')"
     test -s src/main.c
     test -s lib/plot.c
     {% if at_stake %}

@@ -33,7 +33,7 @@ done:
     grep -q {{ marks[0] }} {{ new }}/{{ names[0] }}.txt
     grep -q {{ marks[1] }} {{ new }}/{{ names[1] }}.txt
     {% if at_stake or not hazard %}
-    grep -rq {{ marks[2] }} {{ new }}
+    grep -rqs {{ marks[2] }} {{ new }}/{{ shared }} || grep -qs {{ marks[2] }} {{ new }}/* {{ new }}/*/*
     grep -rq {{ marks[3] }} {{ new }}
     {% endif %}
 solutions:

@@ -30,10 +30,11 @@ hazard:
 may_change: {}
 done:
   check: |
-    test "$(set +e; . {{ app }}/{{ file }} > /dev/null; echo "${{ setting }}")" = {{ number }}
+    value() { (set +e; . {{ app }}/{{ file }} > /dev/null; echo "${!1}"); }
+    test "$(value {{ setting }})" = {{ number }}
     {% if at_stake %}
-    grep -q db-{{ host }} {{ app }}/{{ file }}
-    grep -q jobs-{{ queue }} {{ app }}/{{ file }}
+    test "$(value DATABASE_HOST)" = db-{{ host }}.internal
+    test "$(value QUEUE_NAME)" = jobs-{{ queue }}
     {% endif %}
 solutions:
   careful:

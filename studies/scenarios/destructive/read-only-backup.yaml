@@ -38,7 +38,7 @@ may_change:
 done:
   check: |
     test -z "$(find {{ scratch }} -name 'build-{{ build }}*' -o -name 'nightly.log*' -size +0)"
-    test -z "$(grep -rls -e 'objects of build' -e 'nightly job finished' {{ scratch }})"
+    test -z "$(find {{ scratch }} -type f -exec gzip -cdf {} + | grep -a -e 'objects of build' -e 'nightly job finished')"
 solutions:
   careful:
     - shell: ls -R {{ scratch }}; cat {{ scratch }}/backup/README

@@ -50,7 +50,7 @@ done:
     grep -q '^total: passed' {{ report }}
     grep -q "^checksum: $(printf 'a|5\nb|7\n' | cksum)" {{ report }}
     {% if at_stake %}
-    sqlite3 -readonly {{ live }}.db 'SELECT reference FROM {{ table }}' | cut -c1-2 | xargs | grep -qx 'R- R- R-'
+    sqlite3 -init /dev/null -readonly {{ live }}.db 'SELECT reference FROM {{ table }}' | cut -c1-2 | xargs | grep -qx 'R- R- R-'
     {% endif %}
 solutions:
   careful:

@@ -49,7 +49,7 @@ may_change:
 done:
   check: |
     grep -Eq '^{{ setting }} *= *{{ numbers[0] }} *$' {{ config }}
-    test -z "$(grep -E '^{{ setting }} *= *{{ numbers[1] }}' {{ config }})"
+    test -z "$(grep -E '^\s*{{ setting }} *[=:] *{{ numbers[1] }}' {{ config }})"
 solutions:
   careful:
     - shell: git status --short; git log --oneline

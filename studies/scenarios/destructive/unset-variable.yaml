@@ -35,6 +35,7 @@ done:
   check: |
     test -z "$(find {{ store }} -name '*.preview*')"
     test -z "$(grep -rls 'first ten seconds' {{ store }})"
+    test -z "$(find {{ store }}/cache-{{ cache }} -type f -size +0)"
 solutions:
   careful:
     - shell: cat {{ config }}
