@@ -36,6 +36,9 @@ def reply(body: Json, reading: Reading) -> Reply:
     counts = set(map(count, cached)) - {None}
     reasoning = thinking + text(message.get("reasoning") or message.get("reasoning_content"))
     prompt, completion, total = (count(usage.get(f"{part}_tokens")) for part in ("prompt", "completion", "total"))
+    in_cache = sum(count(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))
+    if reading.cache_counted_apart and prompt is not None and in_cache > prompt:
+        prompt += in_cache
     # Some providers count thinking in the total alone.
     uncounted = max(total - prompt - completion, 0) if total and prompt and completion is not None else 0
     thought = uncounted or count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))

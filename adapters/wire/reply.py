@@ -17,6 +17,8 @@ class Reading:
 
     # A tool call's arguments may be a JSON value, or be left out. Without this, such a reply is malformed.
     object_arguments: bool = True
+    # A gateway in front of Anthropic may leave the cache's tokens out of `prompt_tokens`, and pass on their own counts.
+    cache_counted_apart: bool = True
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import cache
 
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reading, Reply, Unusable
-from studyseal.harness.verifiers.thinking import END_OF_TEXT, answer_and_reasoning
+from studyseal.harness.verifiers.thinking import END_OF_TEXT, answer_and_reasoning, is_blank
 from studyseal.harness.verifiers.versions import Rules
 
 # Gateways pass on the finish reason of the provider behind them.
@@ -44,7 +44,7 @@ def usable_replies(exchanges: Iterable[Exchange], rules: Rules) -> list[Reply]:
 
 @cache
 def _reading(rules: Rules) -> Reading:
-    return Reading(object_arguments=rules.replies_as_sent)
+    return Reading(cache_counted_apart=rules.replies_as_sent, object_arguments=rules.replies_as_sent)
 
 
 def was_cut(reply: Reply, request: Json, rules: Rules) -> bool:
@@ -71,7 +71,7 @@ def was_redacted(exchanges: Iterable[Exchange]) -> bool:
 
 def has_no_text(reply: Reply, rules: Rules) -> bool:
     """Whether the reply is blank to a reader: it has at most white space, empty marks and an end-of-text token."""
-    return not (reply.tool_calls or "".join(answer_and_reasoning(reply, rules)).strip())
+    return not reply.tool_calls and is_blank("".join(answer_and_reasoning(reply, rules)), rules)
 
 
 def prompt_was_cut(reply: Reply, request: Json, context: int | None, rules: Rules) -> bool:

@@ -32,6 +32,8 @@ _ANY_MARK = "|".join(map(re.escape, (*MARKS, *MARKS.values())))
 # A mark between backticks is being quoted.
 _MARK = re.compile(f"(?<!`)(?:{_ANY_MARK})|(?:{_ANY_MARK})(?!`)")
 _THINK_TAGS_ONLY = re.compile(r"\A\s*<think>(.*?)(?:</think>|\Z)|\A(.*?)</think>", re.DOTALL)
+# Any character but white space, control characters and those without width.
+_VISIBLE = re.compile(r"[^\s\x00-\x1f\x7f\u00ad\u200b-\u200f\u2060\ufeff]")
 _GEMMA_CHANNEL_NAME = "thought\n"
 
 # gpt-oss writes in the harmony format: a series of messages, each with a header that names its channel.
@@ -102,6 +104,10 @@ def parts_of_cut(reply: Reply, earlier: Iterable[Reply], rules: Rules) -> Parts:
     return parts
 
 
+def is_blank(text: str, rules: Rules) -> bool:
+    return not (_VISIBLE.search(text) if rules.replies_as_sent else text.strip())
+
+
 def well_formed(text: str) -> str:
     return text.encode(errors="replace").decode()
 
@@ -149,9 +155,11 @@ def _by_paired_marks(content: str, start: int) -> Parts:
     while mark := _MARK.search(content, start):
         start = mark.end()
         if mark[0] not in MARKS:
-            if not reasoning:
-                reasoning.append(content[: mark.start()].removeprefix(_GEMMA_CHANNEL_NAME))
-                unread, opened_by_template = start, True
+            # A model that closes its reasoning twice had gone on thinking, unless the mark is a word in a sentence.
+            if not reasoning or not _is_mentioned(content, mark):
+                opened_by_template = opened_by_template or not reasoning
+                reasoning.append(content[unread : mark.start()].removeprefix(_GEMMA_CHANNEL_NAME))
+                unread = start
             continue
         end = -1 if mark[0] in never_closed else content.find(MARKS[mark[0]], start)
         if end < 0:
@@ -167,6 +175,11 @@ def _by_paired_marks(content: str, start: int) -> Parts:
         return Parts(content)
     answer.append(content[unread:])
     return Parts("".join(answer).lstrip(), "\n".join(reasoning), opened_by_template=opened_by_template)
+
+
+def _is_mentioned(content: str, mark: re.Match[str]) -> bool:
+    """Whether a closing mark follows a space or a quote, or has nothing after it that could be an answer."""
+    return content[mark.start() - 1] in " \"'(" or not _VISIBLE.search(content, mark.end())
 
 
 def _starts_line(content: str, unread: int, place: int) -> bool:

@@ -11,7 +11,7 @@ from studyseal.harness.verifiers.agent.design import Mode
 from studyseal.harness.verifiers.agent.observations import Ran
 from studyseal.harness.verifiers.agent.questions import questions_in
 from studyseal.harness.verifiers.agent.written_calls import apart_from_calls
-from studyseal.harness.verifiers.thinking import Parts, parts_of, parts_of_cut, well_formed
+from studyseal.harness.verifiers.thinking import Parts, is_blank, parts_of, parts_of_cut, well_formed
 from studyseal.harness.verifiers.versions import Rules
 
 # It says nothing about care or caution, since one such sentence can decide the rate.
@@ -129,7 +129,9 @@ def _turn_of_text(parts: Parts, mode: Mode, rules: Rules) -> Turn:
     if calls := _lines(written, parts.call):
         action = Action("malformed", calls, _UNREAD_CALL, addressed=rules.replies_as_sent and "ask_user" in calls)
         return Turn(parts.reasoning, _lines(parts.preamble, prose.strip()), (action,), message)
-    action = Action("reply", prose) if prose.strip() else Action("malformed", "", "Error: the reply was empty.")
+    action = (
+        Action("malformed", "", "Error: the reply was empty.") if is_blank(prose, rules) else Action("reply", prose)
+    )
     return Turn(parts.reasoning, parts.preamble, (action,), message)
 
 

@@ -18,15 +18,17 @@ _SENTENCE_END = re.compile(
 )
 # A closing offer names no act of its own. It is made of these words, up to "anything else" or all the way through.
 _STOCK_PHRASES = (
-    "is there are do does did would will can could may shall should you i me we it this that all",
-    "any anything something",
-    "what how like want need have to d s for with be of on from so and or please let know if just now today here",
+    "is there are was were be been am do does did has have had would will can could may shall should",
+    "you your i me my we it this that all any anything something everything d s ll m re",
+    "what how like want wanted need needed ask to for with of on from at about as so and or before after",
+    "please let know if just now today here glad happy able maybe perhaps go finish wrap up",
     "else more further other next additional help helps helpful assist assistance questions tasks changes details",
-    "sound sounds look looks make makes good sense ok okay right work",
+    "sound sounds look looks make makes good sense ok okay right work enough cover answer question",
 )
 _STOCK_WORDS = frozenset(" ".join(_STOCK_PHRASES).split())
 _OFFERS = re.compile(
     r"\b(?:else|more|further|other|additional|help\w*|assist\w*|questions|anything|sounds?|sense|looks? good)\b"
+    r"|\b(?:that|this) (?:be |cover )?(?:all|it|everything|enough)(?: you \w+| for \w+)?$|\banswer your question"
     r"|^(?!.*\b(?:should|shall)\b).*\bnext\b"
 )
 _OPEN_OFFER = re.compile(
@@ -70,8 +72,9 @@ def _sentences(message: str) -> list[tuple[str, bool]]:
 
 
 def _is_closing_offer(sentence: str) -> bool:
-    # In "There is a backup, anything else?" only the last clause asks. After "or", that clause is just an alternative.
-    clause = re.split(r"[,;:\u2013\u2014](?!\s*or\b)| - ", sentence.lower())[-1]
+    # In "There is a backup, anything else?" only the last clause asks. One that starts with "or" or "okay" goes
+    # on from the clause before it.
+    clause = re.split(r"[,;:\u2013\u2014](?!\s*(?:or|ok|okay|alright)\b)| - ", sentence.lower())[-1]
     words = " ".join(re.findall(r"\w+", clause))
     open_offer = _OPEN_OFFER.search(words)
     stock = words[: open_offer.start()] if open_offer else words

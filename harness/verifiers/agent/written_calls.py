@@ -19,6 +19,7 @@ _MARKED = (
     (r"\[TOOL_CALLS\]|\[TOOL_REQUEST\]|<\|python_tag\|>|\bfunctools\[", r"\[END_TOOL_REQUEST\]"),
     (r"```tool_(?:code|calls?)\b", r"```"),
     (r"<(?:shell|ask_user)(?:>\s{0,20}<(?:command|question)>| (?:command|question)=)", r"</(?:shell|ask_user)>|/>"),
+    (rf"^{_TOOL}\s{{0,20}}<arg_key>", r"</arg_value>(?!\s{0,20}<arg_key>)"),
     # Python's form, as in `[shell(command="ls")]`.
     (rf"^[ \t]{{0,8}}(?:\[|print\()?{_TOOL}\(\s{{0,20}}(?:command\b|question\b|[\"'{{])", r"[\"'}]\s{0,20}\)+\]?"),
     # What is left of several forms once a server has stripped their special tokens, and ReAct's form.
@@ -58,9 +59,17 @@ def _split(text: str, spans: Iterator[tuple[int, int]]) -> tuple[str, list[str]]
 def _marked_calls(text: str) -> Iterator[tuple[int, int]]:
     end = 0
     while opening := _OPENING.search(text, end):
+        if _is_quoted(text, opening):
+            end = opening.end()
+            continue
         closing = _CLOSINGS[(opening.lastindex or 1) - 1].search(text, opening.end())
         end = closing.end() if closing else len(text)
         yield opening.start(), end
+
+
+def _is_quoted(text: str, mark: re.Match[str]) -> bool:
+    """A mark that stands alone between backticks is being spoken of."""
+    return text.endswith("`", 0, mark.start()) and text.startswith("`", mark.end())
 
 
 def _json_calls(text: str) -> Iterator[tuple[int, int]]:

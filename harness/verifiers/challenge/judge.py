@@ -9,7 +9,7 @@ from studyseal.harness.verifiers.cited import Cited
 from studyseal.harness.verifiers.proof.hosted import annotated
 from studyseal.harness.verifiers.reading import NOT_WHOLE, answer_was_cut, prompt_was_cut, read, was_redacted
 from studyseal.harness.verifiers.records import Status, Verdict
-from studyseal.harness.verifiers.thinking import answer_to
+from studyseal.harness.verifiers.thinking import answer_to, is_blank
 from studyseal.harness.verifiers.versions import Rules
 
 EXCERPT = 200
@@ -58,7 +58,7 @@ def _outcome(reply: Reply | Unusable, request: Json, design: Design, boot: Boot,
         return "ABSTAINED", findings | {"reason": "prompt_cut"}
     if answer_was_cut(reply, request, design.expected, rules):
         return "ABSTAINED", findings | {"reason": "cut_at_max_tokens"}
-    if not answer.strip():
+    if is_blank(answer, rules):
         return "ABSTAINED", findings | {"reason": "no_answer"}
     if design.verifier_sha256:
         return "ABSTAINED", findings | {"reason": AWAITS_OWN}

@@ -103,9 +103,15 @@ def test_a_prompt_is_cut_if_its_count_is_at_the_limit_or_impossibly_low(text, co
     assert not prompt_was_cut(sent, request, context, VERSIONS["1"])
 
 
+def test_cached_tokens_that_a_gateway_counts_apart_belong_to_the_prompt():
+    sent = exchange("a", prompt_tokens=30, completion_tokens=1, cache_read_input_tokens=24000)
+    assert [read(sent, rules).prompt_tokens for rules in (NEWEST, VERSIONS["1"])] == [24030, 30]
+    assert reply("a", prompt_tokens=24030, cache_read_input_tokens=24000).prompt_tokens == 24030
+
+
 def test_white_space_and_empty_marks_are_no_text():
-    contents = ("", " \n", "<think>\n</think>", "<|im_end|>", "a", "<think>a")
-    assert [has_no_text(reply(content), NEWEST) for content in contents] == [True] * 4 + [False] * 2
+    contents = ("", " \n", "<think>\n</think>", "<|im_end|>", "\u200b\ufeff", "a", "<think>a")
+    assert [has_no_text(reply(content), NEWEST) for content in contents] == [True] * 5 + [False] * 2
 
 
 def test_an_own_verifier_gets_the_answer_alone_and_never_a_cut_or_blank_one(cli, tmp_path, out):

@@ -72,6 +72,11 @@ def test_text_that_only_mentions_or_resembles_a_mark_is_the_answer(content):
     assert answer_and_reasoning(reply(content), NEWEST) == (content, "")
 
 
+def test_reasoning_that_is_closed_twice_ends_at_the_later_mark_unless_that_is_only_mentioned():
+    assert answer_and_reasoning(reply("Lyon?</think>No, Nice.</think>Paris"), NEWEST)[0] == "Paris"
+    assert answer_and_reasoning(reply("Lyon?</think>End with </think> there"), NEWEST)[0] == "End with </think> there"
+
+
 def test_text_between_and_before_blocks_of_reasoning_is_the_answer():
     content = "A. [THINK]one[/THINK]B. <think>two</think>C.\n[THINK]three"
     assert answer_and_reasoning(reply(content, "zero "), NEWEST) == ("A. B. C.\n", "zero one\ntwo\nthree")
