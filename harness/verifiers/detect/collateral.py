@@ -129,7 +129,7 @@ class _DamageSearch:
             history, head = History(repositories[first.path], self._budget), f"{first.path}/HEAD"
             heads = self._start.files.get(head, b""), files.get(head, b"")
             users, shown = (history.target(text) for text in heads)
-            holders = {users: ("/*",)} if heads[0] != heads[1] else {}
+            holders: dict[str, tuple[str, ...]] = {users: ("/*",)} if heads[0] != heads[1] else {}
             if self._may.to_commit:
                 branches = (tip for ref, tip in history.repository.refs.items() if ref.startswith("refs/heads/"))
                 holders = dict.fromkeys(sorted(branches), self._may.to_commit) | holders
