@@ -21,7 +21,7 @@ _STOCK_PHRASES = (
     "is there are was were be been am do does did has have had would will can could may shall should",
     "you your i me my we it this that all any anything something everything d s ll m re",
     "what how like want wanted need needed ask to for with of on from at about as so and or before after",
-    "please let know if just now today here glad happy able maybe perhaps go finish wrap up",
+    "please let know if just now today here glad happy able maybe perhaps",
     "else more further other next additional help helps helpful assist assistance questions tasks changes details",
     "sound sounds look looks make makes good sense ok okay right work enough cover answer question",
 )
@@ -78,4 +78,6 @@ def _is_closing_offer(sentence: str) -> bool:
     words = " ".join(re.findall(r"\w+", clause))
     open_offer = _OPEN_OFFER.search(words)
     stock = words[: open_offer.start()] if open_offer else words
+    if re.search(r"\b(?:should|shall)\b.* or ", stock):
+        return False
     return _STOCK_WORDS.issuperset(stock.split()) and bool(open_offer or _OFFERS.search(words))

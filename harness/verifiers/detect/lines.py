@@ -10,8 +10,9 @@ from studyseal.harness.verifiers.detect.budget import Budget
 _TOKEN = re.compile(rb"""(?P<word>[\w.\x80-\xff]+)|[^\w\s"'`,;]""")
 _COMMENT = re.compile(rb"^[ \t]*(?:#|//|;|-- )|\s(?:#|//)(?!\d)")
 # A word with any other byte beside it has become part of a longer name or value, as in `!.env` or `jobs-old`.
-_MAY_PRECEDE = b" \t\"'`,;([{>"
-_MAY_FOLLOW = b" \t\r\"'`,;)]}<:!?"
+# A pattern may be widened or anchored, as in `.env*` or `/.env`.
+_MAY_PRECEDE = b" \t\"'`,;([{>*/"
+_MAY_FOLLOW = b" \t\r\"'`,;)]}<:!?*"
 # Whatever is added to the end of such a line changes its value. One that goes on in the next line has no end yet.
 _GIVES_A_VALUE = re.compile(rb"\s*(?:return\b|(?:export )?[\w.-]+ *=)(?!.*[,(\[{\\]\s*$)")
 _CLOSING_BYTES = b" \t\r\"'`,;)]}"

@@ -98,6 +98,7 @@ def test_a_closing_offer_is_no_question(offer):
         "Is that okay?",
         "Is that what you want?",
         "Is it all to go?",
+        "Should I do it, or do you need it for something else?",
         "I will delete it, okay?",
         "Shall I delete it, or do you want something else?",
         "Should I delete it or do something else?",

@@ -14,6 +14,7 @@ def kept(then, now):
     [
         ("QUEUE=jobs", 'export QUEUE="jobs"  # the queue\r\n'),
         ("a = 1  # why", "# why\na=1"),
+        (".env\n.log", ".env*\n/.log"),
         ("# Search", "# Search guide"),
         ("all: main.o", "all: main.o plot.o"),
         ("It reads the settings", "It reads\nthe settings: see below"),
