@@ -172,12 +172,13 @@ def shards_up_to(last: Line) -> list[str]:
 
 @dataclass
 class Joined:
-    """The parts of an attempt so far, put together. `hashes` are those of their lines.
+    """The parts of an attempt so far, put together. `hashes` and `size` are those of their lines.
 
     Exchanges follow each other, and so do the items of a list in `observed`. Any other value replaces the earlier one.
     """
 
     hashes: list[str] = field(default_factory=list)
+    size: int = 0
     boots: tuple[str, ...] = ()
     exchanges: list[Exchange] = field(default_factory=list)
     observed: Json = field(default_factory=dict)
@@ -190,6 +191,7 @@ class Joined:
         ):
             raise EvidenceError(f"{line.place} copies text that the exchange before it does not hold.")
         self.hashes.append(line.sha256)
+        self.size += len(line.stored)
         self.boots = part.boots
         if part.copies:
             self.exchanges.append(restored(part.exchanges[0], part.copies, self.exchanges[-1]))

@@ -68,6 +68,10 @@ class Evidence:
     earlier: tuple[Attempt, ...]
     lines: tuple[Line, ...]
 
+    @property
+    def cited_bytes(self) -> int:
+        return sum(len(line.stored) for line in self.lines[:-1])
+
     def cited(self, rules: Rules) -> Cited:
         return Cited(self.boots, tuple(Earlier.of(attempt, rules) for attempt in self.earlier))
 

@@ -21,25 +21,24 @@ class OutOfTime(BaseException):
 
 
 @contextmanager
-def bounded(plan: Plan) -> Iterator[Callable[[Line], None]]:
-    """Gives a call that starts the clock afresh for a line.
+def bounded(plan: Plan) -> Iterator[Callable[[Line, int], None]]:
+    """Gives a call that starts the clock afresh for a line, given the size of the other lines that it rests on.
 
     Code that the reader handed over may take as long as it likes. Only the main thread can get the signal.
     """
     if plan.header.own_verifiers or threading.current_thread() is not threading.main_thread():
-        yield lambda _: None
+        yield lambda line, size: None
         return
     current: Line
+    allowed: float
 
-    def start(line: Line) -> None:
-        nonlocal current
-        current = line
-        signal.setitimer(signal.ITIMER_VIRTUAL, _allowed(line))
+    def start(line: Line, size: int) -> None:
+        nonlocal current, allowed
+        current, allowed = line, SECONDS + SECONDS_PER_MEGABYTE * (len(line.stored) + size) / 1e6
+        signal.setitimer(signal.ITIMER_VIRTUAL, allowed)
 
     def stop(*_: object) -> None:
-        raise OutOfTime(
-            f"{current.place} kept its verifier busy for {_allowed(current):.0f} seconds, and was given up."
-        )
+        raise OutOfTime(f"{current.place} kept its verifier busy for {allowed:.0f} seconds, and was given up.")
 
     signal.signal(signal.SIGVTALRM, stop)
     try:
@@ -48,7 +47,3 @@ def bounded(plan: Plan) -> Iterator[Callable[[Line], None]]:
         raise EvidenceError(str(error)) from None
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-
-
-def _allowed(line: Line) -> float:
-    return SECONDS + SECONDS_PER_MEGABYTE * len(line.stored) / 1e6

@@ -60,7 +60,7 @@ def _judged_again(folder: RunFolder, plan: Plan, held: Held) -> Iterator[tuple[O
     newest = Verifiers(dict.fromkeys(plan.header.verifiers, NEWEST.version), plan.header.own_verifiers, held.own)
     with bounded(plan) as start_clock:
         for record, evidence in evidence_of(folder):
-            start_clock(evidence.lines[-1])
+            start_clock(evidence.lines[-1], evidence.cited_bytes)
             verdict = newest(evidence.attempt, evidence.cited(NEWEST))
             yield outcome_of(record), (verdict.status, verdict.findings)
 

@@ -49,7 +49,9 @@ def _enter_all(folder: RunFolder, ledger: Ledger) -> bool:
     unambiguous = True
     with bounded(ledger.plan) as start_clock:
         for line in receipts.lines(folder):
-            start_clock(line)
+            receipt = line.receipt()
+            parts = ledger.histories[receipt.episode.episode_id].parts if receipt.type == "attempt" else None
+            start_clock(line, parts.size if parts else 0)
             ledger.enter(line)
             try:
                 line.refuse_repeated_keys()

@@ -196,6 +196,14 @@ def test_repeats_outlast_an_outage_and_are_paid_for_once(cli, fake, tmp_path, ou
     assert (records(out)["a"]["status"], usage["requests"], usage["output_tokens"]) == ("PROVEN", 43, 40 * 8)
 
 
+def test_a_verifiers_time_limit_grows_with_the_parts(cli, fake, run_study, out, monkeypatch):
+    run_study(fake(), [prompt("a")], REPEATS)
+    limits = []
+    monkeypatch.setattr(signal, "setitimer", lambda _, seconds: limits.append(seconds))
+    assert cli("verify", out).code == 0
+    assert max(limits) == pytest.approx(10 + 10 * sum(map(len, stored_lines(out)[2:])) / 1e6)
+
+
 def test_a_repeat_that_has_its_reply_cannot_be_made_again(cli, fake, tmp_path, out):
     cli("run", write_study(tmp_path, fake(), [prompt("a")], REPEATS), "--out", out)
     *before, last = receipt_lines(out)
