@@ -85,6 +85,11 @@ def sealed_bytes(run):
     return {name: (run / name).read_bytes() for name in [*RunFolder(run).sealable(), "seal.json"]}
 
 
+def sealed_text(run):
+    """All that is sealed, unpacked."""
+    return b"".join(line for name in sealed_bytes(run) for line in Shard(run / name)).decode()
+
+
 def write_records(run, edited):
     """As a forger would, with each record's own hash made right."""
     hashed = [record | {"integrity": {"bundle_sha256": bundle_sha256(record)}} for record in edited]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import all_text, prompt, records, sealed_bytes, stored_receipts
+from tests.support import all_text, prompt, records, sealed_text, stored_receipts
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_a_bad_key_stops_the_run_at_once(run_study, keyed, monkeypatch, value, m
 @pytest.mark.parametrize("dialect", ["vllm", "llamacpp"])
 def test_a_model_that_the_server_knows_by_its_path_is_published_by_name(fake, run_study, out, dialect):
     run_study(fake(dialect, model="/home/alice/models/smol"), [prompt("a")])
-    assert b"alice" not in b"".join(sealed_bytes(out).values())
+    assert "alice" not in sealed_text(out)
     assert (records(out)["a"]["status"], records(out)["a"]["execution"]["model"]) == ("PROVEN", "smol")
 
 

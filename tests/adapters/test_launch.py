@@ -20,7 +20,7 @@ from tests.support import (
     STUDYSEAL,
     prompt,
     records,
-    sealed_bytes,
+    sealed_text,
     stored_receipts,
     wait_for,
     write_blocks,
@@ -81,7 +81,7 @@ def test_a_launch_has_the_flags_for_evidence_and_a_receipt_that_names_no_one(
         "0.32.0",
     )
     assert boot["machine"]["gpus"] == [{"name": "NVIDIA H100", "memory": "81559 MiB", "driver": "580.1"}]
-    published = b"".join(sealed_bytes(out).values()).decode()
+    published = sealed_text(out)
     private = (str(tmp_path), str(Path.home()), f'"{socket.gethostname()}"', f"/{getpass.getuser()}", "127.0.0.1")
     assert [text for text in private if text in published] == []
 

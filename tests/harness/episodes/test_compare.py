@@ -10,7 +10,7 @@ from studyseal.harness.verifiers.determinism import compare
 def reply(ids, texts=None, logprobs=None, generated=None):
     texts, logprobs = texts or [chr(97 + id_) for id_ in ids], logprobs or [-1.0] * len(ids)
     tokens = tuple(Token(text, logprob, (logprob, -3.0)) for text, logprob in zip(texts, logprobs, strict=True))
-    return Reply("id", "".join(texts), "", (), "stop", 9, 0, generated or len(ids), None, tuple(ids), tokens)
+    return Reply("id", "".join(texts), "", (), "stop", 9, 0, generated or len(ids), token_ids=tuple(ids), tokens=tokens)
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=5), min_size=2, max_size=5))

@@ -58,5 +58,5 @@ def test_a_pilot_projects_the_size_that_the_whole_study_then_has(cli, fake, tmp_
     projected = cli("run", study, "--limit", "4", "--out", "pilot", "--json").json["projection"]
     assert "This was a PILOT. At its pace, all 80 episodes" in cli("run", study, "--limit", "4", "--out", "pilot").out
     assert cli("run", study, "--out", out, "--json").json["projection"] is None
-    size = sum(path.stat().st_size for path in out.rglob("*.jsonl"))
+    size = sum(path.stat().st_size for path in out.rglob("*.jsonl*"))
     assert (projected["bytes"], projected["cost"]) == (pytest.approx(size, rel=0.05), 0)

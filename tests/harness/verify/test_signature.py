@@ -43,7 +43,8 @@ def test_a_run_that_does_not_verify_is_not_signed(cli, reference):
     assert (cli("sign", reference, "--key", "ours").code, (reference / "seal.json.sig").exists()) == (1, False)
 
 
-def test_a_run_is_held_to_the_plan_hash_that_was_posted(cli, reference):
+def test_a_run_is_held_to_the_plan_hash_that_was_posted(cli, out):
+    cli("run", "reference", "--out", out)
     posted = cli("plan", "reference", "--json").json["plan_sha256"]
     given = (posted.upper(), sha256(b"another"), posted[:8])
-    assert [cli("verify", reference, "--plan-hash", digest).code for digest in given] == [0, 1, 2]
+    assert [cli("verify", out, "--plan-hash", digest).code for digest in given] == [0, 1, 2]
