@@ -5,7 +5,8 @@ import random
 from dataclasses import dataclass
 
 CONCURRENCY = 64
-MAX_TOKENS = 256
+# A reply that used all of the limit would count as cut.
+LONG_REPLY_TOKENS, MAX_TOKENS = 256, 512
 WORDS = ("the", "of", "and", "to", "in", "is", "that", "it", "was", "for", "with", "they", "from", "water", "seal")
 
 
@@ -27,4 +28,6 @@ class Workload:
 
 
 SHORT = Workload("short", ("Forty", " two"), 0)
-LOGPROBS = Workload("logprobs", ("So", *(f" {word}" for word in random.Random(0).choices(WORDS, k=MAX_TOKENS - 1))), 5)
+LOGPROBS = Workload(
+    "logprobs", ("So", *(f" {word}" for word in random.Random(0).choices(WORDS, k=LONG_REPLY_TOKENS - 1))), 5
+)
