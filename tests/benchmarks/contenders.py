@@ -74,7 +74,7 @@ def inspect(server, workload, count, folder):
     server.demand_served("Inspect", workload, count)
     [log] = folder.glob("logs/*.eval")
     held = json.loads(measure(INSPECT.with_name("python"), "notes.py", log, cwd=folder, env=env).printed)
-    demand("Inspect's samples, accuracy and logprobs", held, [count, 1, MAX_TOKENS * workload.top_logprobs])
+    demand("Inspect's samples, accuracy and logprobs", held, [count, 1, len(workload.tokens) * workload.top_logprobs])
     return taken
 
 
