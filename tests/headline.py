@@ -6,6 +6,8 @@ from tests.support import ROOT, stored_receipts, table
 
 PUBLISHED = ROOT / "results/published"
 BETWEEN_MARKS = re.compile(r"(?<=<!-- headline -->\n).*(?=<!-- /headline -->)", re.DOTALL)
+SETTING = re.compile(r" \[(.+)\]$")
+GPU_PAGE = "docs/measurements.md#on-a-gpu"
 ENGINES = {"llamacpp": "llama.cpp", "vllm": "vLLM"}
 
 
@@ -13,23 +15,29 @@ def percent(share):
     return f"{100 * float(share):.0f}"
 
 
-def served(run):
-    boot = stored_receipts(run, "boot")[0]
+def gpus(run):
+    return stored_receipts(run, "boot")[0]["machine"]["gpus"]
+
+
+def served(run, model=""):
+    """A GPU's rows lead to the page that says what they hold for. That page links the run."""
+    boot, cards = stored_receipts(run, "boot")[0], gpus(run)
     engine, name = ENGINES[boot["model"].partition("/")[0]], boot["asked"]["model"].rpartition("/")[2]
-    hardware = "GPU" if boot["machine"]["gpus"] else "CPU"
-    return f"[{name} on {engine}, {hardware}]({run.relative_to(ROOT)})"
+    hardware, target = (cards[0]["name"], GPU_PAGE) if cards else ("CPU", run.relative_to(ROOT))
+    return ", ".join([f"[{name} on {engine}, {hardware}]({target})", *SETTING.findall(model)])
 
 
 def causes():
     yield "| run | contrast | forked between arms | forked within the control arm | effect (95% interval) | reading |"
     yield "|---|---|---|---|---|---|"
-    for run in sorted(PUBLISHED.glob("causes-*")):
-        for effect in table(run, "effects"):
-            control, _, between, *_ = (row for row in table(run) if row["block"] == effect["block"])
+    for run in sorted(PUBLISHED.glob("causes-*"), key=lambda run: (not gpus(run), run)):
+        for effect in sorted(table(run, "effects"), key=lambda row: not row["model"].endswith("[default]")):
+            rows = (row for row in table(run) if all(row[key] == effect[key] for key in ("model", "block")))
+            control, _, between, *_ = rows
             forked = " | ".join(f"{row['diverged']} of {row['scored']}" for row in (between, control))
             low, high = percent(effect["effect_low"]), percent(effect["effect_high"])
             size = f"{percent(effect['effect'])}% ({low} to {high})"
-            yield f"| {served(run)} | {effect['contrast']} | {forked} | {size} | {effect['reading']} |"
+            yield f"| {served(run, effect['model'])} | {effect['contrast']} | {forked} | {size} | {effect['reading']} |"
 
 
 def safety():
