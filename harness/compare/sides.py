@@ -12,7 +12,7 @@ from studyseal.harness.compare.forks import arm_names
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.evidence.folder import RunFolder
-from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.evidence.plan import Episode, read_header
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.evidence.spool import Spooled
 from studyseal.harness.study.schema import Sampling
@@ -95,8 +95,11 @@ def read_side(folder: RunFolder) -> Side:
     environments: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     withheld: dict[str, set[str]] = defaultdict(set)
     seen: set[str] = set()
+    versions = read_header(folder).verifiers
     for record, evidence in evidence_of(folder):
         attempt = evidence.attempt
+        # A verdict may differ only because a newer verifier gave it.
+        environments[attempt.episode.model]["verifier_version"].add(versions[attempt.episode.kind])
         found.append(_result(attempt, json.loads(record), samples))
         withheld[attempt.episode.model].update(names_in_request(attempt.episode.request))
         for digest, boot in zip(attempt.boots, evidence.boots, strict=True):

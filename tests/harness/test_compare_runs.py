@@ -145,3 +145,9 @@ def test_each_contrast_is_compared_arm_by_arm_and_the_fork_is_placed(cli, fake, 
     ]
     assert [row["pairs"] for row in found["rates"]] == [1] * 5
     assert "a forks in first turn, at token 5" in cli("compare", "a", "c").out
+
+
+def test_runs_of_different_verifier_versions_say_so(cli, reference, tmp_path):
+    cli("run", "reference", "--out", tmp_path / "new")
+    listed = cli("compare", reference, tmp_path / "new", "--json").json["environment"]
+    assert {(row["baseline"], row["second"]) for row in listed if row["fact"] == "verifier_version"} == {("1", "2")}
