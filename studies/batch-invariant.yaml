@@ -1,4 +1,5 @@
-# The negative control: in vLLM's batch-invariant mode, neither the cache nor load should change a reply.
+# In vLLM's batch-invariant mode, does the cache or load still change a reply? The attention backend can decide that:
+# see docs/measurements.md.
 # The engine_settings table gives each setting's rate and its cost in time. For one GPU of 24 GB.
 name: batch-invariant
 models:
