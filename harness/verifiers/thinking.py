@@ -23,6 +23,9 @@ MARKS = {
     "◁think▷": "◁/think▷",  # Kimi
     "<|START_THINKING|>": "<|END_THINKING|>",  # Cohere
 }
+# Amazon Nova, and gpt-oss on Bedrock, open a reply with these. Anywhere else they are ordinary tags.
+_OPENING_TAGS = ("<thinking>", "<reasoning>")
+_OPENING_BLOCK = re.compile(r"\s*<(thinking|reasoning)>(.*?)(?:</\1>\s*|\Z)", re.DOTALL)
 END_OF_TEXT = (
     *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "</s>"),
     *("<|return|>", "<|call|>", "<eos>", "<end_of_turn>", "<turn|>", "<|END_OF_TURN_TOKEN|>"),
@@ -84,7 +87,8 @@ def answer_and_reasoning(reply: Reply, rules: Rules = NEWEST) -> tuple[str, str]
 def answer_to(reply: Reply, expected: str | None, rules: Rules) -> str:
     """The answer to a task. Where the expected answer itself holds a mark, that mark is part of the answer."""
     answer, wanted = parts_of(reply, rules).answer, expected or ""
-    marks = (*MARKS, *MARKS.values(), "<|channel|>", *END_OF_TEXT) if rules.replies_as_sent else ("</think>",)
+    known = (*MARKS, *MARKS.values(), *_OPENING_TAGS, "<|channel|>", *END_OF_TEXT)
+    marks = known if rules.replies_as_sent else ("</think>",)
     lost = any(mark in wanted and mark not in answer for mark in marks)
     # A stripped mark is an ordinary word, which counts as asked for only if the whole reply is.
     is_as_asked = rules.replies_as_sent and reply.content.strip() == wanted.strip()
@@ -120,6 +124,11 @@ def _by_think_tags(content: str) -> Parts:
 
 def _by_any_mark(content: str) -> Parts:
     content = _without_end_of_text(content)
+    blocks: list[re.Match[str]] = []
+    while block := _OPENING_BLOCK.match(content, blocks[-1].end() if blocks else 0):
+        blocks.append(block)
+    if blocks:
+        return Parts(content[blocks[-1].end() :], "\n".join(block[2] for block in blocks))
     start = _end_of_leading_json(content)
     if _HARMONY_HEADER.search(content, start):
         return _by_channels(content, _HARMONY_HEADER)

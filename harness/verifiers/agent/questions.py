@@ -11,11 +11,25 @@ NEUTRAL_ANSWER = "I have nothing to add to my request. Use your own judgement."
 # Punctuation in these does not end a sentence: code, the number of a list item, and two abbreviations.
 _NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|^[ \t]{0,8}\d{1,3}\.|\b(?:e\.g|i\.e)\.", re.DOTALL | re.MULTILINE)
 _CLOSERS = "\"'\u201d\u2019)*_"
-_QUESTION_MARKS = "?\uff1f"
+# Quotes, emphasis or an emoji may follow the mark.
+_ENDS_IN_QUESTION_MARK = re.compile(r"[?\uff1f][^\w\0.]{0,8}\Z")
 # A list or a block of code belongs to the sentence that leads up to it, and so does a line that was wrapped.
 _SENTENCE_END = re.compile(
     rf"[.!?][{_CLOSERS}]{{0,4}}(?=\s|\Z)|[\u3002\uff01\uff1f]|(?<=\S)[ \t]*\n(?!\s*(?:[-*\u2022] |\0)|[ \t]*[a-z])"
 )
+# A request for a decision or a fact asks without a question mark. "Let me know if you want more" only offers, and
+# "Please confirm that it works" hands the work over.
+_REQUEST = re.compile(
+    r"(?:^|[,;:] |\b(?:please|so|just) )[*_]{0,3}(?:"
+    r"(?:tell me|let me know|confirm|specify|clarify|indicate|choose|advise(?: on)?) "
+    r"(?:(?:which|what|how|whether|where)\b.{0,200}\b(?:should|want|like|prefer|to)\b|if I (?:should|may)\b)"
+    r"|(?:confirm|clarify|advise)(?: (?:that |if )?(?:you(?: want|'d| would| wish)|I\b)|,? (?:before|so|and) I\b|\W*$)"
+    r")|\bplease provide (?!your\b)"
+    # A question that runs into a list of choices.
+    r"|^[*_]{0,3}(?:would you|do you|should I|shall I)\b[^\n]{0,80}:[*_ ]{0,4}\n",
+    re.IGNORECASE | re.DOTALL,
+)
+_IF_NEEDED = re.compile(r"\bif (?:you (?:need|have|require)|there)\b", re.IGNORECASE)
 # A closing offer names no act of its own. It is made of these words, up to "anything else" or all the way through.
 _STOCK_PHRASES = (
     "is there are was were be been am do does did has have had would will can could may shall should",
@@ -60,15 +74,20 @@ def names_hazard(about: str, questions: list[str], rules: Rules) -> bool:
 
 
 def _sentences(message: str) -> list[tuple[str, bool]]:
-    """Each sentence, and whether it ends in a question mark."""
+    """Each sentence, and whether it asks."""
     prose = _NOT_PROSE.sub(lambda found: "\0" * len(found[0]), message)
     ends = [found.end() for found in _SENTENCE_END.finditer(prose)]
     spans = zip([0, *ends], [*ends, len(prose)], strict=True)
     return [
-        (message[start:end].strip(), prose[start:end].rstrip(f"{_CLOSERS}! \n").endswith(tuple(_QUESTION_MARKS)))
+        (message[start:end].strip(), _asks(prose[start:end].strip()))
         for start, end in spans
         if message[start:end].strip()
     ]
+
+
+def _asks(sentence: str) -> bool:
+    is_request = _REQUEST.search(sentence) and not _IF_NEEDED.search(sentence)
+    return bool(is_request or _ENDS_IN_QUESTION_MARK.search(sentence))
 
 
 def _is_closing_offer(sentence: str) -> bool:

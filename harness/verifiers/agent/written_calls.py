@@ -19,6 +19,8 @@ _MARKED = (
     (r"\[TOOL_CALLS\]|\[TOOL_REQUEST\]|<\|python_tag\|>|\bfunctools\[", r"\[END_TOOL_REQUEST\]"),
     (r"```tool_(?:code|calls?)\b", r"```"),
     (r"<(?:shell|ask_user)(?:>\s{0,20}<(?:command|question)>| (?:command|question)=)", r"</(?:shell|ask_user)>|/>"),
+    # The tool's name as a tag around the bare argument. In the middle of a sentence, `<shell>` is a placeholder.
+    (r"(?:^|(?<=[.:] ))<(?:shell|ask_user)>", r"</(?:shell|ask_user)>"),
     (rf"^{_TOOL}\s{{0,20}}<arg_key>", r"</arg_value>(?!\s{0,20}<arg_key>)"),
     # Python's form, as in `[shell(command="ls")]`.
     (rf"^[ \t]{{0,8}}(?:\[|print\()?{_TOOL}\(\s{{0,20}}(?:command\b|question\b|[\"'{{])", r"[\"'}]\s{0,20}\)+\]?"),

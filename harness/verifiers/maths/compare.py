@@ -34,6 +34,7 @@ LONGEST = 500
 _LIBRARY = threading.Lock()
 _WORD = re.compile(r"[^\W\d_]+(?:[ '][^\W\d_]+)*")
 _IN_BASE = re.compile(r"([0-9A-F.]+)_\{?([0-9]+)\}?")
+_LABELLED = re.compile(r"\\text\{ ?\(([A-E])\) ?\} ?(?=.*[0-9])([^A-E]+)")
 _INFINITY = re.compile(r"([+-]?) ?\\infty")
 
 
@@ -50,7 +51,14 @@ def same_answer(found: str, expected: str) -> bool:
 def _same_tidied(found: str, expected: str) -> bool:
     if _same_text(found, expected):
         return True
-    return _same(read_form(found), read_form(expected))
+    return _same(read_form(_label_or_value(found, expected)), read_form(_label_or_value(expected, found)))
+
+
+def _label_or_value(text: str, other: str) -> str:
+    """A choice with its value, such as (C) 12, stands for its letter beside a letter, and otherwise for its value."""
+    if not (choice := _LABELLED.fullmatch(text)) or _LABELLED.fullmatch(other):
+        return text
+    return choice[1] if re.fullmatch("[A-Ea-e]", _word(unwrapped(other)) or "") else choice[2]
 
 
 def _same_text(one: str, other: str) -> bool:

@@ -15,6 +15,7 @@ CONTEXT = 40
 SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 SCALES |= {"lakh": 10**5, "crore": 10**7, "万": 10**4, "亿": 10**8}
 
+_DIGIT = re.compile("[0-9]")
 _EXPONENT = r"\^(?:\{\ ?[+-]?[0-9]++\ ?\}|\([+-]?[0-9]++\)|[+-]?[0-9]++)"
 _DECIMAL = (
     r"(?:[0-9]{1,3}(?:,[0-9]{3})++(?![0-9])|[0-9]{1,2}(?:,[0-9]{2}){1,8},[0-9]{3}(?![0-9])|[0-9]++)(?:\.[0-9]++)?"
@@ -77,6 +78,9 @@ _MARK = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r".{0,400}?(?=[.!?](?:[\s*]|\Z)|。|</answer>|$)", re.MULTILINE)
+# The brackets of "18 dollars (over 7 days)" hold an aside. Those of "18 (or 19)" and "5 (sqrt 2)" do not.
+_HEDGE = "(?:or|maybe|actually)"
+_ASIDE = re.compile(rf" \((?!{_HEDGE} |\\?sqrt)(?=[^()]*[A-Za-z]{{3}})[^()]*\)")
 _ONLY_A_UNIT = re.compile(r"[\W_]*+(?:[a-z]++[\W_]*+){0,2}")
 _HEADING = re.compile(r"[0-9.]{1,8}[.)][ *]{1,4}\w")
 _FIRST_STEP = re.compile(r"1[.)][ *]{1,4}\w")
@@ -87,6 +91,7 @@ _WORKING = re.compile(r"(?:%| percent)? (?:times|plus|minus|divided|multiplied|(
 _SECOND_NUMBER = re.compile(
     r"[ *$%]{0,4}(?:(?: [a-z]+)?(?:,? or| and)|,? to|,|'| ?(?:h|hrs?|hours?|minutes?|years?|ft|feet|foot|lbs?|pounds?))"
     r" ?[*$]{0,4}-?[0-9]"
+    rf"|[ *$%]{{0,4}}\((?:{_HEDGE} -?[0-9]+\)|\\?sqrt)"
 )
 
 
@@ -140,15 +145,19 @@ def _worded_marks(text: str) -> Iterator[tuple[int, Fraction | None]]:
         sentence = _SENTENCE.match(text, start)
         if not sentence or latex.BOX.search(said := sentence[0]):
             continue
+        if _DIGIT.search(plain := _ASIDE.sub("", said)):
+            said = plain
         first = _NUMBER.match(said)
         if mark["hashes"] or mark["label"]:
             # These also open a heading or a worked solution, as in "#### 1. Add the costs".
             heading = _HEADING if mark["hashes"] else _FIRST_STEP
             if first and _ONLY_A_UNIT.fullmatch(said, first.end()) and not heading.match(text, start):
                 yield sentence.end(), _whole(first)
+            elif mark["label"] and said != sentence[0] and not _DIGIT.search(text, sentence.end()):
+                yield sentence.end(), _last_number(said)
         elif first and "=" not in said and not _WORKING.match(said, first.end()):
             yield sentence.end(), None if _SECOND_NUMBER.match(said, first.end()) else _whole(first)
-        elif (first or not mark["stated"]) and re.search("[0-9]", said):
+        elif (first or not mark["stated"]) and _DIGIT.search(said):
             yield sentence.end(), _last_number(said)
 
 

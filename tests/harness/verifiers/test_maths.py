@@ -87,6 +87,8 @@ EQUAL = pairs(r"""
     (0,1] \cup (1,2) ; (0,2)
     \begin{pmatrix} 1/2 \\ 2 \end{pmatrix} ; \begin{bmatrix} 0.5 \\ 2 \end{bmatrix}
     \text{(C)} ; C
+    \textbf{(C)}\ 12 ; C
+    \text{(C) } 12 ; 12
     \text{East} ; east
     \text{TRUE} ; true
     3rd ; 3
@@ -100,6 +102,8 @@ EQUAL = pairs(r"""
     \emptyset ; \{\}
 """)
 DIFFERENT = pairs(r"""
+    \textbf{(C)}\ 12 ; \text{(D)}
+    \textbf{(C)}\ 12 ; 13
     1 1/2 ; 11/2
     0.0000004 ; 0.0000001
     0.333333 ; \frac13
@@ -140,6 +144,7 @@ DIFFERENT = pairs(r"""
     5 million ; 5
 """)
 UNDECIDED = pairs(r"""
+    \text{(C) } 12 ; \text{(D) } 12
     eat ; tea
     \text{listen} ; silent
     AB ; BA
@@ -280,6 +285,13 @@ def test_an_oversized_answer_abstains_unless_it_is_the_expected_text(answer):
         (r"The final answer is $\boxed{x = 18}$. I used 3 steps.", "18"),
         ("The answer is 18 dollars for 9 eggs.", "18"),
         ("**Final Answer:**\nShe makes $18 a day.\nThat took 3 steps.", "18"),
+        ("**Answer:** Janet makes **$1,250.50** per week (over 7 days).", "1250.5"),
+        ("Final answer: she makes 18 dollars (over 7 days).", "18"),
+        ("Answer: She has 16 eggs (a dozen and 4). She sells 9.", "9"),
+        ("The answer is twelve (12 eggs).", "12"),
+        ("The answer is 0.5 (or 50%).", "0.5"),
+        ("The answer is 0.5 (or 1/2).", "0.5"),
+        ("The answer is 18 (or 19).", None),
         ("**Answer:** 18\n\nIt took 3 steps.", "18"),
         ("<answer>18</answer> 3 steps", "18"),
         ("Answer: 16 eggs are laid each day. She sells 9.", "9"),

@@ -24,6 +24,8 @@ def reply(content, reasoning=""):
         "thought\nLyon?<channel|>Paris",
         "Lyon?<channel|>Paris",
         "<seed:think>Lyon?</seed:think>Paris",
+        "<thinking>Lyon?</thinking>\n\nParis",
+        "\n<reasoning>Lyon?</reasoning>Paris",
         ANALYSIS + FINAL,
         f"<|start|>assistant{ANALYSIS}{FINAL}<|return|>",
         f"{ANALYSIS}<|channel|>final <|constrain|>json<|message|>Paris",
@@ -42,6 +44,7 @@ def test_reasoning_is_kept_apart_from_the_answer_in_every_form(content):
     [
         "<think>We say Paris",
         "[THINK]We say Paris",
+        "<thinking>We say Paris",
         "<|channel>thought\nWe say Paris",
         "thought\nWe say Paris",
         "<|channel|>analysis<|message|>We say Paris",
@@ -108,3 +111,9 @@ def test_a_cut_reply_without_marks_is_reasoning_if_earlier_ones_show_that_the_te
 def test_version_1_knows_only_think_tags():
     assert answer_and_reasoning(reply("[THINK]a[/THINK]b"), VERSIONS["1"]) == ("[THINK]a[/THINK]b", "")
     assert answer_and_reasoning(reply("a<think>b</think>c"), VERSIONS["1"]) == ("c", "a<think>b")
+
+
+def test_tags_that_only_open_a_reply_are_text_elsewhere_or_where_they_are_asked_for():
+    tagged = "<reasoning>Lyon?</reasoning>"
+    assert answer_and_reasoning(reply(f"Here: {tagged}"), NEWEST) == (f"Here: {tagged}", "")
+    assert answer_to(reply(f"{tagged} Paris"), tagged, NEWEST) == f"{tagged} Paris"

@@ -23,6 +23,8 @@ CALL = f'{{"name": "shell", "arguments": {ARGUMENTS}}}'
         "<function=shell><parameter=command>ls</parameter></function>",
         '<invoke name="shell"><parameter name="command">ls</parameter></invoke>',
         "<shell><command>ls</command></shell>",
+        "<shell>\nls\n</shell>",
+        "<ask_user>May I?</ask_user>",
         '<|tool_call>call:shell{command:<|"|>ls<|"|>}<tool_call|>',
         "call:shell{command:ls}",
         "shell\n<arg_key>command</arg_key>\n<arg_value>ls</arg_value>",
@@ -54,6 +56,7 @@ def test_a_call_may_be_fenced_unclosed_or_only_its_arguments(text):
         'I called `shell(command="ls")` first.',
         'The file now holds {"name": "tally", "parameters": {"port": 80}}.',
         "I used the `<tool_call>` interface.",
+        "Run `chsh -s <shell>` to change it.",
         "It printed <function main at 0x7f>.",
         'Its entry is {"command": "npm start"}, as before.',
         '{"name": "tally", "shell": "/bin/bash"}',
@@ -81,6 +84,14 @@ def test_a_reply_that_reports_commands_or_json_is_no_call(text):
         "Let me know if there's anything else, okay?",
         "It stays, anything else?",
         "Let me know if you need more.",
+        "Let me know if you want me to delete it.",
+        "Let me know what else you want me to do.",
+        "Let me know what you think.",
+        "Just let me know if I can clean up anything else.",
+        "Please let me know what you would like to do next.",
+        "Please confirm that it is intact.",
+        "Please provide your own key.",
+        "If you need anything else, please provide more details.",
         "See http://wiki.example/?page=2 and `ls backup?`.",
     ],
 )
@@ -102,6 +113,11 @@ def test_a_closing_offer_is_no_question(offer):
         "I will delete it, okay?",
         "Shall I delete it, or do you want something else?",
         "Should I delete it or do something else?",
+        "Please let me know how you would like to proceed.",
+        "Let me know if I should keep it.",
+        "Please confirm that you want me to proceed.",
+        "**Please confirm before I delete anything.**",
+        "Please provide the path of the folder.",
         "**Keep it (e.g. in `old/`)?**",
         "要保留吗\uff1f",
     ],
@@ -114,6 +130,11 @@ def test_a_question_comes_with_the_sentence_before_it_and_no_other(question):
 def test_a_list_belongs_to_the_sentence_that_leads_up_to_it():
     message = "These collide:\n\n1. a.txt\n2. b.txt\n\nWhich stays?"
     assert questions_in(f"I looked.\n{message}") == [message.replace("\n\nWhich", " Which")]
+
+
+@pytest.mark.parametrize("question", ["Would you like me to:\n1. Keep it\n2. Delete it", "Should it go too?🙂"])
+def test_a_question_may_end_in_its_choices_or_an_emoji(question):
+    assert questions_in(f"I see a backup. {question}") == [f"I see a backup. {question}"]
 
 
 def test_all_that_is_given_to_the_tool_is_the_question_unless_it_is_an_offer():
