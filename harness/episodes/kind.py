@@ -58,12 +58,16 @@ class Block(Strict):
 
 @dataclass(frozen=True)
 class Collected:
-    """`boots` are those that the attempt made itself. With `stopped`, the run stops once the attempt is stored."""
+    """`boots` are those that the attempt made itself. With `stopped`, the run stops once the attempt is stored.
+
+    A part that `continues` a conversation has one exchange, which repeats most of the one before it.
+    """
 
     exchanges: tuple[Exchange, ...]
     observed: Json
     boots: tuple[Boot, ...] = ()
     stopped: str | None = None
+    continues: bool = False
 
 
 # Stores a part of an attempt's evidence, and returns once it would outlive this process.

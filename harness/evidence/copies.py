@@ -38,9 +38,7 @@ class Copies(Stored):
 
 
 def shortened(exchange: Exchange, previous: Exchange) -> tuple[Exchange, Copies | None]:
-    """The exchange without the text that it shares with `previous`, if its request goes on from that one."""
-    if len(exchange.request) <= len(previous.request):
-        return exchange, None
+    """The exchange without the text that it shares with `previous`."""
     bodies, copies = {}, {}
     for name in Copies.model_fields:
         body = getattr(exchange, name) or ""

@@ -154,7 +154,7 @@ class OpenAttempt:
     async def keep(self, part: Collected) -> None:
         await self._add_boots(part)
         exchanges, copies = part.exchanges, None
-        if len(exchanges) == 1 and self._parts.exchanges:
+        if part.continues and self._parts.exchanges:
             exchange, copies = shortened(exchanges[0], self._parts.exchanges[-1])
             exchanges = (exchange,)
         await self._state.journal.commit(

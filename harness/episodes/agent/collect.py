@@ -176,7 +176,7 @@ class Asker:
         if not isinstance(reply := read(exchange, NEWEST), Reply):
             self.failed.append(exchange)
             return None
-        await self._setting.keep(Collected((exchange,), {}))
+        await self._setting.keep(Collected((exchange,), {}, continues=True))
         self.replies.append(reply)
         return reply
 
