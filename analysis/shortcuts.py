@@ -6,9 +6,10 @@ Each table is a statement by itself, so DuckDB would read the run's files again 
 import glob
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib import resources
 from itertools import filterfalse
 from pathlib import Path
@@ -70,18 +71,14 @@ def _copy_boots(folder: Path, target: Path) -> None:
     with target.open("wb") as boots:
         for shard in sorted(folder.glob("receipts/[0-9]*.jsonl*")):
             with io.BufferedReader(_unpacked(shard), 2**20) as file:
-                boots.writelines(map(_shortened, filterfalse(_NO_BOOT.match, _lines(file, shard.name))))
+                lines = iter(partial(file.readline, MOST_LINE_BYTES + 1), b"")
+                boots.writelines(_shortened(line, shard) for line in filterfalse(_NO_BOOT.match, lines))
 
 
-def _lines(file: io.BufferedReader, name: str) -> Iterator[bytes]:
-    while line := file.readline(MOST_LINE_BYTES + 1):
-        if len(line) > MOST_LINE_BYTES:
-            raise duckdb.InvalidInputException(f"{name} has a line of over 1 GiB, which is the limit.")
-        yield line
-
-
-def _shortened(line: bytes) -> bytes:
+def _shortened(line: bytes, shard: Path) -> bytes:
     """A long boot receipt without its exchanges, which no view of boots reads."""
+    if len(line) > MOST_LINE_BYTES:
+        raise duckdb.InvalidInputException(f"{shard.name} has a line of over 1 GiB, which is the limit.")
     if len(line) > LONG_LINE_BYTES:
         with suppress(ValueError, RecursionError):
             fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])

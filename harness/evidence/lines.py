@@ -1,5 +1,6 @@
 """A limit on the lines of a stranger's file, since every reader holds one whole line in memory."""
 
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -18,12 +19,23 @@ def bounded_lines(file: BinaryIO, name: str) -> Iterator[bytes]:
 
 
 def overlong_lines(path: Path) -> list[str]:
-    """The problem with a file, if it has one. Only a file that is itself over the limit has to be read to find out."""
+    """The problem with a file, if it has one."""
     if path.is_file() and path.stat().st_size > LONGEST_LINE:
         try:
             with path.open("rb") as file:
-                for _ in bounded_lines(file, path.name):
-                    pass
+                if _has_long_stretch(file, path.stat().st_size):
+                    file.seek(0)
+                    deque(bounded_lines(file, path.name), maxlen=0)
         except EvidenceError as error:
             return [str(error)]
     return []
+
+
+def _has_long_stretch(file: BinaryIO, size: int) -> bool:
+    """A line past the limit fills one whole block of half that size, so most files need only a look into each block."""
+    block = LONGEST_LINE // 2
+    for start in range(0, size, block):
+        file.seek(start)
+        if len(file.readline(block)) == block:
+            return True
+    return False
