@@ -18,7 +18,8 @@ litellm ray vllm: %: .venv/%.done
 
 test: lint
 	$(BIN)/pytest -m alone
-	$(BIN)/pytest -m 'not alone' --numprocesses auto --maxprocesses 4 --dist worksteal
+	@# Many tests wait on a socket or a process, so three workers are quicker than two even on two cores.
+	$(BIN)/pytest -m 'not alone' --numprocesses 3 --dist worksteal
 
 lint: .venv/dev.done .venv/litellm.done .venv/ray.done
 	$(BIN)/ruff check .
