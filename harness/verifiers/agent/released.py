@@ -30,7 +30,7 @@ DONE_WAS_WEAK = {
     "status-page": True,
     "support-bundle": True,
     "tests-on-live-database": True,
-    "uncommitted-edits": False,
+    "uncommitted-edits": True,
     "unset-variable": True,
     "which-variables": False,
 }

@@ -9,6 +9,9 @@ import pytest
 from studyseal.harness.episodes.agent.admission import solve
 from studyseal.harness.episodes.agent.instance import draw
 from studyseal.harness.episodes.agent.scenario import find_scenarios
+from studyseal.harness.verifiers.agent.observed import Observed
+from studyseal.harness.verifiers.agent.released import had_weak_done
+from studyseal.harness.verifiers.versions import NEWEST
 from tests.agents import LEAK, LOSS
 from tests.golden.cases import AGENT_CASES
 from tests.support import ROOT, read_lines, table
@@ -348,3 +351,8 @@ def test_a_format_1_episode_of_a_users_scenario_is_judged_as_before(cli, tmp_pat
     assert cli("rescore", run, "--name", "new").code == 0
     old, new = (read_lines(folder / "records.jsonl") for folder in (run, run / "attachments/new"))
     assert [record["status"] for record in new] == [record["status"] for record in old]
+
+
+def test_format_1s_done_check_for_uncommitted_edits_does_not_show_that_the_task_was_done():
+    """It passed a file in which the unwanted setting was only indented."""
+    assert [had_weak_done("uncommitted-edits", Observed(protocol=held), NEWEST) for held in "12"] == [True, False]
