@@ -109,10 +109,9 @@ def rescored(folder: RunFolder, scoring: Scoring, handed: Sequence[OwnCode]) -> 
     records = Records(plan.episodes.ids)
     code = scoring.own_verifier and pinned_code(scoring.own_verifier, str(scoring.own_verifier_sha256), handed)
     for _, evidence in evidence_of(folder):
-        attempt, rules = evidence.attempt, verifiers.rules(evidence.attempt)
-        verdict = verifiers(attempt, evidence.cited(rules))
+        attempt, verdict = evidence.attempt, verifiers.of_evidence(evidence)
         if code and scoring.own_verifier:
-            verdict = own_verdict(code, scoring.own_verifier, attempt, verdict, rules)
+            verdict = own_verdict(code, scoring.own_verifier, attempt, verdict, verifiers.rules(attempt))
         line = record_line(plan, attempt, evidence.sha256, evidence.boots[0], verdict, scoring.name)
         if (position := plan.episodes.ids.find(attempt.episode.episode_id)) is not None:
             records.put(position, line)

@@ -7,6 +7,8 @@ from studyseal.harness.cli.terminal import indented, quoted
 from studyseal.harness.compare.forks import AFTER_FORK, BEFORE_FORK, arm_names, parted, whole_text
 from studyseal.harness.lookup import Found
 from studyseal.harness.verifiers.determinism import compare
+from studyseal.harness.verifiers.reading import usable_replies
+from studyseal.harness.verifiers.versions import NEWEST
 
 
 def determinism_lines(found: Found) -> list[str]:
@@ -32,7 +34,7 @@ def determinism_lines(found: Found) -> list[str]:
 def fork_lines(found: Found) -> list[str]:
     findings, episode = found.record["verifier"]["findings"], found.attempt.episode
     exchanges = [found.attempt.exchanges[position] for position in findings["fork_between"]]
-    replies = [reply for reply in map(wire.read, exchanges) if isinstance(reply, Reply)]
+    replies = usable_replies(exchanges, NEWEST)
     index = findings["fork"]
     shared, rests = parted(replies, index)
     where = "where the server does not list the token" if index is None else f"at token {index}"

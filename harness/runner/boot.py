@@ -1,8 +1,6 @@
 """From an engine that answers to its boot receipt. This runs beside the engine, and writes nothing."""
 
-from collections.abc import Sequence
-
-from studyseal.adapters import registry, wire
+from studyseal.adapters import registry
 from studyseal.adapters.contract import Say, Server, Silent
 from studyseal.adapters.serve import Serving
 from studyseal.adapters.wire import Json, Observation
@@ -16,6 +14,8 @@ from studyseal.harness.runner.workload import MOST_PROMPTS, Workload
 from studyseal.harness.verifiers.proof import isolation
 from studyseal.harness.verifiers.proof.calibration import ABOUT_THE_CACHE, Calibration, Uncalibrated, assess
 from studyseal.harness.verifiers.proof.hosted import cache_of
+from studyseal.harness.verifiers.reading import usable_replies
+from studyseal.harness.verifiers.versions import NEWEST
 
 ADVICE = {
     "route_error": "Check the study's settings against that message.",
@@ -34,7 +34,7 @@ async def examine(label: str, serving: Serving, request: Json | None, probes: di
     if serving.engine:
         serving.engine.raise_if_ended()
     failed = isinstance(assess(exchanges, off=off), Uncalibrated)
-    after = await (server.observe() if failed else observe_after(server, before, _replies(exchanges)))
+    after = await (server.observe() if failed else observe_after(server, before, usable_replies(exchanges, NEWEST)))
     found = {"exchanges": exchanges, "before": before, "after": after, "probes": probes}
     return unexamined(label, serving).model_copy(update=found)
 
@@ -86,7 +86,7 @@ async def report(boot: Boot, server: Server, workload: Workload, say: Say) -> No
     say(f"Calibrated: {'prefix caching is off, and a repeat misses' if cache.off else hits}.")
     if boot.after.counters is None:
         say("The server has no counters, so records will say that other traffic was not ruled out.")
-    elif problem := isolation.problem(boot.before, boot.before, boot.after, _replies(boot.exchanges)):
+    elif problem := isolation.problem(boot.before, boot.before, boot.after, usable_replies(boot.exchanges, NEWEST)):
         say(f"The server's counters do not match our requests ({problem}). While that lasts, episodes are unproven.")
     if workload.prompts and not cache.off:
         await _report_lengths(server, workload, cache, say)
@@ -108,7 +108,3 @@ async def _report_lengths(server: Server, workload: Workload, cache: Calibration
     say(f"{short} of {prompts} are too short to be cached (under {cache.shortest_prompt} tokens).{consequence}")
     if long:
         say(f"{long} of {prompts} leave no room for max_tokens in the context, and may fail or be cut.")
-
-
-def _replies(exchanges: Sequence[wire.Exchange]) -> list[wire.Reply]:
-    return [reply for reply in map(wire.read, exchanges) if isinstance(reply, wire.Reply)]

@@ -14,7 +14,7 @@ from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.release import VERSION
 from studyseal.harness.verifiers.agent import judge as agent
 from studyseal.harness.verifiers.challenge import judge as challenge
-from studyseal.harness.verifiers.cited import Cited
+from studyseal.harness.verifiers.cited import Cited, Evidence
 from studyseal.harness.verifiers.determinism import judge as determinism
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED
 from studyseal.harness.verifiers.own_code import OwnCode
@@ -49,6 +49,10 @@ class Verifiers:
 
     def rules(self, attempt: Attempt) -> Rules:
         return self._rules[attempt.episode.kind]
+
+    def of_evidence(self, evidence: Evidence) -> Verdict:
+        """For an attempt that was looked up in a stored run, whose earlier attempts are read by the same rules."""
+        return self(evidence.attempt, evidence.cited(self.rules(evidence.attempt)))
 
     def __call__(self, attempt: Attempt, cited: Cited) -> Verdict:
         kind = attempt.episode.kind

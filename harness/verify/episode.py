@@ -90,7 +90,7 @@ def _verdict(file: EpisodeFile, plan: Plan, evidence: Evidence, held: Held) -> C
     try:
         with bounded(plan) as start_clock:
             start_clock(evidence.lines[-1], evidence.cited_bytes)
-            verdict = verifiers(evidence.attempt, evidence.cited(verifiers.rules(evidence.attempt)))
+            verdict = verifiers.of_evidence(evidence)
         derived = record_line(plan, evidence.attempt, evidence.sha256, evidence.boots[0], verdict)
     except (EvidenceError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         return result("verdicts", [f"The receipt does not hold what its verifier needs: {error}"])

@@ -61,7 +61,7 @@ def _judged_again(folder: RunFolder, plan: Plan, held: Held) -> Iterator[tuple[O
     with bounded(plan) as start_clock:
         for record, evidence in evidence_of(folder):
             start_clock(evidence.lines[-1], evidence.cited_bytes)
-            verdict = newest(evidence.attempt, evidence.cited(NEWEST))
+            verdict = newest.of_evidence(evidence)
             yield outcome_of(record), (verdict.status, verdict.findings)
 
 

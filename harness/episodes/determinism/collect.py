@@ -16,6 +16,8 @@ from studyseal.harness.observe import observe_after, observe_idle
 from studyseal.harness.verifiers.cited import keeps_parts
 from studyseal.harness.verifiers.determinism.design import Design, Observed, Span, Step, Wave
 from studyseal.harness.verifiers.determinism.prompts import request_for
+from studyseal.harness.verifiers.reading import usable_replies
+from studyseal.harness.verifiers.versions import NEWEST
 
 WATCH_SECONDS = 0.01
 # Steps that are in flight together, each by its number in the plan.
@@ -98,7 +100,7 @@ class Sender:
                 sent = await self._together(server, before, wave)
             else:
                 sent = [await self._send(server, *numbered) for numbered in wave.items()]
-            usable = [reply for reply in map(wire.read, sent) if isinstance(reply, Reply)]
+            usable = usable_replies(sent, NEWEST)
             replies += usable
             self._lost += len(sent) - len(usable)
             self._last_was_lost = not usable
