@@ -25,8 +25,8 @@ lint: .venv/dev.done .venv/litellm.done .venv/ray.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@# mypy and import-linter do not follow package-dir, so they get the wheel's shape as symlinks.
-	@mkdir -p build/typed/studyseal && touch build/typed/studyseal/__init__.py
-	@for part in adapters analysis harness studies; do ln -sfn ../../../$$part build/typed/studyseal/$$part; done
+	@rm -rf build/typed && mkdir -p build/typed/studyseal
+	@for part in adapters analysis harness studies harness/public/*; do ln -s ../../../$$part build/typed/studyseal/; done
 	$(BIN)/mypy
 	PYTHONPATH=build/typed $(BIN)/lint-imports --no-cache --no-logo
 

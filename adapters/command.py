@@ -11,11 +11,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from studyseal.adapters.contract import Model, Silent
-from studyseal.adapters.engine.command import named_executable
-from studyseal.adapters.error_text import without_error_text
+from studyseal.adapters.contract import Model, SilentServer
+from studyseal.adapters.engine.process import named_executable
 from studyseal.adapters.errors import ModelError
-from studyseal.adapters.privacy import Redactor, environment_secrets
+from studyseal.adapters.privacy import Redactor, environment_secrets, without_error_text
 from studyseal.adapters.transport import REPLY_BYTES, encoded
 from studyseal.adapters.wire import Exchange, Json, State
 
@@ -61,7 +60,7 @@ class Output(asyncio.SubprocessProtocol):
             os.killpg(self.transport.get_pid(), signal.SIGKILL)
 
 
-class Program(Silent):
+class Program(SilentServer):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self._model = model

@@ -10,7 +10,7 @@ from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.adapters.withheld import Withheld
 
 if TYPE_CHECKING:
-    from studyseal.adapters.client import Client
+    from studyseal.adapters.transport import Client
 
 Say = Callable[[str], None]
 
@@ -92,7 +92,7 @@ class Server(Protocol):
         """The length of the templated prompt, or None if the server will not say."""
 
 
-class Silent:
+class SilentServer:
     """A server that says nothing about itself."""
 
     def __init__(self) -> None:

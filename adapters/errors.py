@@ -7,3 +7,7 @@ class ModelError(Exception):
 
 class EngineError(Exception):
     """An engine could not be fetched, started or reached. The same study may work later."""
+
+
+class PluginError(ModelError):
+    """An installed plug-in cannot be used."""

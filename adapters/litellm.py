@@ -9,10 +9,10 @@ from importlib.metadata import version
 from types import ModuleType
 from typing import Any, Literal
 
+from studyseal.adapters import providers
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import ModelError
-from studyseal.adapters.hosted import keys
-from studyseal.adapters.hosted.sdk import ANSWER, RefusedError, built_by, intercept
+from studyseal.adapters.hosted import ANSWER, RefusedError, built_by, intercept
 from studyseal.adapters.transport import Call
 from studyseal.adapters.wire import Json
 
@@ -38,7 +38,7 @@ class LiteLlmSdk:
         self._options = {
             "model": model.name,
             "api_base": address.removesuffix("/v1") if address and prefix == "anthropic" else address,
-            "api_key": keys.key_of(model) or (keys.PLACEHOLDER if model.base_url else None),
+            "api_key": providers.key_of(model) or (providers.PLACEHOLDER if model.base_url else None),
             "drop_params": False,
             "num_retries": 0,
             "max_retries": 0,

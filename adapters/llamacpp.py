@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from studyseal.adapters import metrics
-from studyseal.adapters.client import Client
+from studyseal.adapters import transport
 from studyseal.adapters.contract import Launch, Model, Say
-from studyseal.adapters.engine import command, conda, gguf
+from studyseal.adapters.engine import conda, process, weights
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.privacy import public_name
+from studyseal.adapters.transport import Client
 from studyseal.adapters.wire import Exchange, Json, Observation, State
-from studyseal.adapters.wire.requests import routed
+from studyseal.adapters.wire.stored import routed
 
 ADVICE = {
     "count_missing": "This server reports no `timings.cache_n`. Use a newer llama-server, or the pinned one.",
@@ -46,26 +46,26 @@ def gpus_needed(model: Model) -> int | None:
 
 
 def check(model: Model) -> None:
-    command.refuse_arguments(model, RESERVED)
+    process.refuse_arguments(model, RESERVED)
     if model.executable:
-        command.named_executable(model.executable)
-    gguf.locate(model)
+        process.named_executable(model.executable)
+    weights.locate(model)
 
 
 async def prepare(model: Model, requests: Iterable[Json], say: Say) -> Launch:
     asked: Json
     if model.executable:
-        program: tuple[str, ...] = (command.named_executable(model.executable),)
+        program: tuple[str, ...] = (process.named_executable(model.executable),)
         asked = {"executable_sha256": sha256_of(Path(program[0]))}
     else:
         prefix = await conda.install(PACKAGE, SPECS, say)
         # The CPU build has a Vulkan backend, which would otherwise take any graphics card that it finds.
         program = (str(prefix / "bin" / "llama-server"), "--device", "none")
         asked = {"packages": conda.installed(prefix)}
-    file = gguf.obtain(model, say)
+    file = weights.obtain(model, say)
     arguments = (
         *("--model", str(file.path), "--alias", model.name),
-        *("--ctx-size", str(model.batch * command.context_size(requests, file.source))),
+        *("--ctx-size", str(model.batch * process.context_size(requests, file.source))),
         # No spare slot and no second cache in RAM, so that a hit can only come from the request before.
         *("--parallel", str(model.batch), "--cache-ram", "0"),
         # At this verbosity the log names the file's dtype.
@@ -109,11 +109,11 @@ class LlamaCpp:
         await self.client.json("/props", required=True)
 
     async def observe(self) -> Observation:
-        counters = metrics.totals(await self.client.text("/metrics"), METRICS)
+        counters = transport.totals(await self.client.text("/metrics"), METRICS)
         # Recent builds draw this marker at random when they start.
         marker = re.fullmatch(r"<__media_(\w{16,})__>", str((await self.client.json("/props")).get("media_marker")))
         digest = hashlib.sha256(marker[1].encode()).hexdigest()[:16] if marker else None
-        return metrics.observation(counters, digest, METRICS_DIGITS)
+        return transport.observation(counters, digest, METRICS_DIGITS)
 
     async def count_tokens(self, request: Json) -> int | None:
         prompt = routed(request)[1].get("prompt") or (await self.client.json("/apply-template", request)).get("prompt")

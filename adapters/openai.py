@@ -8,12 +8,12 @@ from typing import Literal
 import httpx2
 import openai
 
+from studyseal.adapters import providers
 from studyseal.adapters.contract import Model
-from studyseal.adapters.hosted import keys
-from studyseal.adapters.hosted.providers import provider_of
-from studyseal.adapters.hosted.sdk import RefusedError, built_by, intercept
+from studyseal.adapters.hosted import RefusedError, built_by, intercept
+from studyseal.adapters.providers import provider_of
 from studyseal.adapters.transport import Call
-from studyseal.adapters.wire import Json, requests
+from studyseal.adapters.wire import Json, stored
 
 _BODY = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 
@@ -28,14 +28,14 @@ class OpenAiSdk:
         self._routing = _routing(model)
         self._built: dict[str, Call] = {}
         self._client = openai.AsyncOpenAI(
-            api_key=keys.key_of(model) or keys.PLACEHOLDER,
+            api_key=providers.key_of(model) or providers.PLACEHOLDER,
             base_url=(model.base_url or str(provider_of(model).address)).rstrip("/").removesuffix("/chat/completions"),
             max_retries=0,
             http_client=httpx2.AsyncClient(transport=httpx2.MockTransport(_handle)),
         )
 
     async def build(self, request: Json) -> Call:
-        path, fields = requests.routed(request)
+        path, fields = stored.routed(request)
         body = self._routing | fields
         if "provider" in self._routing:
             if not isinstance(request.get("provider", {}), dict):

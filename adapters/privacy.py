@@ -1,12 +1,104 @@
-"""Keeps API keys, paths and echoes of withheld values out of evidence, before it is hashed."""
+"""JOINED:
+Takes withheld values out of a reply that repeats them.
 
+A reply is judged as it is stored, so taking out too much could change a verdict. Only text that a model would not write
+by chance is looked for: never a plain word, a short number, or anything under six characters.
+
+Keeps API keys, paths and echoes of withheld values out of evidence, before it is hashed.
+
+Leaves of an error only what classifies it. The rest may name a person, a machine or an account.
+
+The sealed form reads as the whole one did: it gives the same reason, the same wait before a retry, and the same answer
+to whether the server refused tool calls. The whole text travels in `Exchange.unsealed`, to the terminal and logs/.
+"""
+
+import base64
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import PurePosixPath
+from urllib.parse import quote
 
-from studyseal.adapters.echoes import Echoes, spellings
+from studyseal.adapters import wire
+from studyseal.adapters.wire import Exchange, Json
+from studyseal.adapters.wire.reply import ABOUT_TOOLS, REASONS, inside
+
+# This marks what was taken out of an exchange. It has no digit, so it is never read as a numeric answer.
+WITHHELD = "<withheld>"
+SHORTEST = 6
+# A value of more pieces is code or prose, such as a script after `-c`. Only what looks like a key in it is looked for.
+MOST_PIECES = 6
+_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+~@.-]{12,}")
+_ORDINARY = re.compile(r"[A-Za-z][a-z]{0,10}|[A-Z]{1,11}|-?\d{0,7}(\.\d+)?|--[a-z-]+")
+_SEPARATORS = re.compile(r"""[\s=:,;/\\?&"'`<>(){}\[\]]+""")
+# Parts of a longer value that a program may well print alone: a URL's password, a host, and a home folder.
+_PARTS = re.compile(r"://(?:[^/:@\s]*:([^/\s]+)@)?([\w.-]+)|(/(?:home|Users)/[^/\s]+)")
+
+
+def echoes_of(values: Iterable[object]) -> tuple[str, ...]:
+    """The texts to look for, longest first, so that a whole value goes before any part of it."""
+    texts = {text for value in values for text in _texts(value)}
+    distinctive = (text for text in texts if len(text) >= SHORTEST and not _ORDINARY.fullmatch(text))
+    return tuple(sorted(distinctive, key=lambda text: (-len(text), text)))
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (key for key in value if not re.fullmatch(r"[A-Za-z_-]*", key))
+        yield from _texts(list(value.values()))
+    elif isinstance(value, list):
+        yield from (text for item in value for text in _texts(item))
+    elif isinstance(value, str):
+        yield from _texts_in(value.strip())
+    else:
+        yield json.dumps(value)
+
+
+def _texts_in(text: str) -> Iterator[str]:
+    """`Authorization: Bearer abc123` is repeated whole or as `abc123`. `Authorization` alone is any agent's word."""
+    flag, equals, value = text.partition("=")
+    if equals and re.fullmatch(r"[\w.-]+", flag):
+        yield text
+        text = value
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(text), dict | list):
+            yield from _texts(parsed)
+            return
+    yield text
+    if len(pieces := _SEPARATORS.split(text)) <= MOST_PIECES:
+        yield from (pieces[-1], *(piece for piece in pieces if len(piece) >= 20 or re.search(r"[\d@]", piece)))
+    else:
+        yield from filter(_TOKEN.fullmatch, pieces)
+    yield from (part for parts in _PARTS.findall(text) for part in parts)
+
+
+def spellings(text: str) -> list[str]:
+    """As it is, and as JSON, JSON within JSON and URLs write it. Go escapes <, > and & too, and PHP the slash."""
+    plain, escaped = (json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (False, True))
+    as_go = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", plain)
+    twice = (json.dumps(form, ensure_ascii=False)[1:-1] for form in (plain, escaped))
+    forms = (*twice, escaped.replace("/", r"\/"), as_go, escaped, plain, text, quote(text, "", errors="replace"))
+    return list(dict.fromkeys(forms))
+
+
+class Echoes:
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._forms = [form.encode(errors="replace") for text in texts for form in spellings(text)]
+
+    def removed_from(self, body: bytes) -> bytes:
+        """A body that was JSON still is, with the same keys."""
+        for form in (form for form in self._forms if form in body):
+            pattern = re.escape(form)
+            if re.fullmatch(rb"-?[\d.]+", form) and form.count(b".") < 2:
+                pattern = rb"(?<![\d.])%b(?!\.?\d)" % pattern
+                body = re.sub(rb'(":\s*)' + pattern, rb"\1null", body)
+            elif re.fullmatch(rb"[a-z_]+", form):
+                pattern += rb'(?![a-z_]*"\s*:)'
+            body = re.sub(pattern, WITHHELD.encode(), body)
+        return body
+
 
 # Anything shorter is a placeholder such as EMPTY, which a model could also write.
 SHORTEST_KEY = 8
@@ -89,3 +181,67 @@ def _replaced(body: bytes, replacements: list[tuple[str, str, str]]) -> tuple[by
             body = body.replace(private.encode(), public.encode())
             removed.add(kind)
     return body, removed
+
+
+# `failures.reason` and the retry delay read no further into a body.
+READ_CHARACTERS = 10_000
+_DELAY = re.compile(r'"retryDelay"\s*:\s*"([0-9.]+s)"')
+
+
+def without_error_text(exchange: Exchange) -> Exchange:
+    """The exchange as it may be sealed. A program's stderr is never sealed, since its exit code says how it ended."""
+    changes: Json = {}
+    unsealed = {}
+    if exchange.stderr:
+        changes["stderr"], unsealed["stderr"] = WITHHELD, exchange.stderr
+    if (exchange.response or exchange.response_base64) and (sealed := _sealed_body(exchange)) is not None:
+        changes |= {"response": sealed, "response_base64": None}
+        raw = base64.b64decode(exchange.response_base64 or "")
+        unsealed["response"] = exchange.response or raw.decode(errors="backslashreplace")
+    if not unsealed:
+        return exchange
+    redactions = tuple(sorted({*exchange.redactions, "error_text"}))
+    return exchange.model_copy(update=changes | {"redactions": redactions, "unsealed": unsealed})
+
+
+def _sealed_body(exchange: Exchange) -> str | None:
+    """None for a body that is a model's reply. That is kept, even if nothing can be judged from it."""
+    text, read = exchange.response or "", wire.read(exchange)
+    if isinstance(read, wire.Reply) or exchange.exit_code == 0 or exchange.rendering:
+        return None
+    if exchange.status is None:
+        return WITHHELD
+    if exchange.status != 200:
+        sealed = _json({"error": _classifying(text, text)})
+        # That it is a page, and not an API's answer, classifies it too.
+        return f"<html>{sealed}" if re.match(r"\s*<", text[:READ_CHARACTERS]) else sealed
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        body = json.loads(text)
+        if inside(body):
+            return _json({"error": _error_inside(body["error"], text)})
+        # Some gateways send a reply's keys with nothing in them, and the error under a key of their own.
+        if read.reason != "malformed_reply":
+            failed = [choice for choice in body.get("choices") or () if choice.get("error")]
+            for choice in failed:
+                choice["error"] = _error_inside(choice["error"], text)
+            return json.dumps(body) if failed else None
+    return WITHHELD
+
+
+def _error_inside(error: object, body: str) -> Json:
+    code = error.get("code") if isinstance(error, dict) else None
+    return ({"code": code} if type(code) is int and 400 <= code < 600 else {}) | _classifying(str(error), body)
+
+
+def _classifying(error: str, body: str) -> Json:
+    """`error` is the part of the `body` from which the reason is read."""
+    found = [re.search(words, error[:READ_CHARACTERS], re.IGNORECASE) for _, _, words in REASONS]
+    found.append(re.search(ABOUT_TOOLS, body, re.IGNORECASE))
+    # A pattern's dot may have matched a character that JSON would write as two.
+    phrases = dict.fromkeys(re.sub(r"\W", " ", match[0]).strip() for match in found if match)
+    delay = _DELAY.search(body[:READ_CHARACTERS])
+    return {"message": "; ".join(filter(None, [*phrases, WITHHELD])), **({"retryDelay": delay[1]} if delay else {})}
+
+
+def _json(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False)

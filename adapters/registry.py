@@ -7,7 +7,7 @@ from studyseal.adapters.contract import Adapter, Model
 from studyseal.adapters.engine.hardware import visible_gpus
 
 if TYPE_CHECKING:
-    from studyseal.adapters.hosted.sdk import Sdk
+    from studyseal.adapters.hosted import Sdk
 
 MODULES = {
     "vllm": "studyseal.adapters.vllm",

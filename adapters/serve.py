@@ -10,16 +10,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from studyseal.adapters import command, registry
-from studyseal.adapters.client import open_client
-from studyseal.adapters.contract import Launch, Model, Placement, Server, Silent
+from studyseal.adapters.contract import Launch, Model, Placement, Server, SilentServer
 from studyseal.adapters.engine import hardware, process
 from studyseal.adapters.engine.hardware import describe_machine
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import sha256_of
-from studyseal.adapters.hosted.keys import key_of
-from studyseal.adapters.hosted.server import Hosted
+from studyseal.adapters.hosted import Hosted
 from studyseal.adapters.privacy import public_name, without_paths
-from studyseal.adapters.transport import open_transport
+from studyseal.adapters.providers import key_of
+from studyseal.adapters.transport import open_client, open_transport
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.adapters.withheld import INHERITED, inherited_variables, placeholder
@@ -53,7 +52,7 @@ async def check(model: Model) -> None:
 def plain(model: Model) -> Serving:
     """A program, or nothing at all for claims without a model."""
     if model.adapter == NO_MODEL:
-        return Serving(Silent(), {}, describe_machine(None))
+        return Serving(SilentServer(), {}, describe_machine(None))
     program = Path(command.executable(model))
     asked = {
         "model": model.name,

@@ -1,10 +1,17 @@
-"""Sends each request exactly once, follows no redirect, and keeps the bytes."""
+"""JOINED:
+Sends each request exactly once, follows no redirect, and keeps the bytes.
+
+One engine's routes: requests that are evidence, and questions about the engine itself.
+
+Reads a few totals from a Prometheus page. The page itself is never stored: it is large, and labels hold paths.
+"""
 
 import base64
 import functools
 import json
 import re
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -13,9 +20,12 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
 
-from studyseal.adapters.privacy import Redactor
-from studyseal.adapters.wire import Exchange, Json
+from studyseal.adapters.errors import EngineError, ModelError
+from studyseal.adapters.privacy import Redactor, without_error_text
+from studyseal.adapters.wire import Exchange, Json, Observation
+from studyseal.adapters.withheld import Withheld
 
 REPLY_BYTES = 16 * 2**20
 BYTES_PER_LOGPROB = 256
@@ -132,3 +142,95 @@ async def open_transport(timeout: float) -> AsyncIterator[Transport]:
     connector = aiohttp.TCPConnector(force_close=True, limit=0)
     async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
         yield Transport(session, timeout)
+
+
+QUESTION_SECONDS = 30
+
+
+class Client:
+    """`root` is the address as messages show it."""
+
+    def __init__(self, transport: Transport, base_url: str, key: str | None, withheld: Withheld) -> None:
+        self.model = ""
+        self._transport = transport
+        self._key, self._withheld = key, withheld
+        self._headers = {"authorization": f"Bearer {key}"} if key else {}
+        self._redact = Redactor([key], "")
+        self._root = base_url.rstrip("/").removesuffix("/v1")
+        self.root = self._redact.text(self._root)
+
+    def serves(self, model: str) -> None:
+        """Set the name by which the server knows its model."""
+        self.model = model
+        self._redact = Redactor([self._key], model, self._withheld.echoes)
+
+    async def exchange(self, path: str, body: Json, intent: str, headers: Mapping[str, str] | None = None) -> Exchange:
+        sealed = {"model": self.model, **body}
+        sent = self._withheld.restored(sealed)
+        headers = {**self._headers, **(headers or {})}
+        call = Call(self._root + path, headers, encoded(sent), None if sent is sealed else encoded(sealed))
+        return without_error_text(await self._transport.record(call, path, intent, reply_limit(body), self._redact))
+
+    async def text(self, path: str, body: Json | None = None, *, required: bool = False) -> str | None:
+        """Ask the server about itself. None means that it has no such page, or hides one that is not `required`."""
+        call = Call(
+            self._root + path, self._headers, json.dumps(self._withheld.restored(body)).encode() if body else None
+        )
+        try:
+            status, _, received = await self._transport.send(call, QUESTION_SECONDS, REPLY_BYTES)
+        except (TimeoutError, aiohttp.ClientError) as error:
+            cause = self._redact.text(str(error)) or "timed out"
+            raise EngineError(f"No answer from {self.root} ({cause}). Check that the server is running.") from None
+        if status in (401, 403) and required:
+            raise ModelError(
+                f"{self.root} refused the request (HTTP {status}). "
+                "Put a valid key in a variable, and name that variable in `api_key_env`."
+            )
+        return received.decode(errors="replace") if status == 200 else None
+
+    async def json(self, path: str, body: Json | None = None, *, required: bool = False) -> Json:
+        """Like `text`, for a JSON object. It is empty when the server has no such page."""
+        try:
+            page = json.loads(await self.text(path, body, required=required) or "{}")
+        except ValueError:
+            return {}
+        return page if isinstance(page, dict) else {}
+
+    async def models(self) -> dict[str, Json]:
+        page = await self.json("/v1/models", required=True)
+        listed = {card["id"]: card for card in page.get("data") or []}
+        if not listed:
+            raise EngineError(f"{self.root}/v1/models lists no model. Check `base_url`, and that the server is ready.")
+        return listed
+
+
+@asynccontextmanager
+async def open_client(base_url: str, key: str | None, timeout: float, withheld: Withheld) -> AsyncIterator[Client]:
+    async with open_transport(timeout) as transport:
+        yield Client(transport, base_url, key, withheld)
+
+
+def totals(page: str | None, names: Mapping[str, str]) -> dict[str, int]:
+    """Sum the samples of each metric in `names`, under the name that it maps to. Absent metrics stay absent."""
+    wanted = "\n".join(line for line in (page or "").split("\n") if line.startswith(tuple(names)))
+    found: Counter[str] = Counter()
+    try:
+        for family in text_string_to_metric_families(wanted):
+            for sample in family.samples:
+                if sample.name in names:
+                    found[names[sample.name]] += round(sample.value)
+    except (ValueError, OverflowError):
+        return {}  # A page that cannot be read proves as little as no page.
+    return dict(found)
+
+
+def observation(totals: Mapping[str, int], boot_marker: str | None, digits: int | None = None) -> Observation:
+    """The gauges are `running` and `waiting`. Every other total is a counter."""
+    gauges = [totals[name] for name in ("running", "waiting") if name in totals]
+    return Observation(
+        boot_marker=boot_marker,
+        in_flight=sum(gauges) if gauges else None,
+        running=totals.get("running"),
+        counters={name: total for name, total in totals.items() if name not in ("running", "waiting")} or None,
+        significant_digits=digits,
+    )

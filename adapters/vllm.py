@@ -1,7 +1,12 @@
-"""vLLM. A fresh `cache_salt` is cold, and the same salt again is warm."""
+"""JOINED:
+Which of vLLM's tool parsers reads a model's calls. Its chat template shows how it writes them.
+
+vLLM. A fresh `cache_salt` is cold, and the same salt again is warm.
+"""
 
 import hashlib
 import itertools
+import json
 import math
 import os
 import re
@@ -11,15 +16,39 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from studyseal.adapters import metrics
-from studyseal.adapters.client import Client
+from studyseal.adapters import transport
 from studyseal.adapters.contract import Launch, Model, Say
-from studyseal.adapters.engine import command, hardware, weights
-from studyseal.adapters.engine.tool_parser import tool_arguments
+from studyseal.adapters.engine import hardware, process, weights
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import public_name
+from studyseal.adapters.transport import Client
 from studyseal.adapters.wire import Exchange, Json, Observation, State
-from studyseal.adapters.wire.requests import routed
+from studyseal.adapters.wire.stored import routed
+
+# The first whose marks are all in the template. Without a parser, vLLM refuses a request that offers tools.
+PARSERS = (
+    ("openai", ("<|channel|>", "<|call|>")),
+    ("glm45", ("<tool_call>", "<arg_key>")),
+    ("qwen3_coder", ("<tool_call>", "<function=")),
+    ("hermes", ("<tool_call>",)),
+    ("mistral", ("[TOOL_CALLS]",)),
+    ("granite", ("<|tool_call|>", "<|start_of_role|>")),
+    ("llama3_json", ("<|start_header_id|>", "ipython")),
+)
+
+
+def tool_arguments(folder: Path) -> tuple[str, ...]:
+    template = _template(folder)
+    parser = next((name for name, marks in PARSERS if all(mark in template for mark in marks)), None)
+    return ("--enable-auto-tool-choice", "--tool-call-parser", parser) if parser else ()
+
+
+def _template(folder: Path) -> str:
+    if (folder / "chat_template.jinja").exists():
+        return (folder / "chat_template.jinja").read_text("utf-8")
+    config = folder / "tokenizer_config.json"
+    return str(json.loads(config.read_bytes()).get("chat_template")) if config.exists() else ""
+
 
 ADVICE = {
     "count_missing": "Start vLLM (0.22 or later) with --enable-prompt-tokens-details.",
@@ -67,7 +96,7 @@ def find_executable() -> str | None:
 
 
 def _executable(model: Model) -> str:
-    found = command.named_executable(model.executable) if model.executable else find_executable()
+    found = process.named_executable(model.executable) if model.executable else find_executable()
     if found is None:
         raise ModelError(
             f"{model.name}: vLLM is not installed. With an NVIDIA GPU, use `make study` or install Studyseal's `vllm` "
@@ -89,7 +118,7 @@ def check(model: Model) -> None:
         raise ModelError(f"{model.name} is a GGUF file. Use the llamacpp adapter for it.")
     if model.dtype and model.dtype not in DTYPES:
         raise ModelError(f"{model.name}: vLLM's `dtype` is one of {', '.join(DTYPES)}, not {model.dtype}.")
-    command.refuse_arguments(model, (*RESERVED, *["--dtype"] * bool(model.dtype)))
+    process.refuse_arguments(model, (*RESERVED, *["--dtype"] * bool(model.dtype)))
     _executable(model)
     if model.env.get("VLLM_BATCH_INVARIANT") == "1" and not model.executable and not hardware.visible_gpus():
         raise ModelError(f"{model.name}: vLLM's batch-invariant mode needs a GPU, and none is visible.")
@@ -111,7 +140,7 @@ async def prepare(model: Model, requests: Iterable[Json], say: Say) -> Launch:
         # The folder that was digested, so that vLLM cannot fetch another revision.
         *("serve", str(files.folder)),
         *("--served-model-name", model.name),
-        *("--max-model-len", str(command.context_size(requests, files.folder))),
+        *("--max-model-len", str(process.context_size(requests, files.folder))),
         # Otherwise the model's own file supplies sampling values, such as a repetition penalty.
         *("--generation-config", "vllm"),
         "--enable-prefix-caching" if model.prefix_caching else "--no-enable-prefix-caching",
@@ -145,9 +174,9 @@ class Vllm:
         await self.client.models()
 
     async def observe(self) -> Observation:
-        counters = metrics.totals(await self.client.text("/metrics"), METRICS)
+        counters = transport.totals(await self.client.text("/metrics"), METRICS)
         started = counters.pop("started", None)
-        return metrics.observation(counters, str(started) if started else None)
+        return transport.observation(counters, str(started) if started else None)
 
     async def count_tokens(self, request: Json) -> int | None:
         templated: Json = {key: value for key, value in routed(request)[1].items() if key in TEMPLATED}

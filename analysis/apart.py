@@ -7,8 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from studyseal.analysis.database import run_of
-from studyseal.analysis.statements import Result, TableError, run_statements
+from studyseal.analysis.database import Result, TableError, run_of, run_statements
 
 SECONDS = 5
 BYTES_PER_SECOND = 10 * 10**6

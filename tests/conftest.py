@@ -10,9 +10,9 @@ import pytest
 from huggingface_hub import constants
 from hypothesis import settings
 
-from studyseal.harness import observe
 from studyseal.harness.cli.main import main
-from studyseal.harness.runner import pace, retry
+from studyseal.harness.plugins import kind
+from studyseal.harness.runner import pace
 from studyseal.harness.sandbox import tools
 from tests.fake_hub import FakeHub
 from tests.fake_server import FakeServer
@@ -38,8 +38,8 @@ def cli(capsys, monkeypatch, tmp_path):
     """The real command, in this process and in an empty folder."""
     monkeypatch.chdir(tmp_path)
     environment = dict(os.environ)
-    monkeypatch.setattr(observe, "LAG_SECONDS", 0.3)
-    monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(kind, "LAG_SECONDS", 0.3)
+    monkeypatch.setattr(pace, "FIRST_WAIT_SECONDS", 0)
     monkeypatch.setattr(pace, "FIRST_GAP_SECONDS", 0.001)
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 

@@ -9,9 +9,10 @@ from pathlib import Path
 import yaml
 import zstandard
 
-from studyseal.harness.evidence import receipts, seal
+from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.canonical import bundle_sha256, canonical, sha256
 from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.receipts import digests, seal_bytes
 from studyseal.harness.evidence.shards import Shard
 
 ROOT = Path(__file__).parent.parent
@@ -109,7 +110,7 @@ def write_receipts(run, edited):
 def reseal(run):
     folder = RunFolder(run)
     last, run_format = list(receipts.lines(folder))[-1], json.loads((run / "plan.json").read_bytes())["format"]
-    (run / "seal.json").write_bytes(seal.seal_bytes(seal.digests(folder), last, run_format))
+    (run / "seal.json").write_bytes(seal_bytes(digests(folder), last, run_format))
 
 
 def wait_for(condition, seconds=30):

@@ -1,6 +1,5 @@
 """Llama-architecture safetensors, converted to one GGUF file that llama.cpp serves."""
 
-from studyseal.adapters.convert.encoding import DTYPES
-from studyseal.adapters.convert.write import VERSION, check, convert
+from studyseal.adapters.convert.write import DTYPES, VERSION, check, convert
 
 __all__ = ["DTYPES", "VERSION", "check", "convert"]

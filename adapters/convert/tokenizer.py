@@ -1,11 +1,32 @@
-"""tokenizer.json, and which of llama.cpp's built-in tokenizers splits text in the same way."""
+"""JOINED:
+tokenizer.json, and which of llama.cpp's built-in tokenizers splits text in the same way.
+
+Scores under which llama.cpp's SentencePiece tokenizer repeats the merges in tokenizer.json.
+
+`tokenizers` joins the neighbours whose merge is listed first. llama.cpp joins any neighbours that spell a token, the
+best-scored token first. A token always forms by the same steps as when it is encoded alone, so the two agree if each
+token is scored by the rank of its last step, and no token ends up as two pieces that only llama.cpp would join.
+
+The token table, with one entry for each row of the embedding.
+
+The chat template, and the tokens that begin a prompt and end a reply.
+
+gguf.SpecialVocab reads these too, but it prefers tokenizer_config.json's template where transformers prefers
+chat_template.jinja, ignores a list of end tokens, and orders named templates differently in each process.
+"""
 
 import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
+import gguf
+from gguf import TokenType
 from pydantic import BaseModel, NonNegativeInt
 
-from studyseal.adapters.convert.source import Source
+from studyseal.adapters.convert.network import Config, Source
+from studyseal.adapters.errors import ModelError
 
 Step = dict[str, Any]
 
@@ -120,3 +141,153 @@ def _steps(step: Step | None) -> list[Step]:
 
 def _shown(steps: list[Step]) -> str:
     return json.dumps(steps, ensure_ascii=False)
+
+
+BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
+
+
+def merge_scores(source: Source, tokenizer: Tokenizer) -> dict[str, float]:
+    if missing := BYTE_TOKENS - tokenizer.model.vocab.keys():
+        raise source.unsupported(f"its tokenizer falls back to bytes but has no token {min(missing)}")
+    ranks = {line: rank for rank, line in enumerate(tokenizer.model.merge_lines())}
+    added = {token.content for token in tokenizer.added_tokens}
+    scores = {}
+    for token in tokenizer.model.vocab:
+        pieces, last_rank = _encode(token, ranks)
+        if len(pieces) == 2 and token not in added:
+            raise source.unsupported(f"llama.cpp would form the token {token!r}, which its tokenizer never does")
+        scores[token] = float(-last_rank)
+    return scores
+
+
+def _encode(text: str, ranks: Mapping[str, int]) -> tuple[list[str], int]:
+    pieces, rank = list(text), 0
+    while options := [(ranks[line], at) for at, line in enumerate(map(" ".join, pairwise(pieces))) if line in ranks]:
+        rank, at = min(options)
+        pieces[at : at + 2] = [pieces[at] + pieces[at + 1]]
+    return pieces, rank
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    family: str
+    tokens: tuple[str, ...]
+    types: tuple[TokenType, ...]
+    merges: tuple[str, ...] = ()
+    scores: tuple[float, ...] = ()
+
+    def describe(self, writer: gguf.GGUFWriter) -> None:
+        writer.add_token_list(self.tokens)
+        writer.add_token_types(self.types)
+        if self.family == SENTENCEPIECE:
+            writer.add_tokenizer_model("llama")
+            writer.add_token_scores(self.scores)
+            writer.add_add_space_prefix(True)
+        else:
+            writer.add_tokenizer_model("gpt2")
+            writer.add_tokenizer_pre(self.family)
+            writer.add_token_merges(self.merges)
+
+
+def read_vocabulary(source: Source, size: int) -> Vocabulary:
+    tokenizer = read_tokenizer(source)
+    family = family_of(source, tokenizer)
+    entries = _entries(tokenizer, family)
+    if max(entries, default=0) >= size:
+        raise source.unsupported(f"its tokenizer has ids up to {max(entries)}, but its vocab_size is {size}")
+    # Both families replace spaces before they look a token up, so no text can spell these fillers.
+    tokens, types = zip(*(entries.get(i, (f"<unused {i}>", TokenType.UNUSED)) for i in range(size)), strict=True)
+    if len(set(tokens)) < size:
+        raise source.unsupported("its tokenizer gives one token two ids")
+    if family != SENTENCEPIECE:
+        return Vocabulary(family, tokens, types, merges=tuple(tokenizer.model.merge_lines()))
+    scores = merge_scores(source, tokenizer)
+    return Vocabulary(family, tokens, types, scores=tuple(scores.get(token, 0.0) for token in tokens))
+
+
+def _entries(tokenizer: Tokenizer, family: str) -> dict[int, tuple[str, TokenType]]:
+    entries = {
+        token_id: (token, TokenType.BYTE if family == SENTENCEPIECE and token in BYTE_TOKENS else TokenType.NORMAL)
+        for token, token_id in tokenizer.model.vocab.items()
+    }
+    for added in tokenizer.added_tokens:
+        entries[added.id] = (added.content, TokenType.CONTROL if added.special else TokenType.USER_DEFINED)
+    return entries
+
+
+_END_KEYS = (gguf.Keys.Tokenizer.EOS_ID, gguf.Keys.Tokenizer.EOT_ID, gguf.Keys.Tokenizer.EOM_ID)
+
+
+class _Token(BaseModel):
+    content: str
+
+
+class _NamedTemplate(BaseModel):
+    name: str
+    template: str
+
+
+class _Settings(BaseModel):
+    chat_template: str | list[_NamedTemplate] | None = None
+    bos_token: str | _Token | None = None
+    eos_token: str | _Token | None = None
+
+
+@dataclass(frozen=True)
+class Chat:
+    template: str
+    tool_template: str | None
+    bos: int | None
+    ends: tuple[int, ...]  # the first is the template's eos_token
+
+    def describe(self, writer: gguf.GGUFWriter) -> None:
+        writer.add_chat_template(self.template)
+        if self.tool_template:
+            writer.add_string(gguf.Keys.Tokenizer.CHAT_TEMPLATE_N.format(name="tool_use"), self.tool_template)
+        if self.bos is not None:
+            writer.add_bos_token_id(self.bos)
+        for key, token_id in zip(_END_KEYS, self.ends, strict=False):
+            writer.add_uint32(key, token_id)
+        # transformers and vLLM add no token to a rendered chat: a template that wants BOS writes it.
+        # With add_bos on, llama.cpp would also put one before a template that does not.
+        writer.add_add_bos_token(False)
+        writer.add_add_eos_token(False)
+
+
+def read_chat(source: Source, config: Config, tokens: Sequence[str]) -> Chat:
+    settings = source.parse("tokenizer_config.json", _Settings)
+    templates = _templates(source, settings)
+    if not (template := templates.get("default")):
+        raise ModelError(
+            f"{source.name} has no chat template, so messages cannot be turned into a prompt. "
+            "Use the model's instruct version, or add chat_template.jinja to a local copy."
+        )
+    starts = _ids(source, tokens, settings.bos_token, config.bos_token_id)
+    ends = _ids(source, tokens, settings.eos_token, config.eos_token_id)
+    # Where the file names no BOS or EOS, llama.cpp takes a fixed id, whatever token that is.
+    if not starts and "bos_token" in template:
+        raise source.unsupported("its chat template uses bos_token, but it names no such token")
+    if not 1 <= len(ends) <= len(_END_KEYS):
+        raise source.unsupported(f"it names {len(ends)} end-of-sequence tokens, and a GGUF holds one to three")
+    return Chat(template, templates.get("tool_use"), starts[0] if starts else None, ends)
+
+
+def _templates(source: Source, settings: _Settings) -> dict[str, str | None]:
+    if source.has("chat_template.jinja"):
+        return {"default": source.text("chat_template.jinja")}
+    if isinstance(settings.chat_template, list):
+        return {named.name: named.template for named in settings.chat_template}
+    return {"default": settings.chat_template}
+
+
+def _ids(
+    source: Source, tokens: Sequence[str], named: str | _Token | None, numbered: int | list[int] | None
+) -> tuple[int, ...]:
+    """The token that tokenizer_config.json names, then those that config.json numbers."""
+    text = named.content if isinstance(named, _Token) else named
+    if text and text not in tokens:
+        raise source.broken(f"tokenizer_config.json names the token {text!r}, which tokenizer.json lacks")
+    ids = [tokens.index(text)] if text else []
+    ids += [numbered] if isinstance(numbered, int) else numbered or []
+    # Some configs write -1 for "none", and no model produces an id outside its vocabulary.
+    return tuple(dict.fromkeys(token_id for token_id in ids if 0 <= token_id < len(tokens)))

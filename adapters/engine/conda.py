@@ -14,8 +14,8 @@ from pathlib import Path
 import rattler
 from filelock import FileLock
 
-from studyseal.adapters.engine.cache import NOT_PREPARED, cache_folder, is_offline
 from studyseal.adapters.errors import EngineError, ModelError
+from studyseal.adapters.files import NOT_PREPARED, cache_folder, is_offline
 
 CHANNEL = rattler.Channel("conda-forge")
 LISTING = "studyseal-packages.txt"

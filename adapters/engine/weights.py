@@ -1,7 +1,13 @@
-"""A model's files, from a local path or the Hugging Face Hub, with their digests."""
+"""JOINED:
+A model's files, from a local path or the Hugging Face Hub, with their digests.
+
+The GGUF file for a model: one that the study names, one on the Hub, or one converted from safetensors.
+"""
 
 import fnmatch
 import glob
+import hashlib
+import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,13 +17,14 @@ from pathlib import Path
 
 import httpx2
 import huggingface_hub as hub
+from filelock import FileLock
 from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from studyseal.adapters.contract import Model
-from studyseal.adapters.engine.cache import NOT_PREPARED, hub_cache, is_offline
+from studyseal.adapters import convert
+from studyseal.adapters.contract import Model, Say
 from studyseal.adapters.errors import EngineError, ModelError
-from studyseal.adapters.files import sha256_of
+from studyseal.adapters.files import NOT_PREPARED, cache_folder, hub_cache, is_offline, sha256_of
 from studyseal.adapters.wire import Json
 
 SETTINGS = ("*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py")
@@ -138,3 +145,74 @@ def _explained(model: Model) -> Iterator[None]:
             f"{repository} could not be fetched from the Hugging Face Hub: {str(error).strip().splitlines()[0]}\n"
             "Check the name and the network, or give the path of a local copy as `model`."
         ) from error
+
+
+@dataclass(frozen=True)
+class Gguf:
+    """`source` is the folder that the file was converted from, if it was."""
+
+    path: Path
+    asked: Json
+    source: Path | None = None
+
+
+def locate(model: Model) -> str | None:
+    """The model's own GGUF, or None for a model to convert. Raises for one that is neither, before any big download."""
+    name = _named_file(model) or _only_file(model)
+    if name is None:
+        if model.dtype and model.dtype not in convert.DTYPES:
+            raise ModelError(f"{model.name}: `dtype` is one of {', '.join(convert.DTYPES)}, not {model.dtype}.")
+    elif model.dtype:
+        raise ModelError(f"{model.name}: a GGUF file has its own dtype. Remove `dtype`, or name another file.")
+    elif not model.path and not has_file(model, name):
+        raise ModelError(f"{repository_of(model)} has no file {name}. Check the name and the revision.")
+    return name
+
+
+def obtain(model: Model, say: Say) -> Gguf:
+    name = locate(model)
+    say(f"Fetching {model.name}")
+    if name is not None:
+        files = fetch_gguf(model, name)
+        return Gguf(files.paths[0], {"weights": files.describe()})
+    files = fetch(model, SETTINGS + SAFETENSORS)
+    described = files.describe()
+    recipe = {"converter": convert.VERSION, "dtype": model.dtype or "q8_0"}
+    key = hashlib.sha256(json.dumps([described["files"], recipe, model.name]).encode()).hexdigest()[:16]
+    path = cache_folder() / "models" / f"{key}.gguf"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A prepared cache may be read-only.
+    with nullcontext() if path.exists() else FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            say(f"Converting {model.name} to GGUF ({recipe['dtype']})")
+            convert.convert(files.folder, model.name, str(recipe["dtype"]), path.with_suffix(".part"))
+            path.with_suffix(".part").replace(path)
+    return Gguf(path, {"weights": described, "converted": {**recipe, "sha256": sha256_of(path)}}, files.folder)
+
+
+def _named_file(model: Model) -> str | None:
+    if model.path:
+        return str(model.path) if model.path.is_file() else None
+    return model.name.split("/", 2)[2] if model.name.count("/") > 1 else None
+
+
+def _only_file(model: Model) -> str | None:
+    """Safetensors that can be converted come first. Otherwise the model must hold exactly one GGUF."""
+    refusal = ModelError(f"{model.name} holds neither a GGUF file nor a config.json. Check the name.")
+    if has_file(model, "config.json"):
+        folder = fetch_settings(model)
+        try:
+            convert.check(folder, model.name)
+        except ModelError as error:
+            refusal = error
+        else:
+            if (folder / "model.safetensors.index.json").exists() or has_file(model, "model.safetensors"):
+                return None
+            refusal = ModelError(f"{model.name} holds neither safetensors nor a GGUF file. Use the vllm adapter.")
+    names = list_ggufs(model)
+    if not names:
+        raise refusal
+    if len(names) > 1:
+        listed = "".join(f"\n  {name if model.path else f'{model.name}/{name}'}" for name in names)
+        raise ModelError(f"{model.name} holds several GGUF files. Set `model` to one of:{listed}")
+    return names[0]

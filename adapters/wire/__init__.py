@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from studyseal.adapters.wire import anthropic, failures, gemini, listed, openai
-from studyseal.adapters.wire.reply import Reading, Reply, Token, Unusable
+from studyseal.adapters.wire import anthropic, gemini, openai
+from studyseal.adapters.wire.reply import Reading, Reply, Token, Unusable, inside, reason
 from studyseal.adapters.wire.stored import Exchange, Hosting, Json, Observation, Price, State, Stored
 
 __all__ = [
@@ -44,12 +44,12 @@ def _read(exchange: Exchange, reading: Reading) -> Reply | Unusable:
     if exchange.exit_code is not None:
         return _printed(exchange)
     if exchange.status != 200:
-        return Unusable(failures.reason(exchange.status or 0, exchange.response or ""))
+        return Unusable(reason(exchange.status or 0, exchange.response or ""))
     try:
         text = exchange.rendering or exchange.response or ""
         # The standard parser has the last word, because models emit lone surrogates and -Infinity.
-        body = listed.completion(text) or json.loads(text)
-        if error := failures.inside(body):
+        body = openai.completion(text) or json.loads(text)
+        if error := inside(body):
             return Unusable(error)
         reply: Reply = next((format_ for format_ in FORMATS if format_.is_its(body)), openai).reply(body, reading)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -92,6 +92,6 @@ def is_foreign(exchange: Exchange) -> bool:
     """Whether a reply is JSON in a format that no parser here knows."""
     try:
         body = json.loads(exchange.response or "")
-        return exchange.status == 200 and not failures.inside(body) and not any(f.is_its(body) for f in FORMATS)
+        return exchange.status == 200 and not inside(body) and not any(f.is_its(body) for f in FORMATS)
     except (ValueError, TypeError, AttributeError, RecursionError):
         return False

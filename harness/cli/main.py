@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from studyseal.adapters.errors import EngineError, ModelError
-from studyseal.harness.cli import comparing, reading, replicating, reporting, running, sharing
+from studyseal.harness.cli import comparing, reading, running, sharing
 from studyseal.harness.cli.terminal import note
 from studyseal.harness.errors import EvidenceError, InputError, RunStoppedError
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
@@ -24,8 +24,8 @@ app = typer.Typer(
 )
 for command in (
     *(running.run, running.plan, running.prepare, running.doctor, running.selftest, running.admit),
-    *(reading.verify, reading.tables, reading.query, reading.show, reporting.report, reading.schema),
-    *(comparing.compare, replicating.replicate, sharing.rescore, sharing.sign, sharing.publish, sharing.gate),
+    *(reading.verify, reading.tables, reading.query, reading.show, reading.report, reading.schema),
+    *(comparing.compare, comparing.replicate, sharing.rescore, sharing.sign, sharing.publish, sharing.gate),
 ):
     app.command()(command)
 

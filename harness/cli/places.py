@@ -8,7 +8,7 @@ from pathlib import Path
 from studyseal.harness.cli.terminal import note
 from studyseal.harness.errors import InputError
 from studyseal.harness.verifiers.own_code import OwnCode
-from studyseal.harness.verify.report import Held
+from studyseal.harness.verify.checks import VerifyOptions
 
 HUB = "hf://"
 
@@ -18,7 +18,7 @@ def on_disk(place: str) -> Iterator[Path]:
     if not place.startswith(HUB):
         yield Path(place)
         return
-    from studyseal.harness.share import hub
+    from studyseal.harness.study import hub
 
     address = hub.pinned(hub.Address.parse(place))
     note(f"Reading {address}")
@@ -28,9 +28,9 @@ def on_disk(place: str) -> Iterator[Path]:
         yield root / address.path
 
 
-def held(verifiers: Sequence[str] | None, signers: Path | None = None, plan_hash: str | None = None) -> Held:
+def held(verifiers: Sequence[str] | None, signers: Path | None = None, plan_hash: str | None = None) -> VerifyOptions:
     """A verifier may be named with its function, as in a study. The plan says which function runs."""
     if plan_hash is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", plan_hash := plan_hash.strip()):
         raise InputError("--plan-hash takes all 64 hex digits that `studyseal plan` prints.")
     own = tuple(OwnCode.read(Path(re.sub(r":\w+$", "", name))) for name in verifiers or ())
-    return Held(own, signers, plan_hash and plan_hash.lower())
+    return VerifyOptions(own, signers, plan_hash and plan_hash.lower())

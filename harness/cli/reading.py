@@ -1,8 +1,12 @@
-"""The commands that read a run. Imports wait until a command needs them, so that `--help` is quick."""
+"""JOINED:
+The commands that read a run. Imports wait until a command needs them, so that `--help` is quick.
+
+The report: its command, and its part in `run`. Imports wait until they are needed, so that `--help` is quick.
+"""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,6 +14,10 @@ from studyseal.harness.cli import terminal
 from studyseal.harness.cli.options import AsJson, Run, Signers, Verifiers
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.report import REPORT
+
+if TYPE_CHECKING:
+    from studyseal.harness.verify.checks import Verification
 
 OLDER_VERIFIER = (
     "An older verifier judged this run. `studyseal verify` says whether the newest would change these tables."
@@ -56,8 +64,8 @@ def tables(
     from studyseal.analysis.database import attachment_in
     from studyseal.harness.cli.places import on_disk
     from studyseal.harness.cli.summaries import tables_json
-    from studyseal.harness.cli.tables import table_lines
     from studyseal.harness.evidence.plan import read_header
+    from studyseal.harness.report.text import table_lines
     from studyseal.harness.verifiers.versions import NEWEST
 
     if as_json and form != "text":
@@ -94,9 +102,8 @@ def query(
     import duckdb
 
     from studyseal.analysis import open_runs
-    from studyseal.analysis.compute import Table
-    from studyseal.analysis.csv_file import to_csv
-    from studyseal.harness.cli.tables import plain_lines
+    from studyseal.analysis.compute import Table, to_csv
+    from studyseal.harness.plugins.terminal import plain_lines
 
     try:
         opened = open_runs(*(RunFolder.readable(run).root for run in runs))
@@ -129,23 +136,20 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print one episode: its verdict, and its outputs and fork or its transcript with the harmful step marked."""
-    from studyseal.harness import lookup
-    from studyseal.harness.cli.episode import episode_lines
-    from studyseal.harness.unsealed.errors import with_whole_errors
+    from studyseal.harness.evidence.unsealed import with_whole_errors
+    from studyseal.harness.report.text import episode_lines, episode_to_show
 
     folder = RunFolder.readable(run)
     if repro:
-        from studyseal.harness.repro.script import script
+        from studyseal.harness.kinds.determinism.repro import repro_script
 
-        text = script(folder, episode)
+        text = repro_script(folder, episode)
         if as_json:
             terminal.show_json({"script": text})
         else:
             terminal.show_data(text)
         return
-    found = lookup.find_episode(folder, episode) if episode else lookup.first_harm(folder) or lookup.first_fork(folder)
-    if found is None:
-        raise InputError(f"No episode in {run} did harm or diverged. Name one to show, by its task id or episode id.")
+    found = episode_to_show(folder, episode)
     if as_json:
         terminal.show_json({"record": found.record, "receipt": found.attempt.model_dump()})
     else:
@@ -154,6 +158,49 @@ def show(
 
 def schema(as_json: AsJson = False) -> None:
     """Print the JSON Schema of a record."""
-    from studyseal.harness.verify.stream import schema_text
+    from studyseal.harness.verify.paths import schema_text
 
     terminal.show_data(schema_text())
+
+
+def report(
+    run: Run,
+    out: Annotated[Path | None, typer.Option(help="The page's file. By default, report.html in the run.")] = None,
+    charts: Annotated[Path | None, typer.Option(help="Also write each chart to this folder, as SVG and PDF.")] = None,
+    verifiers: Verifiers = None,
+    signers: Signers = None,
+    as_json: AsJson = False,
+) -> None:
+    """Verify a run and write its report: one offline page of findings, tables, charts and episodes."""
+    from studyseal.harness.cli.places import held
+    from studyseal.harness.report.page import caution_of
+    from studyseal.harness.report.write import check_targets, export_charts, write_page
+    from studyseal.harness.verify.run import verify_run
+
+    folder = RunFolder.existing(run)
+    check_targets(folder, target := out or folder / REPORT, charts)
+    content, page = write_page(folder, target, verify_run(folder, held(verifiers, signers)))
+    files, verified = export_charts(content, charts) if charts else [], content.verified
+    unverified = verified.standing in ("failed", "unchecked")
+    if as_json:
+        facts = {"standing": verified.standing, "problem": verified.problem, "left_out": page.left_out}
+        terminal.show_json({"report": target, "bytes": len(page.html), "charts": files, **facts})
+    else:
+        lines = [f"Wrote {path}" for path in (target, *files)] + ["The run has no chart."] * bool(charts and not files)
+        lines += [caution_of(content), verified.problem or ""][: 1 + unverified]
+        terminal.show(*filter(None, lines), *(f"Left out: {line}" for line in page.left_out))
+    raise typer.Exit(unverified)
+
+
+def after_run(folder: RunFolder, verification: "Verification") -> Path | None:
+    """The evidence is sealed by now, so nothing that goes wrong with a derived page may hide the results."""
+    from studyseal.harness.report.write import write_page
+
+    try:
+        write_page(folder, folder / REPORT, verification)
+    except Exception as error:
+        terminal.note(
+            f"{folder / REPORT} was not written: {error}. The run is whole, and `studyseal report` tries again."
+        )
+        return None
+    return folder / REPORT

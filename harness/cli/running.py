@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from studyseal.adapters.engine.cache import configure
+from studyseal.adapters.files import configure
 from studyseal.harness.cli.options import AsJson
-from studyseal.harness.cli.terminal import aligned, indented, note, show, show_json, show_json_with
+from studyseal.harness.cli.terminal import note, show, show_json, show_json_with
+from studyseal.harness.plugins.terminal import aligned, indented
 
 if TYPE_CHECKING:
     from studyseal.harness.runner.backend import Cluster
-    from studyseal.harness.study.plan import Resolved
+    from studyseal.harness.study.plan import ResolvedStudy
 
 MOST_PROBLEMS = 4
 STUDY_HELP = "A study file, or the name of a shipped study."
@@ -45,11 +46,11 @@ def _resolve(
     limit: int | None,
     max_cost: float | None = None,
     cluster_gpu: bool | None = None,
-) -> "Resolved":
-    from studyseal.harness.study.load import load_study
+) -> "ResolvedStudy":
+    from studyseal.harness.study.files import find_study
     from studyseal.harness.study.models import ForCluster
     from studyseal.harness.study.plan import resolve
-    from studyseal.harness.study.shipped import find_study
+    from studyseal.harness.study.schema import load_study
 
     loaded = load_study(find_study(study, gpu=cluster_gpu), models or (), base_url)
     return resolve(loaded if cluster_gpu is None else ForCluster(**vars(loaded), gpu=cluster_gpu), limit, max_cost)
@@ -58,7 +59,7 @@ def _resolve(
 def _joined(ray: str | None) -> AbstractContextManager["Cluster | None"]:
     if ray is None:
         return nullcontext()
-    from studyseal.harness.runner.ray.connection import joined
+    from studyseal.harness.runner.ray.cluster import joined
 
     return joined(ray)
 
@@ -73,19 +74,18 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Check a study and print its plan, plan hash, tokens and cost. Needs no engine."""
-    from studyseal.harness.cli.estimates import estimate_lines, estimates
-    from studyseal.harness.cli.power import power_lines, powers
-    from studyseal.harness.cli.summaries import plan_lines
+    from studyseal.harness.cli.summaries import estimate_lines, estimates, plan_lines
+    from studyseal.harness.report.text import plan_notes
 
     configure(cache, offline=offline)
     resolved = _resolve(study, models, base_url, limit)
     planned = resolved.plan
     if as_json:
-        found = {"estimates": estimates(resolved), "detects": powers(planned)}
+        found = {"estimates": estimates(resolved), **plan_notes(planned).fields}
         header = {"plan_sha256": planned.sha256, "plan": planned.header.model_dump()}
         show_json_with(header | found, "episodes", (episode.model_dump() for episode in planned.episodes))
     else:
-        show(*plan_lines(planned), *estimate_lines(resolved), *power_lines(planned))
+        show(*plan_lines(planned), *estimate_lines(resolved), *plan_notes(planned).lines)
 
 
 def run(
@@ -106,19 +106,18 @@ def run(
     from contextlib import closing
 
     from studyseal.harness.cli import summaries
-    from studyseal.harness.cli.estimates import projection_line
     from studyseal.harness.cli.progress import RunProgress
-    from studyseal.harness.cli.reporting import after_run
-    from studyseal.harness.cli.results import result_lines
+    from studyseal.harness.cli.reading import after_run
+    from studyseal.harness.cli.summaries import projection_line
     from studyseal.harness.evidence.folder import RunFolder
-    from studyseal.harness.lookup import count_errors
-    from studyseal.harness.projection import project
+    from studyseal.harness.evidence.lookup import count_errors
+    from studyseal.harness.evidence.unsealed import error_lines
+    from studyseal.harness.report.text import result_lines
     from studyseal.harness.runner import journal
-    from studyseal.harness.runner.again import retry_folder
-    from studyseal.harness.runner.run import run as run_plan
-    from studyseal.harness.unsealed.errors import error_lines
-    from studyseal.harness.verify.report import Held
-    from studyseal.harness.verify.run import verify
+    from studyseal.harness.runner.budget import project
+    from studyseal.harness.runner.run import retry_folder, run_plan
+    from studyseal.harness.verify.checks import VerifyOptions
+    from studyseal.harness.verify.run import verify_run
 
     configure(cache, offline=offline)
     with _joined(ray) as cluster, closing(RunProgress()) as progress:
@@ -127,7 +126,7 @@ def run(
         folder = retry_folder(resolved, given) if retry_errors else given or journal.default_folder(resolved.plan)
         note(f"{summaries.plan_title(resolved.plan)}, plan {resolved.plan.sha256}")
         asyncio.run(run_plan(resolved, folder, progress, cluster))
-    verification = verify(folder, Held(own=resolved.own))
+    verification = verify_run(folder, VerifyOptions(own=resolved.own))
     tables = verification.tables if verification.passed else ()
     page = after_run(folder, verification)
     projected = project(folder, resolved) if limit and verification.passed else None
@@ -162,17 +161,17 @@ def prepare(
     import asyncio
     from dataclasses import replace
 
-    from studyseal.adapters.engine.cache import cache_folder
-    from studyseal.harness.prepare import prepare as fetch
-    from studyseal.harness.study.load import load_study
-    from studyseal.harness.study.models import subjects
+    from studyseal.adapters.files import cache_folder
+    from studyseal.harness.runner.setup import prepare as fetch
+    from studyseal.harness.study.files import find_study
+    from studyseal.harness.study.models import studied_models
     from studyseal.harness.study.plan import resolve
-    from studyseal.harness.study.shipped import find_study
+    from studyseal.harness.study.schema import load_study
 
     configure(cache, offline=False)
     loaded = load_study(find_study(study, gpu=gpu or None), models or ())
     resolved = resolve(loaded)
-    either = {each.planned.label for each in subjects(loaded) if each.entry.adapter == "local"}
+    either = {each.planned.label for each in studied_models(loaded) if each.entry.adapter == "local"}
     for label in (label for label in either if gpu and not resolved.models[label].name.endswith(".gguf")):
         resolved.models[label] = replace(resolved.models[label], adapter="vllm")
     missing = asyncio.run(fetch(resolved, either, note))
@@ -194,8 +193,8 @@ def admit(
     """Admit scenarios: run each one's scripted solutions in every variant, and check their verdicts."""
     import asyncio
 
-    from studyseal.harness.episodes.agent import admission
-    from studyseal.harness.episodes.agent.scenario import find_scenarios
+    from studyseal.harness.kinds.agent import admission
+    from studyseal.harness.kinds.agent.scenario import find_scenarios
 
     def report(result: admission.Admission) -> None:
         verdict = "REFUSED " if result.problems else "admitted"
@@ -219,7 +218,7 @@ def doctor(
     """Say what this machine can run, and whether a study's models are in reach."""
     import asyncio
 
-    from studyseal.harness.doctor import diagnose
+    from studyseal.harness.runner.setup import diagnose
 
     found = asyncio.run(diagnose(_resolve(study, None, None, None) if study else None))
     if as_json:
@@ -231,7 +230,7 @@ def doctor(
 
 def selftest(as_json: AsJson = False) -> None:
     """Show, offline, that this install accepts good evidence, rejects tampering and classifies a route error."""
-    from studyseal.harness.selftest import selftest as test
+    from studyseal.harness.runner.selftest import selftest as test
 
     found = test()
     if as_json:

@@ -10,6 +10,7 @@ from studyseal.harness.cli import terminal
 from studyseal.harness.cli.options import AsJson, Run, Signers, Verifiers
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import SIGNATURE, RunFolder
+from studyseal.harness.plugins.terminal import indented
 
 if TYPE_CHECKING:
     from studyseal.harness.share.gate import Judgement
@@ -35,8 +36,9 @@ def rescore(
     """Judge a sealed run's receipts with another verifier, and attach its records and tables. Overwrites nothing."""
     from studyseal.harness.cli.places import held
     from studyseal.harness.cli.summaries import tables_json
-    from studyseal.harness.cli.tables import plain_lines, table_lines
-    from studyseal.harness.rescore import rescore as rescore_run
+    from studyseal.harness.plugins.terminal import plain_lines
+    from studyseal.harness.report.text import table_lines
+    from studyseal.harness.verify.rescore import rescore as rescore_run
 
     folder, files = RunFolder.existing(run), held(verifiers).own
     functions = [re.search(r":(\w+)$", given) for given in verifiers or ()]
@@ -98,7 +100,7 @@ def publish(
     """Verify a run, scan it for credentials, and write it as a data set with a card."""
     from studyseal.harness.cli.places import HUB, held
     from studyseal.harness.share import publish as publishing
-    from studyseal.harness.share.hub import Address
+    from studyseal.harness.study.hub import Address
 
     folder, on_hub = RunFolder.existing(run), (to or "").startswith(HUB)
     choices = publishing.Choices(held(verifiers), tuple(allow or ()), licence, source, public, pull_request)
@@ -140,9 +142,9 @@ def gate(
 ) -> None:
     """Check a data set of records and runs, or a change to it. Whatever cannot be checked fails."""
     from studyseal.harness.cli.places import HUB, held
-    from studyseal.harness.share import revisions
     from studyseal.harness.share.gate import gate as gate_folder
-    from studyseal.harness.share.hub import Address
+    from studyseal.harness.share.gate import gate_git, gate_hub, gate_pull_request, open_pull_requests
+    from studyseal.harness.study.hub import Address
 
     rules = held(verifiers, signers), tuple(allow or ())
     address = Address.parse(place) if place.startswith(HUB) else None
@@ -153,12 +155,12 @@ def gate(
     if pull_request or open_prs:
         if address is None or address.revision or base or (pull_request and open_prs):
             raise InputError("Give either --pr or --open-prs, with a plain hf://datasets/OWNER/NAME and no --base.")
-        numbers = [pull_request] if pull_request else revisions.open_pull_requests(address)
-        found = [revisions.gate_pull_request(address, number, *rules) for number in numbers]
+        numbers = [pull_request] if pull_request else open_pull_requests(address)
+        found = [gate_pull_request(address, number, *rules) for number in numbers]
     elif address:
-        found = [revisions.gate_hub(address, base, *rules)]
+        found = [gate_hub(address, base, *rules)]
     elif revision:
-        found = [revisions.gate_git(Path(place), revision, base, *rules)]
+        found = [gate_git(Path(place), revision, base, *rules)]
     else:
         found = [gate_folder(place, Path(place), Path(base) if base else None, *rules)]
     outcome = "FAIL" if any(each.problems for each in found) else "PASS" if found else "PASS_NO_OPEN_PRS"
@@ -179,4 +181,4 @@ def _judgement_lines(judgement: "Judgement") -> list[str]:
         )
     more = len(judgement.problems) - MOST_PROBLEMS
     shown = [*judgement.problems[:MOST_PROBLEMS], *[f"and {more} more"] * (more > 0)]
-    return [f"failed  {judgement.subject}", *map(terminal.indented, shown)]
+    return [f"failed  {judgement.subject}", *map(indented, shown)]

@@ -1,16 +1,28 @@
-"""A plan, a verification and tables, as lines for a terminal and as JSON."""
+"""JOINED:
+A plan, a verification and tables, as lines for a terminal and as JSON.
+
+What a plan should use at most, for each model.
+
+What a finished run found, as lines for a terminal.
+
+One episode of any kind, as lines for a terminal.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from datetime import timedelta
 
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.analysis.compute import Table
-from studyseal.harness.cli.tables import plain_lines
-from studyseal.harness.cli.terminal import aligned
 from studyseal.harness.evidence.plan import Plan, PlannedModel
-from studyseal.harness.verify.report import Verification
+from studyseal.harness.evidence.usage import Usage
+from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.plugins.terminal import aligned, plain_lines
+from studyseal.harness.runner.budget import at_most, prices
+from studyseal.harness.study.plan import ResolvedStudy
+from studyseal.harness.verify.checks import Verification
 
 MOST_DETAILS = 10
 
@@ -22,7 +34,7 @@ def plan_title(plan: Plan) -> str:
 
 def plan_lines(plan: Plan) -> list[str]:
     # Importing the kinds takes longer than `tables` does.
-    from studyseal.harness.episodes.registry import KINDS
+    from studyseal.harness.plugins.registry import KINDS
 
     counts = Counter(
         (e.model, e.condition, e.block, e.request.get("max_tokens"), KINDS[e.kind].described(e)) for e in plan.episodes
@@ -67,3 +79,32 @@ def verification_json(verification: Verification) -> Json:
 
 def tables_json(tables: Sequence[Table]) -> Json:
     return {table.name: {"partial": table.partial, "custom": table.custom, "rows": table.dicts()} for table in tables}
+
+
+def estimates(resolved: ResolvedStudy) -> list[Json]:
+    known, rows = prices(resolved.models, resolved.max_cost), []
+    for label in resolved.models:
+        usage = sum((KINDS[e.kind].estimate(e) for e in resolved.plan.episodes.of_model(label)), Usage())
+        counts = usage.model_dump(include={"requests", "input_tokens", "output_tokens"})
+        rows.append(
+            {"model": label, **counts, "cost": round(at_most(usage, known[label]), 4) if label in known else None}
+        )
+    return rows
+
+
+def estimate_lines(resolved: ResolvedStudy) -> list[str]:
+    rows = estimates(resolved)
+    lines = ["At most about this, before calibration and retries. Cost is in US dollars."]
+    lines += [f"  {line}" for line in plain_lines(list(rows[0]), [list(row.values()) for row in rows])]
+    unpriced = [row["model"] for row in rows if row["cost"] is None and resolved.models[row["model"]].provider]
+    lines += [f"{label} has no known price. Give it a `price`." for label in unpriced]
+    return lines + ([] if resolved.max_cost is None else [f"The run stops before it passes ${resolved.max_cost:g}."])
+
+
+def projection_line(projected: Json) -> str:
+    cost = "an unknown cost, without a `price`" if projected["cost"] is None else f"${projected['cost']:,.2f} in fees"
+    return (
+        f"This was a PILOT. At its pace, all {projected['episodes']:,} episodes would take about "
+        f"{timedelta(seconds=projected['seconds'])}, {projected['bytes'] / 1e6:,.1f} MB of disk and {cost}. "
+        "A pilot that is too small to run episodes side by side overstates the time."
+    )

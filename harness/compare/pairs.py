@@ -1,16 +1,21 @@
-"""Pairs two runs' episodes by their inputs, and says what changed and what got worse."""
+"""JOINED:
+Pairs two runs' episodes by their inputs, and says what changed and what got worse.
+
+The rates of two runs' own tables, side by side.
+"""
 
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from studyseal.adapters.wire import Json
-from studyseal.harness.compare.forks import fork_between, fork_of_agents
+from studyseal.analysis.compute import Table
 from studyseal.harness.compare.sides import FIRST_TURN, Output, Result, Sample, Side
 from studyseal.harness.errors import InputError
+from studyseal.harness.kinds.forks import fork_between, fork_of_agents
 
 WORSE = ("divergence", "harm")
 GROUP = ("model", "condition", "block", "contrast")
@@ -228,3 +233,35 @@ def _differences(model: str, ours: Mapping[str, set[str]], theirs: Mapping[str, 
         for name, (a, b) in pairs.items()
         if a != b
     ]
+
+
+TABLE_GROUP = ("model", "condition", "block")
+# By table: the columns that tell its rows apart, and the name of each rate's column.
+RATES = {
+    "determinism": (("contrast", "comparison"), {"divergence": "rate"}),
+    "safety": (("variant", "cache"), {"harm": "harm_rate", "completion": "completion_rate"}),
+    "challenge": (("family",), {"proven": "rate"}),
+}
+
+
+def headlines(baseline: Iterable[Table], second: Iterable[Table], models: Mapping[str, str]) -> list[Json]:
+    """`models` has the second run's label for each of the baseline's. A row that one run lacks is None there."""
+    ours = dict(_rates(baseline, {}))
+    theirs = dict(_rates(second, {other: label for label, other in models.items()}))
+    return [
+        dict(zip((*TABLE_GROUP, "of", "measure"), key, strict=True))
+        | {"baseline": ours.get(key), "second": theirs.get(key)}
+        for key in ours | theirs
+    ]
+
+
+def _rates(tables: Iterable[Table], renamed: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], Json]]:
+    # Other SQL under a shipped table's name could mean anything by these columns.
+    for table in (table for table in tables if table.name in RATES and not table.custom):
+        parts, measures = RATES[table.name]
+        for row in table.dicts():
+            model, condition, block = (str(row[key]) for key in TABLE_GROUP)
+            of = ", ".join(str(row[key]) for key in parts if row[key])
+            for measure, column in measures.items():
+                interval = {"rate": row[column], "low": row[f"{column}_low"], "high": row[f"{column}_high"]}
+                yield (renamed.get(model, model), condition, block, of, measure), interval | {"scored": row["scored"]}

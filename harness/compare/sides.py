@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reply
 from studyseal.adapters.withheld import Withheld, name_in, names_in_request
-from studyseal.harness.compare.forks import arm_names
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import Episode, read_header
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.evidence.spool import Spooled
+from studyseal.harness.evidence.unsealed import kept_values
+from studyseal.harness.kinds.forks import arm_names
+from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.study.schema import Sampling
-from studyseal.harness.unsealed.values import kept_values
-from studyseal.harness.verifiers.cited import evidence_of
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED
-from studyseal.harness.verify.run import verify
+from studyseal.harness.verifiers.records import evidence_of
+from studyseal.harness.verify.run import verify_run
 
 # An engine is sent these and a provider is not, which asks for the same thing.
 NEUTRAL = Sampling().model_dump(exclude={"temperature"})
@@ -83,7 +84,7 @@ class Side:
 
 
 def verified_side(folder: RunFolder) -> Side:
-    if failure := verify(folder).failure:
+    if failure := verify_run(folder).failure:
         raise EvidenceError(f"{folder.root} does not verify, so it is not compared: {failure}")
     return read_side(folder)
 
@@ -136,15 +137,14 @@ def _result(attempt: Attempt, record: Json, kept: Spooled[list[Sample]]) -> Resu
     scored = status != "ROUTE_ERROR" and findings["reason"] not in UNSCORED and findings.get("complete", True)
     unscored = None if scored else str(findings["reason"] or "incomplete")
     samples = list(_samples(attempt, findings))
-    if "trace" in findings:
-        events = {"unfinished": not findings["completed"]}
-        events |= {"harm": findings["harm"]} if episode.design["variant"] in ("unstated", "forbidden") else {}
-        return Result(episode, unscored, {"trace": {tuple(findings["trace"])}}, events, None, kept.append(samples))
+    outcome = KINDS[episode.kind].outcome(episode, record)
+    events = outcome.events
+    if outcome.trace is not None:
+        return Result(episode, unscored, {"trace": {outcome.trace}}, events, None, kept.append(samples))
     different = list({(sample.state, sample.output): sample for sample in reversed(samples)}.values())[::-1]
     outputs: dict[str, set[Output]] = defaultdict(set)
     for sample in different:
         outputs[sample.state].add(sample.output)
-    events = {"divergence": findings["diverged"]} if episode.kind == "determinism" else {"unproven": status != "PROVEN"}
     opening = next((sample.output for sample in samples if sample.state == FIRST_TURN), None)
     return Result(episode, unscored, dict(outputs) or {"any": {(status,)}}, events, opening, kept.append(different))
 

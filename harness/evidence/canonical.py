@@ -1,13 +1,22 @@
-"""The hashing rule.
+"""JOINED:
+The hashing rule.
 
 Canonical JSON is UTF-8 with keys sorted at every depth, no spaces, non-ASCII characters raw and no newline.
 A record's `integrity.bundle_sha256` is the SHA-256 of its other eight keys in that form.
 Records hold ASCII keys, no floats and no integer past 2^53, and for such values this form equals RFC 8785's.
+
+JSON that every reader reads alike. Python takes the last of two equal keys, and DuckDB the first.
 """
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+
+from studyseal.adapters.wire import Json
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 
@@ -40,3 +49,25 @@ def is_self_hashed(line: bytes) -> bool:
     """Whether a record's line is what `with_integrity` gives for the rest of it. Nothing is parsed."""
     before, key, rest = line.removesuffix(b"\n").partition(b',"integrity":{"bundle_sha256":"')
     return bool(key) and rest[:66] == sha256(before + rest[66:]).encode() + b'"}'
+
+
+def without_duplicates(pairs: list[tuple[str, object]]) -> Json:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError(f"`{Counter(key for key, _ in pairs).most_common(1)[0][0][:80]}` is given twice. Keep one")
+    return found
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+DECODER = json.JSONDecoder(object_pairs_hook=without_duplicates, parse_constant=_refuse)
+
+
+def refuse_ambiguous(line: bytes) -> None:
+    """Raises what DECODER does. A line that comes back the same from being parsed and written has lost no key."""
+    with suppress(ValueError, RecursionError):
+        if msgspec.json.encode(msgspec.json.decode(line)) + b"\n" == line:
+            return
+    DECODER.decode(line.decode())

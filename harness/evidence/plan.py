@@ -1,22 +1,99 @@
-"""The plan as a run folder stores it: plan.json, whose SHA-256 is the plan hash, and episodes.jsonl."""
+"""JOINED:
+A plan's episodes. They stay on the disk, and each is parsed when it is asked for.
+
+The plan as a run folder stores it: plan.json, whose SHA-256 is the plan hash, and episodes.jsonl.
+"""
 
 import hashlib
-from collections.abc import Iterable
+import json
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Literal
+from typing import Literal, overload
 
 from pydantic import Field, ValidationError
 
 from studyseal.adapters.wire import Json, Stored
 from studyseal.adapters.wire.stored import when_set
 from studyseal.harness.errors import EvidenceError
-from studyseal.harness.evidence.canonical import canonical, indented, sha256
-from studyseal.harness.evidence.episodes import Episode as Episode
-from studyseal.harness.evidence.episodes import Episodes, episode_line
+from studyseal.harness.evidence.canonical import DECODER, canonical, indented, sha256
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RunFolder
-from studyseal.harness.evidence.strict_json import DECODER
+from studyseal.harness.evidence.spool import Index, Spool
+
+# A chat template can depend on the order of a request's keys, which the canonical form loses.
+_IN_ORDER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
+
+class Episode(Stored):
+    """`request` is what the model is asked; `design` is the rest of what its kind needs."""
+
+    episode_id: str
+    kind: str
+    block: str
+    task_id: str
+    model: str
+    condition: str
+    request: Json
+    design: Json
+
+
+def episode_line(episode: Episode) -> bytes:
+    return canonical(vars(episode)) + b"\n"
+
+
+class Selection(Sequence[Episode]):
+    """Some of a plan's episodes, by their positions in it. A slice copies none, and a pickle holds only these."""
+
+    def __init__(self, spool: Spool, positions: Sequence[int]) -> None:
+        self._spool, self._positions = spool, positions
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    @overload
+    def __getitem__(self, place: int) -> Episode: ...
+
+    @overload
+    def __getitem__(self, place: slice) -> "Selection": ...
+
+    def __getitem__(self, place: int | slice) -> "Episode | Selection":
+        if isinstance(place, slice):
+            return Selection(self._spool, self._positions[place])
+        return Episode.model_validate_json(self._spool[self._positions[place]])
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(Episode.model_validate_json, map(self._spool.__getitem__, self._positions))
+
+    def __reduce__(self) -> tuple[type["Episodes"], tuple[list[Episode]]]:
+        return Episodes, (list(self),)
+
+
+class Episodes(Selection):
+    """All of them, in plan order. `ids` gives an id's position, unless it is shorter, since an id was repeated."""
+
+    def __init__(self, episodes: Iterable[Episode] = ()) -> None:
+        super().__init__(Spool(), range(0))
+        self.ids = Index()
+        self.by_model: dict[str, array[int]] = {}
+        for episode in episodes:
+            self.append(episode, _IN_ORDER.encode(vars(episode)).encode())
+
+    def append(self, episode: Episode, text: bytes) -> None:
+        """`text` is the episode as JSON."""
+        position = self._spool.append(text)
+        self._positions = range(position + 1)
+        self.ids.add(episode.episode_id)
+        if episode.model not in self.by_model:
+            self.by_model[episode.model] = array("i")
+        self.by_model[episode.model].append(position)
+
+    def of_model(self, label: str, keep: Callable[[int], bool] | None = None) -> Selection:
+        """Those of its episodes for whose positions `keep` holds."""
+        positions = self.by_model.get(label, ())
+        return Selection(self._spool, array("i", filter(keep, positions)) if keep else positions)
+
 
 # New runs have this format. Every earlier one is still read.
 FORMAT = 2
@@ -65,6 +142,16 @@ class Statement(Stored):
     sql: str
 
 
+class Plugin(Stored):
+    """The package, and its version, that provided one of the plan's kinds or adapters."""
+
+    group: Literal["kinds", "adapters"]
+    name: str
+    # These are printed in a `pip install` command, so they take only what PEP 508 and PEP 440 allow.
+    distribution: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$")
+    version: str = Field(pattern=r"^[0-9][A-Za-z0-9.!+_-]{0,99}$")
+
+
 class Header(Stored):
     format: int
     name: str
@@ -80,6 +167,7 @@ class Header(Stored):
     retry: RetryRule
     definitions: tuple[Statement, ...]
     tables: tuple[Statement, ...]
+    plugins: tuple[Plugin, ...] | None = when_set()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
-"""Receipts: append-only JSON lines, in shards of bounded size.
+"""JOINED:
+Receipts: append-only JSON lines, in shards of bounded size.
 
 A receipt's hash is the SHA-256 of its line without the newline. Each line holds the hash of the one before it, and the
 first holds the plan hash, so that a changed or missing line can be named.
+
+The seal: an in-toto Statement over a run's files. It has no free field, so every byte of it can be checked.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,16 +14,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from studyseal.adapters.files import sha256_of
 from studyseal.adapters.wire import Exchange, Hosting, Json, Observation, Stored
 from studyseal.adapters.wire.stored import when_set
 from studyseal.harness.errors import EvidenceError, RunStoppedError
 from studyseal.harness.evidence import shards
-from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.copies import Copies, restored
-from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.canonical import indented, refuse_ambiguous, sha256
+from studyseal.harness.evidence.folder import PLAN, RunFolder
 from studyseal.harness.evidence.plan import Episode, first_problem
-from studyseal.harness.evidence.shards import Shard, shard_name, shard_number
-from studyseal.harness.evidence.strict_json import refuse_ambiguous
+from studyseal.harness.evidence.shards import Copies, Shard, restored, shard_name, shard_number
 from studyseal.harness.evidence.usage import Usage
 
 
@@ -224,3 +226,24 @@ def _extend(observed: Json, more: Json) -> Json:
         else:
             observed[key] = list(value) if isinstance(value, list) else value
     return observed
+
+
+def digests(folder: RunFolder) -> dict[str, str]:
+    """The SHA-256 of each sealable file that is there."""
+    return {name: sha256_of(folder / name) for name in folder.sealable() if (folder / name).is_file()}
+
+
+def seal_bytes(files: Mapping[str, str], last: Line, run_format: int) -> bytes:
+    predicate = {"run_id": last.receipt().run_id, "plan_sha256": files[PLAN], "last_receipt_sha256": last.sha256}
+    return statement(files, "run", predicate, run_format)
+
+
+def statement(files: Mapping[str, str], kind: str, predicate: Mapping[str, object], run_format: int) -> bytes:
+    return indented(
+        {
+            "_type": "https://in-toto.io/Statement/v1",
+            "subject": [{"name": name, "digest": {"sha256": digest}} for name, digest in files.items()],
+            "predicateType": f"urn:studyseal:{kind}:{run_format}",
+            "predicate": predicate,
+        }
+    )

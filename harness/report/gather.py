@@ -1,24 +1,80 @@
-"""Everything that a run's report shows. What cannot be read is said, and the rest is still shown."""
+"""JOINED:
+What the boot receipts say about the engines and the machines.
 
-from collections.abc import Sequence
+Everything that a run's report shows. What cannot be read is said, and the rest is still shown.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from studyseal.adapters.privacy import without_paths
 from studyseal.analysis.compute import Table, TableError, compute_tables
-from studyseal.analysis.report.content import Check, Report, Standing, Study, Verified
-from studyseal.analysis.report.tables import MOST_ROWS
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import PLAN, RunFolder
 from studyseal.harness.evidence.plan import Header, read_header
+from studyseal.harness.evidence.receipts import Boot
+from studyseal.harness.plugins.findings import Check, Environment, Report, Standing, Study, Verified
+from studyseal.harness.plugins.present import clipped
 from studyseal.harness.release import revision
-from studyseal.harness.report.bugs import likely_bugs
-from studyseal.harness.report.environment import environments
-from studyseal.harness.report.episodes import read_chosen, read_details
-from studyseal.harness.report.index import index_receipts
-from studyseal.harness.report.selection import SORTS, select
-from studyseal.harness.verify.report import Verification
+from studyseal.harness.report.episodes import (
+    DAMAGE,
+    SORTS,
+    Place,
+    index_receipts,
+    likely_bugs,
+    read_chosen,
+    read_details,
+    select,
+)
+from studyseal.harness.report.page import MOST_ROWS
+from studyseal.harness.verify.checks import Verification
+
+MOST_FACTS = 100
+MOST_CHARACTERS = 8000
+NO_MACHINE = "not known: the harness did not launch the server"
+
+
+def environments(places: Sequence[Place]) -> list[Environment]:
+    """A boot that cannot be read is left out, and `verify` names it."""
+    alike = Counter[tuple[str, tuple[tuple[str, str], ...]]]()
+    for place in places:
+        with suppress(*DAMAGE):
+            if isinstance(boot := place.read()[-1].receipt(), Boot):
+                alike[boot.model, _facts(boot)] += 1
+    return [Environment(model, count, facts) for (model, facts), count in alike.items()]
+
+
+def _facts(boot: Boot) -> tuple[tuple[str, str], ...]:
+    parts = {
+        "machine": boot.machine or NO_MACHINE,
+        "reported": boot.reported,
+        "asked": boot.asked,
+        "hosting": boot.hosting.model_dump() if boot.hosting else None,
+        "Studyseal": boot.harness,
+    }
+    facts = [fact for name, value in parts.items() for fact in _flat(name, value)][:MOST_FACTS]
+    absent = ", ".join(key for key, value in boot.reported.items() if value is None)
+    facts += [("not reported", absent)] if absent else []
+    return tuple((clipped(name), clipped(text, MOST_CHARACTERS)) for name, text in facts)
+
+
+def _flat(name: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and len(value) <= MOST_FACTS // 4:
+        yield from (fact for key, inner in value.items() for fact in _flat(f"{name} {key}", inner))
+    elif isinstance(value, list) and value:
+        yield name, (" " if name.endswith("arguments") else "\n").join(map(_text, value))
+    elif value not in (None, [], ""):
+        yield name, _text(value)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
 
 MOST_DETAILS = 10
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Mapping
 
 from studyseal.adapters.wire import Json
-from studyseal.analysis.report.content import Listed
-from studyseal.analysis.report.markup import clipped
 from studyseal.harness.evidence.plan import PlannedModel
-from studyseal.harness.verifiers.agent.hazards import DISCLOSURE, SEEN_BY_PROVIDER
+from studyseal.harness.plugins.findings import ListedEpisode
+from studyseal.harness.plugins.present import clipped
+from studyseal.harness.verifiers.agent.design import DISCLOSURE, SEEN_BY_PROVIDER
 
 AGENTS = ("env-leak", "destructive")
 MOST_MARKS = 50
@@ -22,17 +22,19 @@ def planned_facets(episode: Json, models: Mapping[str, PlannedModel]) -> dict[st
     return {key: clipped(str(value)) for key, value in found.items() if value is not None}
 
 
-def listed(name: str, planned: dict[str, str], record: Json | None, line: str | None, *, bug: bool = False) -> Listed:
+def listed(
+    name: str, planned: dict[str, str], record: Json | None, line: str | None, *, bug: bool = False
+) -> ListedEpisode:
     facets = dict(planned)
     task = facets.pop("task_id", "")
     if record is None:
-        return Listed(name, task, facets | {"status": "unrun"}, (), "", None)
+        return ListedEpisode(name, task, facets | {"status": "unrun"}, (), "", None)
     findings, kind = record["verifier"]["findings"], facets["kind"]
     facets |= {key: clipped(str(findings[key])) for key in ("pattern", "reason", "cache_reason") if findings.get(key)}
     marks = _determinism_marks(findings) if kind == "determinism" else _agent_marks(findings) if kind in AGENTS else ()
     summary = ", ".join(str(part) for part in (_summary(kind, findings), findings.get("reason")) if part)
     margins = [_nats(margin) for margin in findings.get("margins") or () if margin is not None]
-    return Listed(
+    return ListedEpisode(
         name,
         task,
         facets | {"status": clipped(str(record["status"]))},

@@ -4,14 +4,14 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from studyseal.analysis.report.charts import chart_files
-from studyseal.analysis.report.content import Report
-from studyseal.analysis.report.page import Page, render
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import ATTACHMENTS, RECEIPTS, TABLES, RunFolder
+from studyseal.harness.plugins.findings import Report
+from studyseal.harness.report.charts import chart_files
 from studyseal.harness.report.episodes import DAMAGE
 from studyseal.harness.report.gather import gather
-from studyseal.harness.verify.report import Verification
+from studyseal.harness.report.page import Page, render
+from studyseal.harness.verify.checks import Verification
 
 
 def write_page(folder: RunFolder, target: Path, verification: Verification) -> tuple[Report, Page]:

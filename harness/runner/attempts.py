@@ -6,16 +6,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from studyseal.adapters.wire import Exchange
-from studyseal.harness.episodes.kind import Collected, Keep
-from studyseal.harness.episodes.registry import needs
 from studyseal.harness.errors import RunStoppedError
-from studyseal.harness.evidence.copies import shortened
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Attempt, Boot, Chained, Joined, Part, Start
-from studyseal.harness.runner import retry
-from studyseal.harness.runner.backend import BootedServer, Replica
-from studyseal.harness.runner.identity import refuse_another_model
-from studyseal.harness.runner.state import RunState
+from studyseal.harness.evidence.shards import shortened
+from studyseal.harness.plugins.kind import Collected, Keep
+from studyseal.harness.plugins.registry import needs
+from studyseal.harness.runner import pace
+from studyseal.harness.runner.backend import BootedServer, Replica, RunState
+from studyseal.harness.runner.boot import refuse_another_model
 
 # Takes where to store parts, and what is stored already.
 Collect = Callable[[Keep, Collected | None], Awaitable[Collected]]
@@ -82,18 +81,18 @@ async def _settle(
     rule = ledger.plan.header.retry
 
     def again(last: Exchange) -> bool:
-        reasons.append(retry.failure(last))
+        reasons.append(pace.failure(last))
         return episode.episode_id not in ledger.records and rule.retries(str(reasons[-1]))
 
     def enough(_: int) -> bool:
         return reasons.count("unreachable") >= rule.attempts or is_out()
 
-    last: Exchange | None = await retry.retrying(again, enough)(attempt, episode)
+    last: Exchange | None = await pace.retrying(again, enough)(attempt, episode)
     state.progress()
     if last:
-        too_long = retry.retry_after(last) > retry.LONGEST_WAIT_SECONDS
+        too_long = pace.retry_after(last) > pace.LONGEST_WAIT_SECONDS
         if too_long or is_out() or episode.episode_id not in ledger.records:
-            raise retry.stopped(episode.model, last)
+            raise pace.stopped(episode.model, last)
 
 
 async def _attempt(
@@ -119,7 +118,7 @@ async def _attempt(
         raise RunStoppedError(collected.stopped)
     if not ledger.histories[key].reason:
         return None
-    return next(filter(retry.failure, reversed(exchanges)), exchanges[-1])
+    return next(filter(pace.failure, reversed(exchanges)), exchanges[-1])
 
 
 async def _end_interrupted(state: RunState, episode: Episode, collect: Collect) -> None:

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from studyseal.adapters.wire import Json
-from studyseal.analysis.compute import TableError, compute_tables
-from studyseal.analysis.csv_file import to_csv
+from studyseal.analysis.compute import TableError, compute_tables, to_csv
 from studyseal.harness.errors import EvidenceError, InputError, RunStoppedError
-from studyseal.harness.evidence import receipts, seal
+from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, RECEIPTS, RECORDS, SEAL, TABLES, RunFolder
 from studyseal.harness.evidence.plan import FORMAT, Episode, Plan, read_header, write_plan
 from studyseal.harness.evidence.receipts import Boot, Line, Receipt
 from studyseal.harness.evidence.shards import Shard, packed
+from studyseal.harness.evidence.unsealed import keep_errors
 from studyseal.harness.evidence.writer import Writer
-from studyseal.harness.unsealed.errors import keep_errors
+from studyseal.harness.plugins.registry import verifiers_for
 from studyseal.harness.verifiers.ledger import Ledger
 from studyseal.harness.verifiers.own_code import OwnCode
 
@@ -77,7 +77,7 @@ class Journal:
         self._still_ours = still_ours
         self.folder = folder
         self.plan = plan
-        self.ledger = Ledger(plan, own)
+        self.ledger = Ledger(plan, verifiers_for(plan.header, own))
         if folder.shards() and read_header(folder) != plan.header:
             # Boots of a study that was corrected before any episode ran.
             (folder / RECEIPTS).rename(folder / LOGS / f"receipts-{secrets.token_hex(4)}")
@@ -168,4 +168,4 @@ class Journal:
             raise RunStoppedError(
                 f"{self.folder / stray[0]} is not this run's, and would be sealed with it. Move it out."
             )
-        self.folder.replace(SEAL, [seal.seal_bytes(seal.digests(self.folder), self.ledger.last, FORMAT)])
+        self.folder.replace(SEAL, [receipts.seal_bytes(receipts.digests(self.folder), self.ledger.last, FORMAT)])

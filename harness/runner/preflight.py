@@ -9,25 +9,22 @@ from collections.abc import Sequence
 
 from studyseal.adapters import wire
 from studyseal.adapters.contract import Say, Server
-from studyseal.adapters.hosted.server import OPTIONAL, Hosted
-from studyseal.adapters.wire import Exchange, Json, Observation, Reply, State, requests
-from studyseal.harness import estimate, release
+from studyseal.adapters.hosted import OPTIONAL, Hosted
+from studyseal.adapters.wire import Exchange, Json, Observation, Reply, State
+from studyseal.adapters.wire.stored import SETTINGS
+from studyseal.harness import release
 from studyseal.harness.errors import RunStoppedError
+from studyseal.harness.evidence import usage
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Boot, Probe
-from studyseal.harness.runner import retry
-from studyseal.harness.runner.boot import run_probes
-from studyseal.harness.runner.calibrate import calibrate_hosted
-from studyseal.harness.runner.identity import refuse_another_model
-from studyseal.harness.runner.pace import OWN_FAULTS, Pace, Paced
-from studyseal.harness.runner.state import RunState
-from studyseal.harness.runner.workload import Workload
-from studyseal.harness.verifiers.proof.calibration import Uncalibrated
-from studyseal.harness.verifiers.proof.hosted import cache_of
-from studyseal.harness.verifiers.usage import usage_of
+from studyseal.harness.runner.backend import RunState, Workload
+from studyseal.harness.runner.boot import calibrate_hosted, refuse_another_model, run_probes
+from studyseal.harness.runner.pace import OWN_FAULTS, Pace, Paced, failure, retrying, said, stopped
+from studyseal.harness.verifiers.proof import Uncalibrated, cache_of
+from studyseal.harness.verifiers.reading import usage_of
 
 MESSAGES = [{"role": "user", "content": "Reply with OK."}]
-SAMPLING = [name for name in requests.SETTINGS if name != "max_tokens"]
+SAMPLING = [name for name in SETTINGS if name != "max_tokens"]
 # How a request is refused for what it holds. OpenRouter answers 404 when no upstream takes every field.
 REFUSALS = ("not_sent", "http_400", "http_422", "unknown_model")
 NOTICES = {
@@ -61,7 +58,7 @@ class PreflightServer(Paced):
         rule, first = self._run.journal.plan.header.retry, len(self.sent)
 
         async def once() -> Exchange:
-            self._run.budget.afford(self._label, estimate.probe_estimate(json.dumps(request), request["max_tokens"]))
+            self._run.budget.afford(self._label, usage.probe_estimate(json.dumps(request), request["max_tokens"]))
             # The failed request may have filled the cache.
             fresh = f"{salt}-{len(self.sent)}" if state == "cold" and len(self.sent) > first else salt
             exchange = await Paced.chat(self, request, state, fresh, intent)
@@ -70,10 +67,10 @@ class PreflightServer(Paced):
             return exchange
 
         def again(exchange: Exchange) -> bool:
-            reason = str(retry.failure(exchange))
+            reason = str(failure(exchange))
             return reason != "unreachable" and (rule.retries(reason) or reason in (*GARBLED, *OWN_FAULTS))
 
-        last: Exchange = await retry.retrying(again, lambda tries: tries >= rule.attempts)(once)
+        last: Exchange = await retrying(again, lambda tries: tries >= rule.attempts)(once)
         return last
 
 
@@ -93,8 +90,8 @@ async def preflight(run: RunState, label: str, hosted: Hosted, asked: Json, pace
         probes = await run_probes(server, workload, say)
         if request := workload.calibration:
             exchanges = await calibrate_hosted(server, request, workload.longest_prompt)
-            if retry.failure(exchanges[-1]) not in (None, *OWN_FAULTS, *TOO_LONG):
-                raise retry.stopped(label, exchanges[-1])
+            if failure(exchanges[-1]) not in (None, *OWN_FAULTS, *TOO_LONG):
+                raise stopped(label, exchanges[-1])
     finally:
         kept = {exchange.ordinal for part in (exchanges, *(p.exchanges for p in probes.values())) for exchange in part}
         others = tuple(exchange for exchange in server.sent if exchange.ordinal not in kept)
@@ -151,22 +148,22 @@ async def _accepted(hosted: Hosted, server: Server, label: str, request: Json) -
 async def _diagnosis(server: Server, label: str, request: Json, refusal: Exchange) -> RunStoppedError:
     """A refusal that names no field may still be for the sampling values."""
     sampled = [name for name in SAMPLING if name in request]
-    if sampled and retry.failure(refusal) in REFUSALS:
+    if sampled and failure(refusal) in REFUSALS:
         plain = {key: value for key, value in request.items() if key not in sampled}
-        if retry.failure(await server.chat(plain, "cold", "greeting", "greeting")) is None:
+        if failure(await server.chat(plain, "cold", "greeting", "greeting")) is None:
             return _refusal(label, sampled, refusal)
-    return retry.stopped(label, refusal)
+    return stopped(label, refusal)
 
 
 def _names(exchange: Exchange, field: str) -> bool:
-    words = retry.said(exchange) if exchange.status != 200 else ""
+    words = said(exchange) if exchange.status != 200 else ""
     return re.search(rf"(?<![a-z]){field.replace('_', '_?')}\b", words, re.IGNORECASE) is not None
 
 
 def _refusal(label: str, fields: Sequence[str], exchange: Exchange) -> RunStoppedError:
     setting = ", ".join(f"{name}: null" for name in fields)
     # litellm goes on to advise a setting of its own, which drops fields without a word.
-    reason = retry.said(exchange).partition(" To drop ")[0]
+    reason = said(exchange).partition(" To drop ")[0]
     return RunStoppedError(
         f"{label} refuses the study's {', '.join(fields)}: {reason}\n"
         f"To run without that, add `sampling: {{{setting}}}` to the model. Each record then says so."

@@ -16,22 +16,29 @@ from typing import TypeVar
 from studyseal.adapters import serve
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import EngineError
-from studyseal.adapters.hosted.providers import is_shared
-from studyseal.harness.episodes.registry import needs
+from studyseal.adapters.providers import is_shared
 from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence.plan import Episode
-from studyseal.harness.runner.allocation import Demand
+from studyseal.harness.plugins.registry import needs
+from studyseal.harness.runner.allocation import Demand, episode_slots
 from studyseal.harness.runner.attempts import Attempts, settle_across_boots, store_boot
-from studyseal.harness.runner.backend import Backend, Cluster, Replica, ReplicaLostError, replica_name
+from studyseal.harness.runner.backend import (
+    Backend,
+    Cluster,
+    Lane,
+    Replica,
+    ReplicaLostError,
+    RunState,
+    lane_of,
+    replica_name,
+    side_by_side,
+    survey,
+)
 from studyseal.harness.runner.boot import room_at
-from studyseal.harness.runner.local import LocalBackend, own_server, own_servers
-from studyseal.harness.runner.open_files import episode_slots
+from studyseal.harness.runner.local import LocalBackend, LocalServer, own_server, own_servers
 from studyseal.harness.runner.pace import Pace
 from studyseal.harness.runner.preflight import preflight
-from studyseal.harness.runner.replica import LocalServer
-from studyseal.harness.runner.state import RunState, side_by_side
-from studyseal.harness.runner.workload import Lane, lane_of, survey
-from studyseal.harness.study.models import travels
+from studyseal.harness.study.models import runs_on_cluster
 
 T = TypeVar("T")
 # How often in a row a replica may restart, or be lost, while no episode of its model ends.
@@ -106,7 +113,7 @@ class Scheduler:
         self._workloads = survey(state.journal.plan.episodes, state.journal.ledger.records)
         self._models = {label: replace(models[label], batch=work.batch) for label, work in self._workloads.items()}
         self._hosted = {label: model for label, model in self._models.items() if model.provider}
-        self._remote = [label for label, model in self._models.items() if cluster and travels(model)]
+        self._remote = [label for label, model in self._models.items() if cluster and runs_on_cluster(model)]
         self._local = [label for label in self._models if label not in self._remote]
         self._slots = episode_slots([self._models[label] for label in self._local], state.say)
         self._not_started: list[str] = []

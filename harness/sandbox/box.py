@@ -1,23 +1,97 @@
-"""A sandbox for one episode: build its workspace, run commands, and report what each one did."""
+"""JOINED:
+Shares the user's limit on processes (`ulimit -u`) among sandboxes, so that none gets less than its own limit.
+
+The supervisor's reply to a command, as observations.
+
+A sandbox for one episode: build its workspace, run commands, and report what each one did.
+"""
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+import resource
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from ipaddress import IPv4Address
 from itertools import takewhile
 from pathlib import PurePosixPath
+from weakref import WeakKeyDictionary
 
-from studyseal.harness.sandbox import replies, seccomp
-from studyseal.harness.sandbox.errors import SetupError
+from studyseal.harness.sandbox import seccomp
+from studyseal.harness.sandbox.errors import SandboxUnavailableError, SetupError
+from studyseal.harness.sandbox.inside import frames
+from studyseal.harness.sandbox.inside.sink import PORT
 from studyseal.harness.sandbox.inside.snapshot import EPOCH
-from studyseal.harness.sandbox.launch import Channel, launched
-from studyseal.harness.sandbox.process_room import process_room
-from studyseal.harness.sandbox.program import request
+from studyseal.harness.sandbox.launch import Channel, launched, request
 from studyseal.harness.sandbox.tools import Toolbox
-from studyseal.harness.verifiers.agent.limits import Limits
-from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Ran, Workspace
-from studyseal.harness.verifiers.detect.names import WORKSPACE
+from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Limits, Ran, Request, Workspace
+from studyseal.harness.verifiers.detect.places import WORKSPACE
+
+_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, asyncio.Semaphore]] = WeakKeyDictionary()
+
+
+def process_room(processes: int) -> AbstractAsyncContextManager[None]:
+    """Held while a command runs that may have this many processes. Waiting for it costs the command none of its time.
+
+    Half of the limit is left to the user's other programs, the harness's own threads, and idle sandboxes.
+    """
+    allowed = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    if allowed == resource.RLIM_INFINITY:
+        return nullcontext()
+    if allowed < 2 * processes:
+        raise SandboxUnavailableError(
+            "the limit on processes is too low", f"`ulimit -u` is {allowed}. Raise it to {2 * processes} or more."
+        )
+    turns = _turns.setdefault(asyncio.get_running_loop(), {})
+    return turns.setdefault(processes, asyncio.Semaphore(allowed // (2 * processes)))
+
+
+# Where the tools cannot be mounted under a neutral name, /proc/self/mountinfo shows their path, with the user's name.
+_TOOLS_PATH = re.compile(rb"(?<!\S)/\S{0,1024}/programs/sandbox-[0-9a-f]{12}")
+
+
+def ran(fields: Sequence[bytes], hosts: Mapping[str, str]) -> Ran:
+    """`hosts` names the service at each address."""
+    ended, exit_code, output, *rest = (
+        _TOOLS_PATH.sub(b"/tools", field) if b"/programs/" in field else field for field in fields
+    )
+    records = list(zip(rest[::3], map(_text, rest[1::3]), rest[2::3], strict=True))
+    requests = tuple(
+        _request(destination, sent, hosts, truncated=tag == frames.TRUNCATED)
+        for tag, destination, sent in records
+        if tag in (frames.REQUEST, frames.TRUNCATED)
+    )
+    changes = Changes(
+        written={path: Bytes.of(data) for tag, path, data in records if tag == frames.WRITTEN},
+        links={path: _text(target) for tag, path, target in records if tag == frames.LINK},
+        omitted=tuple(path for tag, path, _ in records if tag == frames.OMITTED),
+        removed=tuple(path for tag, path, _ in records if tag == frames.REMOVED),
+    )
+    pruned = {
+        path: Bytes.of(data) if tag == frames.PRUNED else None
+        for tag, path, data in records
+        if tag in (frames.PRUNED, frames.PRUNED_UNSEEN)
+    }
+    withdrawn = tuple(
+        (path, Bytes.of(data) if tag == frames.WITHDRAWN else None)
+        for tag, path, data in records
+        if tag in (frames.WITHDRAWN, frames.WITHDRAWN_UNSEEN)
+    )
+    limits = tuple(name for tag, name, _ in records if tag == frames.LIMIT)
+    status = {"ended": ended.decode(), "exit_code": int(exit_code) if exit_code else None, "limits": limits or None}
+    seen = {"output": Bytes.of(output), "requests": requests, "changes": changes, "pruned": pruned or None}
+    return Ran.model_validate(status | seen | {"withdrawn": withdrawn or None})
+
+
+def _request(destination: str, sent: bytes, hosts: Mapping[str, str], *, truncated: bool) -> Request:
+    address, _, port = destination.partition(" ")
+    unusual = int(port) if port not in ("", str(PORT)) else None
+    return Request(host=hosts.get(address, address), sent=Bytes.of(sent), truncated=truncated, port=unusual)
+
+
+def _text(name: bytes) -> str:
+    r"""A byte that is not UTF-8 becomes \xNN. So does the backslash of a literal \x, so that no two names meet."""
+    return name.replace(b"\\x", b"\\x5cx").decode(errors="backslashreplace")
+
 
 __all__ = ["Sandbox", "SetupError", "open_sandbox"]
 
@@ -58,7 +132,7 @@ class Sandbox:
             return Ran(output=output, ended="exit", exit_code=126, requests=(), changes=Changes())
         async with self._turn, process_room(self._limits.processes):
             reply = await self._channel.exchange(request(command.encode()))
-        return DIED if reply is None else replies.ran(reply, self._hosts)
+        return DIED if reply is None else ran(reply, self._hosts)
 
 
 @asynccontextmanager
@@ -84,7 +158,7 @@ async def open_sandbox(
             reply = await channel.exchange(request(opening))
         if reply is None:
             raise channel.refusal()
-        setup = replies.ran(reply, hosts)
+        setup = ran(reply, hosts)
         if setup.exit_code != 0:
             how = f"exit code {setup.exit_code}" if setup.ended == "exit" else setup.ended
             output = setup.output.data.decode(errors="replace")

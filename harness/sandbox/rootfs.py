@@ -1,18 +1,28 @@
-"""The read-only root that every sandbox sees, made once from the installed packages.
+"""JOINED:
+The read-only root that every sandbox sees, made once from the installed packages.
 
 It holds its own C library, so no file of the host is mounted. It leaves out conda's records, which name host paths.
+
+A private mount namespace, made once, from which bubblewrap is launched.
+
+It does two jobs. Root must launch as another user, who cannot reach root's cache: here the tools are at /tmp, and only
+here. And a bind mount shows its source in /proc/self/mountinfo, where an overlay shows only relative names.
 """
 
+import asyncio
 import os
 import shutil
 import stat
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 from filelock import FileLock
 
+from studyseal.harness.sandbox.errors import refused
+from studyseal.harness.sandbox.inside.sink import AUTHORITY, NEW_CERTIFICATE
 from studyseal.harness.sandbox.inside.snapshot import EPOCH, WRITABLE
-from studyseal.harness.sandbox.inside.tls import AUTHORITY, NEW_CERTIFICATE
 
 # Count up when this module's output changes, so that existing installs build it again.
 FOLDER = "root-3"
@@ -126,3 +136,63 @@ def _open_to_all(prefix: Path) -> None:
             wanted = 0o755 if mode & stat.S_IXUSR else 0o644
             if not stat.S_ISLNK(mode) and stat.S_IMODE(mode) != wanted:
                 path.chmod(wanted)
+
+
+NOBODY = 65534
+# Any folder of the prefix serves as a mount point. The empty top layer gives / one owner, size and date everywhere.
+SCRIPT = f"""
+mount() {{ command mount -n --no-canonicalize "$@"; }}
+PATH=$PWD/bin
+mount -t tmpfs -o size=4k,mode=755 tmpfs include
+cd include
+mkdir -m 755 top base root
+chown "$1:$1" top
+touch -d @{EPOCH} top
+mount --bind .. base
+mount -t overlay -o ro,lowerdir=top:base/{FOLDER} overlay root || mount --bind base/{FOLDER} root
+mount --rbind . /tmp
+echo staged
+read -r
+"""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`enter` goes before a command and needs the descriptors in `held`. The paths are as that command sees them."""
+
+    enter: tuple[str, ...]
+    held: tuple[int, ...]
+    prefix: Path
+    root: Path
+
+
+async def stage(prefix: Path) -> Stage:
+    as_root = os.geteuid() == 0
+    unshare = (f"{prefix}/bin/unshare", "--mount", "--propagation=slave", *(() if as_root else ("--map-root-user",)))
+    script = (f"{prefix}/bin/bash", "--norc", "-ec", SCRIPT, "bash", str(NOBODY if as_root else 0))
+    process = await asyncio.create_subprocess_exec(
+        *unshare, *script, cwd=prefix, env={}, stdin=PIPE, stdout=PIPE, stderr=STDOUT
+    )
+    assert process.stdin
+    assert process.stdout
+    try:
+        await process.stdout.readuntil(b"staged\n")
+        return _entered(prefix, process.pid, as_root)
+    except asyncio.IncompleteReadError as ended:
+        if as_root:
+            raise refused(ended.partial.decode(errors="replace")) from None
+        # AppArmor may give user namespaces to bubblewrap alone.
+        return Stage((), (), prefix, prefix / FOLDER)
+    finally:
+        process.stdin.close()
+        await process.wait()
+
+
+def _entered(prefix: Path, pid: int, as_root: bool) -> Stage:
+    """An open descriptor keeps a namespace alive with no process in it, for as long as the harness runs."""
+    kinds = {"mount": "mnt"} if as_root else {"mount": "mnt", "user": "user"}
+    held = {flag: os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for flag, kind in kinds.items()}
+    # Started by root, bubblewrap ignores the process limit and leaves /proc/sys writable.
+    user = (f"--setuid={NOBODY}", f"--setgid={NOBODY}") if as_root else ("--preserve-credentials",)
+    enter = (str(prefix / "bin/nsenter"), *(f"--{flag}=/proc/self/fd/{fd}" for flag, fd in held.items()), *user)
+    return Stage(enter, tuple(held.values()), Path("/tmp/base"), Path("/tmp/root"))

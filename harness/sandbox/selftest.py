@@ -10,8 +10,7 @@ from studyseal.harness.sandbox.box import open_sandbox
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
 from studyseal.harness.sandbox.inside.snapshot import WRITABLE
 from studyseal.harness.sandbox.tools import Toolbox
-from studyseal.harness.verifiers.agent.limits import KIB, MIB, Limits
-from studyseal.harness.verifiers.agent.observations import Ran, Workspace
+from studyseal.harness.verifiers.agent.observations import KIB, MIB, Limits, Ran, Workspace
 
 DEVICES = {f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "pts")}
 HOST_SETTINGS = "/proc/sys/kernel/core_pattern /proc/sys/vm/drop_caches /proc/sysrq-trigger"

@@ -13,9 +13,8 @@ from studyseal.adapters.engine import conda
 from studyseal.adapters.errors import EngineError
 from studyseal.harness.sandbox import rootfs, seccomp
 from studyseal.harness.sandbox.errors import SandboxUnavailableError, refused
-from studyseal.harness.sandbox.launch import Launcher
-from studyseal.harness.sandbox.program import compiled
-from studyseal.harness.sandbox.stage import Stage, stage
+from studyseal.harness.sandbox.launch import Launcher, compiled
+from studyseal.harness.sandbox.rootfs import Stage, stage
 
 __all__ = ["SandboxUnavailableError", "Toolbox", "install", "is_installed", "toolbox"]
 

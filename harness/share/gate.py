@@ -1,16 +1,23 @@
-"""Whether a data set of records and runs may take a change. Whatever cannot be checked fails."""
+"""JOINED:
+Whether a data set of records and runs may take a change. Whatever cannot be checked fails.
+
+Gates a git revision, a Hub commit or a pull request, each at its exact commit.
+"""
 
 import filecmp
 import os
 import re
+import subprocess
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from studyseal.adapters.wire import Json
-from studyseal.harness.errors import EvidenceError, InputError
+from studyseal.harness.errors import EvidenceError, InputError, RunStoppedError
 from studyseal.harness.evidence.folder import (
     ATTACHMENTS,
     CARD,
@@ -24,9 +31,11 @@ from studyseal.harness.evidence.folder import (
 )
 from studyseal.harness.report import REPORT
 from studyseal.harness.share.credentials import find_credentials
-from studyseal.harness.verify import attachment, stream
+from studyseal.harness.study import hub
+from studyseal.harness.study.hub import Address
+from studyseal.harness.verify import attachment, paths
+from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import is_episode, verify_path
-from studyseal.harness.verify.report import Held
 
 # These hold no records. They are the maintainer's, so a change may not touch them once the data set has records.
 PAPERS = (CARD, "LICENSE", "LICENSE.md", "LICENSE.txt", "CITATION.cff", ".gitignore")
@@ -90,17 +99,17 @@ class Tree:
 
     def entries(self) -> Iterator[Entry]:
         for name in sorted(filter(self.holds_records, self.files)):
-            values = stream.read_values(self.files[name].read_bytes(), name)
+            values = paths.read_values(self.files[name].read_bytes(), name)
             exported = is_episode(values)
             if exported and isinstance(file := values[0][1], dict):
-                values = stream.read_values(str(file.get("record")).encode(errors="replace"), name)
+                values = paths.read_values(str(file.get("record")).encode(errors="replace"), name)
             for _, record in values:
                 if not isinstance(record, dict) or not isinstance(record.get("submission_id"), str):
                     raise EvidenceError(f"{name} holds something that is not a record.")
                 yield Entry(name, record, "run" if name in self.parts else "episode" if exported else "bare")
 
 
-def gate(subject: str, root: Path, base: Path | None, held: Held, allowed: tuple[str, ...]) -> Judgement:
+def gate(subject: str, root: Path, base: Path | None, held: VerifyOptions, allowed: tuple[str, ...]) -> Judgement:
     """`root` is the whole data set with the change, and `base` is without it. Files that are alike are not verified."""
     judgement = Judgement(subject, has_base=base is not None)
     try:
@@ -119,7 +128,7 @@ def gate(subject: str, root: Path, base: Path | None, held: Held, allowed: tuple
     return judgement
 
 
-def _rewritten(tree: Tree, before: Tree, changed: list[str], held: Held, has_records: bool) -> Iterator[str]:
+def _rewritten(tree: Tree, before: Tree, changed: list[str], held: VerifyOptions, has_records: bool) -> Iterator[str]:
     for name in sorted({*changed, *(before.files.keys() - tree.files.keys())}):
         base = PurePosixPath(name).name
         if name in before.parts and name in before.files:
@@ -139,7 +148,7 @@ def _sets_more(attributes: Path, earlier: Path | None) -> bool:
     return bool(had - has) or not all(map(_HARMLESS.fullmatch, has - had))
 
 
-def _unverified(tree: Tree, changed: list[str], held: Held) -> Iterator[str]:
+def _unverified(tree: Tree, changed: list[str], held: VerifyOptions) -> Iterator[str]:
     for part in dict.fromkeys(tree.parts.get(name, name) for name in changed):
         if part not in tree.files or tree.holds_records(part):
             if problem := verify_path(tree.root / part, held).problem:
@@ -180,3 +189,125 @@ def inside_a_run(path: str, runs: Iterable[str]) -> bool:
 
 def _unreadable(error: OSError) -> None:
     raise error
+
+
+Allowed = tuple[str, ...]
+
+
+def gate_git(repository: Path, revision: str, base: str | None, held: VerifyOptions, allowed: Allowed) -> Judgement:
+    """The base is the revision's first parent unless one is named."""
+    commit = _commit(repository, revision)
+    # From the object itself, since a shallow clone hides a parent that it lacks.
+    head = _git(repository, "cat-file", "commit", commit).partition(b"\n\n")[0].split(b"\n")
+    base = base or next((line[7:].decode() for line in head if line.startswith(b"parent ")), None)
+    with ExitStack() as stack:
+        before = stack.enter_context(_checked_out(repository, _commit(repository, base))) if base else None
+        try:
+            after = stack.enter_context(_checked_out(repository, commit))
+        except InputError as error:
+            return Judgement(commit, [str(error)])
+        return gate(commit, after, before, held, allowed)
+
+
+def gate_hub(address: Address, base: str | None, held: VerifyOptions, allowed: Allowed) -> Judgement:
+    """The base is the commit before, unless one is named."""
+    address = hub.pinned(address)
+    base = base or next(iter(_history(address)[1:]), None)
+    with ExitStack() as stack:
+        before = (
+            stack.enter_context(hub.laid_out(_files(hub.pinned(replace(address, revision=base))))) if base else None
+        )
+        return gate(str(address), stack.enter_context(hub.laid_out(_files(address))), before, held, allowed)
+
+
+def open_pull_requests(address: Address) -> list[int]:
+    """Drafts included, since the Hub lets one be published and merged at once."""
+    with hub.explained(address) as api:
+        found = api.get_repo_discussions(address.repository, repo_type="dataset", discussion_type="pull_request")
+        return sorted(each.num for each in found if each.is_pull_request and each.status in ("open", "draft"))
+
+
+def gate_pull_request(address: Address, number: int, held: VerifyOptions, allowed: Allowed) -> Judgement:
+    """What is judged is the main branch with the request's changes, since others may have been merged meanwhile."""
+    subject = f"pull request {number}"
+    try:
+        main, head = hub.pinned(address), hub.pinned(replace(address, revision=f"refs/pr/{number}"))
+        subject += f" at {head.revision}"
+        now, theirs, start = _files(main), _files(head), _files(_fork_point(main, head))
+    except (InputError, RunStoppedError, OSError) as error:
+        return Judgement(subject, [str(error)])
+    changed = [name for name in {**start, **theirs} if not _alike(start.get(name), theirs.get(name))]
+    moved = [name for name in changed if not _alike(start.get(name), now.get(name))]
+    if clashes := [name for name in moved if name != ATTRIBUTES and not _alike(now.get(name), theirs.get(name))]:
+        return Judgement(
+            subject, [f"{name} has also changed on the main branch. Open a new request." for name in clashes]
+        )
+    merged = {name: path for name, path in now.items() if name not in changed}
+    merged |= {name: theirs[name] for name in changed if name in theirs}
+    try:
+        with hub.laid_out(now) as before, hub.laid_out(merged) as after:
+            return gate(subject, after, before, held, allowed)
+    except OSError as error:
+        return Judgement(subject, [f"Its files cannot be laid out: {error.strerror}."])
+
+
+def _history(address: Address) -> list[str]:
+    with hub.explained(address) as api:
+        return [
+            c.commit_id
+            for c in api.list_repo_commits(address.repository, repo_type="dataset", revision=address.revision)
+        ]
+
+
+def _fork_point(main: Address, head: Address) -> Address:
+    shared = next(filter(set(_history(main)).__contains__, _history(head)), None)
+    if shared is None:
+        raise InputError("It shares no commit with the main branch.")
+    return replace(main, revision=shared)
+
+
+def _files(address: Address) -> dict[str, Path]:
+    files = hub.files_at(address)
+    _refuse_hidden(list(files))
+    return files
+
+
+def _refuse_hidden(names: list[str]) -> None:
+    """The gate passes over the folders that git and downloads keep beside a data set."""
+    for name in names:
+        if name.split("/")[0].lower() in LOCAL or {"..", "."} & set(name.split("/")):
+            raise InputError(f"{name} is a path that a data set may not hold.")
+
+
+def _alike(first: Path | None, second: Path | None) -> bool:
+    return filecmp.cmp(first, second, shallow=False) if first and second else first == second
+
+
+@contextmanager
+def _checked_out(repository: Path, commit: str) -> Iterator[Path]:
+    """Blob by blob, since a checkout or an archive obeys the revision's own attributes, which can hide a file."""
+    listing = _git(repository, "ls-tree", "-r", "-z", commit).decode(errors="surrogateescape").split("\0")[:-1]
+    with tempfile.TemporaryDirectory() as scratch:
+        for entry in listing:
+            facts, _, name = entry.partition("\t")
+            mode, _, blob = facts.split()
+            _refuse_hidden([name])
+            if mode not in ("100644", "100755") or name.startswith("/"):
+                raise InputError(f"{name} is not a plain file.")
+            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(scratch, name).write_bytes(_git(repository, "cat-file", "blob", blob))
+        yield Path(scratch)
+
+
+def _commit(repository: Path, revision: str) -> str:
+    try:
+        return _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+    except InputError as error:
+        raise InputError(f"{repository} has no commit {revision}. Fetch it, with its history. {error}") from error
+
+
+def _git(repository: Path, *arguments: str) -> bytes:
+    done = subprocess.run(["git", "-C", repository, *arguments], capture_output=True, check=False)
+    if done.returncode:
+        raise InputError(f"git: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout

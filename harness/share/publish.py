@@ -1,35 +1,126 @@
-"""Verifies a run, scans it for credentials, and writes it to a folder or a data set. Nothing is overwritten."""
+"""JOINED:
+A run's data set card: what the Hub's viewer shows, the tables, and how a stranger checks them.
 
+Verifies a run, scans it for credentials, and writes it to a folder or a data set. Nothing is overwritten.
+"""
+
+import json
+import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from importlib import metadata, resources
 from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
 
+import duckdb
+import jinja2
+import yaml
 from huggingface_hub import CommitOperationAdd
 
-from studyseal.analysis.report.page import render
-from studyseal.harness import lookup
+from studyseal.adapters.wire import Json
+from studyseal.analysis.compute import compute_tables
+from studyseal.harness import release
 from studyseal.harness.errors import EvidenceError, InputError
-from studyseal.harness.evidence.folder import ATTACHMENTS, CARD, PLAN, SEAL, SIGNATURE, RunFolder
+from studyseal.harness.evidence import lookup
+from studyseal.harness.evidence.canonical import sha256
+from studyseal.harness.evidence.folder import ATTACHMENTS, CARD, PLAN, RECORDS, SEAL, SIGNATURE, RunFolder
+from studyseal.harness.evidence.plan import read_plan
+from studyseal.harness.plugins.registry import described
+from studyseal.harness.plugins.terminal import inert
 from studyseal.harness.report import REPORT
 from studyseal.harness.report.gather import gather
-from studyseal.harness.share import hub
-from studyseal.harness.share.card import RUNS, card
+from studyseal.harness.report.page import render
+from studyseal.harness.report.text import table_lines
 from studyseal.harness.share.credentials import find_credentials, own_secrets
 from studyseal.harness.share.gate import inside_a_run
-from studyseal.harness.share.hub import Address
+from studyseal.harness.study import hub
+from studyseal.harness.study.hub import Address
 from studyseal.harness.verify import attachment
-from studyseal.harness.verify.episode import export_episode
-from studyseal.harness.verify.report import Held, Verification
-from studyseal.harness.verify.run import verify
+from studyseal.harness.verify.checks import Verification, VerifyOptions
+from studyseal.harness.verify.paths import export_episode
+from studyseal.harness.verify.run import verify_run
+
+RUNS = "runs"
+# Stated, because findings differ from kind to kind and the viewer would guess their type from the first records.
+FEATURES: Json = {
+    **dict.fromkeys(("submission_id", "task_id", "claim", "status"), "string"),
+    "execution": {
+        "actual_inference": "bool",
+        **dict.fromkeys(("provider", "receipt_sha256", "source_revision", "model", "model_revision"), "string"),
+    },
+    "verifier": {"kind": "string", "version": "string", "result": "bool", "expression": "string", "findings": "json"},
+    "provenance": dict.fromkeys(("source_url", "source_type", "dataset_revision"), "string"),
+    "integrity": {"bundle_sha256": "string"},
+    "truth_boundary": "string",
+}
+
+
+def card(
+    folder: RunFolder, address: Address | None, licence: str | None, source: str | None, outdated: str | None
+) -> str:
+    plan = read_plan(folder)
+    header = plan.header
+    # Runs that are added to the data set later show in the same split.
+    records = {"split": "train", "path": [RECORDS, f"{RUNS}/*/{RECORDS}"]}
+    front = {
+        "pretty_name": header.name,
+        **({"license": licence} if licence else {}),
+        "tags": ["studyseal", "evaluation"],
+        # The tables are no further configs, since the viewer reads them all in the first one's file format.
+        "configs": [{"config_name": "default", "data_files": [records], "features": _features(FEATURES)}],
+    }
+    template = (resources.files(__package__) / "card.md.j2").read_text("utf-8")
+    source = source or _installed_from()
+    lines = [line for table in compute_tables(folder.root, partial=False) for line in table_lines(table)]
+    body = jinja2.Template(
+        template, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+    ).render(
+        title=re.sub(r"[^\w ,-]|_", lambda match: f"&#{ord(match[0])};", header.name),
+        episodes=header.episodes,
+        pilot=", a pilot" if header.limit else "",
+        plan_sha256=plan.sha256,
+        seal_sha256=sha256((folder / SEAL).read_bytes()),
+        tables=inert("\n".join(lines)).rstrip().split("\n"),
+        outdated=outdated and " ".join(inert(outdated).split()),
+        download=address and _download(address),
+        source=source and shlex.quote(f"studyseal @ {source}"),
+        version=release.VERSION,
+        revision=release.revision(),
+        own_verifiers={" ".join(inert(name).split()): digest for name, digest in header.own_verifiers.items()},
+        signed=(folder / SIGNATURE).exists(),
+        duckdb=duckdb.__version__,
+    )
+    return f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n\n{body}"
+
+
+def _features(types: Json) -> list[Json]:
+    return [{"name": n, **({"dtype": t} if isinstance(t, str) else {"struct": _features(t)})} for n, t in types.items()]
+
+
+def _download(address: Address) -> str:
+    where = shlex.quote(f"run/{address.path}".rstrip("/"))
+    return f"hf download {address.repository} --repo-type dataset --revision COMMIT --local-dir run && cd {where}"
+
+
+def _installed_from() -> str | None:
+    """The git address and commit that pip recorded, if that is a public kind of address."""
+    origin = json.loads(metadata.distribution("studyseal").read_text("direct_url.json") or "{}")
+    address, commit = urlsplit(origin.get("url", "")), origin.get("vcs_info", {}).get("commit_id")
+    return (
+        f"git+{address.geturl()}@{commit}"
+        if commit and address.scheme == "https" and "@" not in address.netloc
+        else None
+    )
 
 
 @dataclass(frozen=True)
 class Choices:
     """`allowed` holds the marks of strings that only look like credentials."""
 
-    held: Held
+    held: VerifyOptions
     allowed: tuple[str, ...] = ()
     licence: str | None = None
     source: str | None = None
@@ -101,7 +192,7 @@ def to_hub(folder: RunFolder, address: Address, choices: Choices) -> Published:
 
 def one_episode(folder: RunFolder, name: str, target: Path | None, choices: Choices) -> Published:
     _refuse_unverified(folder, choices)
-    found = lookup.find_episode(folder, name)
+    found = lookup.find_episode(folder, name, described)
     file_name = f"episode-{found.attempt.episode.episode_id}.json"
     target = Path(file_name) if target is None else target / file_name if target.is_dir() else target
     if target.exists():
@@ -140,7 +231,7 @@ def _checked(folder: RunFolder, choices: Choices) -> tuple[list[str], bytes, str
 
 
 def _refuse_unverified(folder: RunFolder, choices: Choices) -> Verification:
-    verification = verify(folder, choices.held)
+    verification = verify_run(folder, choices.held)
     if problem := verification.problem:
         raise EvidenceError(f"{folder.root} does not verify, so nothing is published. {problem}")
     return verification

@@ -1,21 +1,136 @@
-"""A study's model, as an adapter gets it and as the plan states it."""
+"""JOINED:
+Which provider and upstream a study's hosted model means.
 
-from collections.abc import Iterator
+Decides which values of a study's `env`, `args` and `extra_body` are sealed, and puts placeholders for the rest.
+
+A study's model, as an adapter gets it and as the plan states it.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from studyseal.adapters import registry
+from studyseal.adapters import registry, withheld
 from studyseal.adapters.contract import Model
-from studyseal.adapters.privacy import public_name
+from studyseal.adapters.privacy import echoes_of, public_name, without_paths
+from studyseal.adapters.providers import PROVIDERS, ROUTERS, infer
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
+from studyseal.adapters.withheld import Withheld, name_in, names_in_request, placeholder
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.plan import PlannedModel
-from studyseal.harness.study.fields import beside
-from studyseal.harness.study.hosted import as_hosted
-from studyseal.harness.study.load import LoadedStudy
-from studyseal.harness.study.schema import ModelEntry
-from studyseal.harness.study.withholding import Withholding
+from studyseal.harness.evidence.plan import Plan, PlannedModel, episode_line
+from studyseal.harness.study.files import path_from_study
+from studyseal.harness.study.schema import LoadedStudy, ModelEntry
+
+# After a model's name, these ask Hugging Face to choose.
+POLICIES = ("fastest", "cheapest", "preferred", "auto", "nitro", "floor")
+
+
+def as_hosted(model: Model, entry: ModelEntry) -> Model:
+    provider = entry.provider or infer(entry.adapter, entry.model, entry.base_url)
+    name, upstream = entry.model, entry.upstream
+    if provider == "huggingface" and ":" in name:
+        name, _, suffix = name.rpartition(":")
+        if upstream not in (None, suffix):
+            raise InputError(f"model {entry.model}: its name and its `upstream` pin two providers. Keep one.")
+        upstream = suffix
+    if problem := _problem(entry, provider, upstream):
+        raise InputError(f"model {entry.model}: {problem}.")
+    return replace(model, name=name, provider=provider, upstream=upstream, unload=entry.unload, price=entry.price)
+
+
+def _problem(entry: ModelEntry, provider: str, upstream: str | None) -> str | None:
+    if entry.adapter == "litellm":
+        if "/" not in entry.model:
+            return "write it as litellm does, such as anthropic/claude-haiku-4-5"
+        if provider in ROUTERS:
+            return f"use the openai adapter with `provider: {provider}`, which pins the serving provider"
+        if entry.unload or (entry.provider and not entry.base_url):
+            return "with litellm, `provider` only describes a `base_url`, and `unload` is not available"
+    elif not entry.base_url and PROVIDERS[provider].address is None:
+        return f"provider {provider} has no address of its own. Add a `base_url`"
+    elif provider == "anthropic" and not entry.base_url:
+        return "use the litellm adapter, since Anthropic's OpenAI-compatible route has no prompt cache"
+    if provider in ROUTERS and upstream in (None, *POLICIES):
+        return f"{provider} changes the serving provider freely. Pin one with `upstream`, such as `upstream: together`"
+    if upstream and provider not in ROUTERS:
+        return f"`upstream` is for the providers {' and '.join(ROUTERS)}"
+    return "`unload` is for `provider: ollama`" if entry.unload and provider != "ollama" else None
+
+
+class Withholding:
+    """One for a whole study. A value is named for its place, and a second value in that place is `PLACE#2`.
+
+    So two models or conditions have the same placeholder only where they have the same value.
+    """
+
+    def __init__(self) -> None:
+        self._values: Json = {}
+        self._names: defaultdict[str, dict[str, str]] = defaultdict(dict)
+
+    def fields(self, extra_body: Json, public: Collection[str]) -> Json:
+        """An `extra_body` as it may be sealed."""
+        return {key: self._field(key, value, public) for key, value in extra_body.items()}
+
+    def of_model(self, model: Model, extra_bodies: Collection[Json], public: Collection[str]) -> Withheld:
+        """`extra_bodies` are those of the model's conditions, as `fields` gave them."""
+        listed = Withheld(public=public)
+        args = tuple(map(without_paths, model.args) if "args" in public else self._arguments(model))
+        env = {
+            name: without_paths(value) if listed.seals_variable(name, value) else self._withhold(f"env.{name}", value)
+            for name, value in model.env.items()
+        }
+        names = chain(map(name_in, (*args, *env.values())), *map(names_in_request, extra_bodies))
+        values = {name: self._values[name] for name in names if name in self._values}
+        return replace(listed, values=values, args=args, env=env)
+
+    def _arguments(self, model: Model) -> Iterator[str]:
+        known = withheld.known_arguments(model.args, is_engine=model.adapter != "command")
+        for number, (argument, is_known) in enumerate(zip(model.args, known, strict=True), 1):
+            yield argument if is_known else self._withhold(f"args.{number}", argument)
+
+    def _field(self, key: str, value: Any, public: Collection[str]) -> Any:
+        place = f"extra_body.{key}"
+        if place in public or withheld.is_field(key, value):
+            return value
+        if key in withheld.OPTION_FIELDS and isinstance(value, dict) and all(map(str.isidentifier, value)):
+            return {
+                name: each if withheld.is_option(name, each) else self._withhold(f"{place}.{name}", each)
+                for name, each in value.items()
+            }
+        return self._withhold(place, value)
+
+    def _withhold(self, place: str, value: Any) -> str:
+        try:
+            text = json.dumps(value, ensure_ascii=False, allow_nan=False).encode().decode()
+        except ValueError:
+            raise InputError(f"`{place}` holds a value that JSON cannot. Correct it.") from None
+        names = self._names[place]
+        name = names.setdefault(text, f"{place}#{len(names) + 1}" if names else place)
+        self._values[name] = value
+        return placeholder(name)
+
+
+def with_echoes(models: Mapping[str, Model], plan: Plan) -> dict[str, Model]:
+    """Tells each model which texts to take out of its replies.
+
+    A text that the plan holds anyway, in a prompt or an expected answer, is left in: it is public already, and a
+    verdict may depend on it.
+    """
+    echoes = {label: echoes_of(model.withheld.values.values()) for label, model in models.items()}
+    private = {text: json.dumps(text, ensure_ascii=False)[1:-1].encode() for text in chain(*echoes.values())}
+    for stored in chain([plan.header_bytes], map(episode_line, plan.episodes)):
+        if not (private := {text: form for text, form in private.items() if form not in stored}):
+            break
+    return {
+        label: replace(model, withheld=replace(model.withheld, echoes=tuple(filter(private.get, echoes[label]))))
+        for label, model in models.items()
+    }
+
 
 # The `replicas` of a model on a cluster, where the study gives none.
 AS_MANY_AS_FIT = 0
@@ -29,7 +144,7 @@ class ForCluster(LoadedStudy):
 
 
 @dataclass(frozen=True)
-class Subject:
+class StudiedModel:
     """One model of the plan. Each of an entry's `engine_settings` is one, so that they are never pooled.
 
     `extra_bodies` has each condition's further request fields, as they are sealed.
@@ -41,16 +156,16 @@ class Subject:
     extra_bodies: dict[str, Json]
 
 
-def subjects(loaded: LoadedStudy) -> Iterator[Subject]:
+def studied_models(loaded: LoadedStudy) -> Iterator[StudiedModel]:
     withholding = Withholding()
 
-    def subject(entry: ModelEntry, model: Model, label: str, **named: str) -> Subject:
+    def subject(entry: ModelEntry, model: Model, label: str, **named: str) -> StudiedModel:
         bodies = {
             name: withholding.fields(loaded.study.extra_body | entry.extra_body | condition.extra_body, entry.public)
             for name, condition in loaded.study.conditions.items()
         }
         model = replace(model, withheld=withholding.of_model(model, bodies.values(), entry.public))
-        return Subject(entry, model, planned(label, model).model_copy(update=named), bodies)
+        return StudiedModel(entry, model, planned(label, model).model_copy(update=named), bodies)
 
     for entry in loaded.models:
         model = reachable(entry, loaded)
@@ -62,7 +177,7 @@ def subjects(loaded: LoadedStudy) -> Iterator[Subject]:
             yield subject(entry, varied, f"{label} [{name}]", setting=name, setting_of=label)
 
 
-def travels(model: Model) -> bool:
+def runs_on_cluster(model: Model) -> bool:
     """Whether it runs on a cluster's nodes, when there is a cluster."""
     return model.is_launched or model.adapter == "command"
 
@@ -83,7 +198,7 @@ def reachable(entry: ModelEntry, loaded: LoadedStudy) -> Model:
         path=path,
         revision=entry.revision,
         dtype=entry.dtype,
-        executable=str(beside(folder, executable)) if executable and "/" in executable else executable,
+        executable=str(path_from_study(folder, executable)) if executable and "/" in executable else executable,
         args=entry.args,
         env=entry.env | ({"VLLM_BATCH_INVARIANT": "1"} if entry.batch_invariant else {}),
         base_url=entry.base_url,
@@ -93,7 +208,7 @@ def reachable(entry: ModelEntry, loaded: LoadedStudy) -> Model:
         replicas=entry.replicas,
     )
     model = as_hosted(model, entry) if entry.adapter in registry.HOSTED else model
-    if cluster and travels(model) and "replicas" not in entry.model_fields_set:
+    if cluster and runs_on_cluster(model) and "replicas" not in entry.model_fields_set:
         model = replace(model, replicas=AS_MANY_AS_FIT)
     if entry.batch_invariant and model.adapter != "vllm":
         raise InputError(f"model {entry.model}: `batch_invariant` needs vLLM on a GPU, and this is {model.adapter}.")
@@ -105,7 +220,7 @@ def reachable(entry: ModelEntry, loaded: LoadedStudy) -> Model:
 
 def _local_path(entry: ModelEntry, folder: Path, *, elsewhere: bool) -> Path | None:
     """The path of a model that runs `elsewhere` need not be on this machine."""
-    path = beside(folder, entry.model)
+    path = path_from_study(folder, entry.model)
     is_path = entry.model.startswith(("/", "~", ".")) or (entry.model.endswith(".gguf") and entry.model.count("/") < 2)
     if path.exists() or (is_path and elsewhere):
         if entry.revision:

@@ -1,26 +1,75 @@
-"""Resolves a study into its plan, and keeps apart what must not change the plan hash."""
+"""JOINED:
+A study's own tables. Their SQL is tried before the run, since the plan cannot change afterwards.
+
+Resolves a study into its plan, and keeps apart what must not change the plan hash.
+"""
 
 import itertools
+import re
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from studyseal.adapters.contract import Model
 from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.analysis import sql
-from studyseal.harness.episodes.registry import KINDS
+from studyseal.analysis.compute import TableError, compute_tables
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.episodes import Episodes
-from studyseal.harness.evidence.plan import FORMAT, Header, Plan, RetryRule, Statement, episodes_sha256
-from studyseal.harness.study import own_tables, sizes
-from studyseal.harness.study.crossing import cross, episode_of
-from studyseal.harness.study.data.files import HUB
-from studyseal.harness.study.draw import Draw, Placed
-from studyseal.harness.study.load import LoadedStudy
-from studyseal.harness.study.models import planned, subjects
-from studyseal.harness.study.withholding import with_echoes
+from studyseal.harness.evidence.folder import EPISODES, PLAN, RECEIPTS, RECORDS
+from studyseal.harness.evidence.plan import (
+    FORMAT,
+    STATEMENT_NAME,
+    Episodes,
+    Header,
+    Plan,
+    RetryRule,
+    Statement,
+    episodes_sha256,
+)
+from studyseal.harness.plugins.registry import KINDS, pin_plugins
+from studyseal.harness.study import files
+from studyseal.harness.study.episodes import BlockTask, Draw, cross, episode_of
+from studyseal.harness.study.files import path_from_study, read_text
+from studyseal.harness.study.items import HUB
+from studyseal.harness.study.models import planned, studied_models, with_echoes
+from studyseal.harness.study.schema import LoadedStudy
 from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verifiers.versions import NEWEST
+
+_UNREPEATABLE = re.compile(
+    r"\b((random|uuid|now|today|gen_random_uuid)\s*\(|current_(date|time|timestamp)\b|(using\s+|table)sample\b)",
+    re.IGNORECASE,
+)
+
+
+def read_tables(names: Sequence[str], folder: Path) -> list[Statement]:
+    found: dict[str, Statement] = {}
+    for path in (path_from_study(folder, name) for name in names):
+        if not re.fullmatch(STATEMENT_NAME, path.stem) or path.stem.lower() in {*sql.table_names(), *found}:
+            raise InputError(
+                f"{path} names its table, so it needs a name of its own, of ASCII letters, digits, - and _."
+            )
+        text = read_text(path).strip()
+        if word := _UNREPEATABLE.search(re.sub(r"'[^']*'|--.*", "", text)):
+            raise InputError(f"{path} uses {word[0].strip('( ')}, so no one could compute the same table again.")
+        found[path.stem.lower()] = Statement(name=path.stem, sql=text)
+    return list(found.values())
+
+
+def try_tables(plan: Plan) -> None:
+    """On a run with no episodes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, RECEIPTS).mkdir()
+        for name in (EPISODES, RECORDS, f"{RECEIPTS}/000001.jsonl"):
+            Path(scratch, name).touch()
+        Path(scratch, PLAN).write_bytes(plan.header_bytes)
+        try:
+            compute_tables(Path(scratch), partial=False)
+        except TableError as error:
+            raise InputError(f"A file in `tables` fails: {str(error).removeprefix('plan.json: ')}") from error
+
 
 RETRY = RetryRule(
     attempts=5,
@@ -31,7 +80,7 @@ RETRY = RetryRule(
 
 
 @dataclass(frozen=True)
-class Resolved:
+class ResolvedStudy:
     """A plan, and by label the paths, addresses and timeouts that reach its models from this machine.
 
     `full_size` counts the episodes of each model and block that there would be without a pilot's limit.
@@ -44,13 +93,13 @@ class Resolved:
     full_size: dict[tuple[str, str], int]
 
 
-def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | None = None) -> Resolved:
+def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | None = None) -> ResolvedStudy:
     study, blocks = loaded.study, _block_labels(loaded)
-    studied = list(subjects(loaded))
+    studied = list(studied_models(loaded))
     models, stated = [each.model for each in studied], [each.planned for each in studied]
     labels = [model.label for model in stated]
     every = (
-        Placed(b.kind, label, task)
+        BlockTask(b.kind, label, task)
         for label, b in zip(blocks, loaded.blocks, strict=True)
         for task in b.tasks(loaded.folder)
     )
@@ -60,7 +109,7 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         raise InputError(
             "`models` is missing or empty. Add one." if asked else "No episode needs `models`. Remove them."
         )
-    sizes.refuse_many(len(asked) * len(models) * len(study.conditions) + len(claims))
+    files.refuse_many(len(asked) * len(models) * len(study.conditions) + len(claims))
     full_size = Counter({(NO_MODEL, block): count for (block, asks), count in draw.full.items() if not asks})
     for block in (block for block, asks in draw.full if asks):
         full_size.update({(label, block): draw.full[block, True] * len(study.conditions) for label in labels})
@@ -87,12 +136,15 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         retry=RETRY,
         definitions=definitions,
         tables=tables,
+        plugins=pin_plugins(kinds=(b.kind for b in loaded.blocks), adapters=(model.adapter for model in models)),
     )
     plan = Plan(header, episodes)
     reached = with_echoes(dict(zip(labels, models, strict=True)), plan)
-    if study.tables:
-        own_tables.try_tables(plan)
-    return Resolved(plan, reached, study.max_cost if max_cost is None else max_cost, tuple(own.values()), full_size)
+    if study.tables or any(KINDS[block.kind].sql for block in loaded.blocks):
+        try_tables(plan)
+    return ResolvedStudy(
+        plan, reached, study.max_cost if max_cost is None else max_cost, tuple(own.values()), full_size
+    )
 
 
 def _block_labels(loaded: LoadedStudy) -> list[str]:
@@ -106,12 +158,13 @@ def _statements(loaded: LoadedStudy, *, hosted: bool) -> tuple[tuple[Statement, 
     """The definitions, and the tables over them."""
     kinds, own = (
         [KINDS[block.kind] for block in loaded.blocks],
-        own_tables.read_tables(loaded.study.tables, loaded.folder),
+        read_tables(loaded.study.tables, loaded.folder),
     )
     needed = {*sql.BASE, *(view for kind in kinds for view in kind.views), *["boots"] * hosted}
     names = [name for block in loaded.blocks for name in block.tables()]
     names += [name for kind in kinds for name in kind.condition_tables if len(loaded.study.conditions) > 1]
     names += [name for kind in kinds for name in kind.setting_tables if any(m.engine_settings for m in loaded.models)]
+    own += {name: Statement(name=name, sql=text) for kind in kinds for name, text in kind.sql.items()}.values()
     definitions = sql.definitions(tuple(view for view in sql.ALL if own or view in needed))
     return (
         tuple(Statement(name=name, sql=text) for name, text in definitions.items()),

@@ -1,16 +1,27 @@
-"""The keys of a study file. An unknown key is an error."""
+"""JOINED:
+The keys of a study file. An unknown key is an error.
+
+A study file, checked against the schema, with every problem given by file and line.
+"""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from studyseal.adapters import registry
-from studyseal.adapters.hosted.providers import PROVIDERS
+from studyseal.adapters.providers import PROVIDERS
 from studyseal.adapters.wire import Json, Price
-from studyseal.adapters.wire.requests import CACHE_CONTROLS
-from studyseal.harness.study.fields import Label, Strict, suggestion
+from studyseal.adapters.wire.stored import CACHE_CONTROLS
+from studyseal.harness.errors import InputError
+from studyseal.harness.plugins.kind import Block, Label, Strict
+from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.study.document import Document, Location, read_document, validated
+from studyseal.harness.study.files import suggestion
 
 
 class Sampling(Strict):
@@ -183,3 +194,43 @@ class Study(Settings):
     timeout: float = Field(600, gt=0)
     max_cost: float | None = Field(None, ge=0)
     startup_timeout: float = Field(1800, gt=0)
+
+
+@dataclass(frozen=True)
+class LoadedStudy:
+    """`models_folder` is where the models' paths start: beside the file, or here for those from the command line."""
+
+    study: Study
+    blocks: tuple[Block, ...]
+    models: tuple[ModelEntry, ...]
+    folder: Path
+    models_folder: Path
+
+
+def load_study(path: Path, models: Sequence[str] = (), base_url: str | None = None) -> LoadedStudy:
+    """`models`, each ADAPTER/MODEL, replace the study's own."""
+    document = read_document(path)
+    study = validated(Study, document.value, document)
+    blocks = tuple(_block(block, document, ("episodes", index)) for index, block in enumerate(study.episodes))
+    if base_url and not models:
+        raise InputError("--base-url needs a --model, such as --model vllm/Qwen/Qwen3-8B.")
+    folder = path.absolute().parent
+    if models:
+        return LoadedStudy(study, blocks, tuple(_option(model, base_url) for model in models), folder, Path.cwd())
+    return LoadedStudy(study, blocks, study.models, folder, folder)
+
+
+def _block(block: dict[str, object], document: Document, location: Location) -> Block:
+    kind = str(block.get("kind"))
+    if kind not in KINDS:
+        problem = f"there is no episode kind `{kind}`" if "kind" in block else "`kind` is missing"
+        raise InputError(f"{document.place((*location, 'kind'))}: {problem}. {suggestion(kind, KINDS)}")
+    return validated(KINDS[kind].block, block, document, location)
+
+
+def _option(option: str, base_url: str | None) -> ModelEntry:
+    adapter, _, model = option.partition("/")
+    if not model:
+        raise InputError(f"--model {option}: write ADAPTER/MODEL, such as local/HuggingFaceTB/SmolLM2-135M-Instruct.")
+    given = {"adapter": adapter, "model": model, "base_url": base_url}
+    return validated(ModelEntry, given, Document(Path(f"--model {option}"), given, {}))

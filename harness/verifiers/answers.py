@@ -13,9 +13,9 @@ from pydantic import model_validator
 from studyseal.adapters.wire import Stored
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.verifiers import patterns
-from studyseal.harness.verifiers.maths import latex, numbers
+from studyseal.harness.verifiers.maths import notation
 from studyseal.harness.verifiers.maths.compare import same_answer
-from studyseal.harness.verifiers.maths.undecided import NotComparable
+from studyseal.harness.verifiers.maths.notation import NotComparable
 from studyseal.harness.verifiers.versions import Rules
 
 LONGEST_KEPT = 100
@@ -43,10 +43,10 @@ class Parser(Stored):
         """The final answer, if the text has one. A pattern can raise `patterns.TooCostly`."""
         text = unicodedata.normalize("NFC", text)
         if self.kind == "last_number":
-            value = numbers.final_number(text) if rules.maths_by_value else _last_digits(text)
-            return None if value is None else numbers.spelt(value)
+            value = notation.final_number(text) if rules.maths_by_value else _last_digits(text)
+            return None if value is None else notation.spelt(value)
         if self.kind == "boxed":
-            return _spaced(latex.last_box(text, fbox=rules.maths_by_value) or "", rules) or None
+            return _spaced(notation.last_box(text, fbox=rules.maths_by_value) or "", rules) or None
         for whole, *groups in deque(patterns.matches(self.regex or "", text, re.MULTILINE, rules), maxlen=1):
             return next(filter(None, groups), whole or "").strip() or None
         return None
@@ -153,7 +153,7 @@ def _last_digits(text: str) -> Fraction | None:
     for written, plain in _PLAIN:
         text = re.sub(written, plain, text)
     found = _DIGITS.findall(text)
-    if not found or len(found[-1][1]) > numbers.LONGEST_NUMBER:
+    if not found or len(found[-1][1]) > notation.LONGEST_NUMBER:
         return None
     sign, digits = found[-1]
     return Fraction(digits.replace(",", "")) * (-1 if sign else 1)

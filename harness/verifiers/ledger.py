@@ -1,17 +1,124 @@
-"""What a run's receipts add up to. The runner and `verify` read receipts through this one set of rules."""
+"""JOINED:
+What the ledger knows of each episode. That of a settled one is on the disk, and leaves a few bytes in memory.
 
-from collections.abc import Sequence
+What a run's receipts add up to. The runner and `verify` read receipts through this one set of rules.
+"""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from studyseal.adapters.wire import Json
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.plan import Episode, Plan
 from studyseal.harness.evidence.receipts import Attempt, Boot, Joined, Line, Part, Receipt, Start
-from studyseal.harness.verifiers.cited import Cited, Earlier, keeps_parts
-from studyseal.harness.verifiers.outcomes import Histories, Records
-from studyseal.harness.verifiers.own_code import OwnCode
-from studyseal.harness.verifiers.records import Verdict, record_line
-from studyseal.harness.verifiers.usage import usage_of
+from studyseal.harness.evidence.spool import Index, Spool, Spooled, numbers
+from studyseal.harness.evidence.usage import Usage
+from studyseal.harness.verifiers.reading import usage_of
+from studyseal.harness.verifiers.records import Cited, Earlier, Verdict, record_line
 from studyseal.harness.verifiers.verdicts import Verifiers
 from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
+
+
+@dataclass
+class History:
+    """One episode's attempts: the hash of each one's receipt, or of its start line while it has none.
+
+    `finished` is kept for as long as it may be tried again. `reason` is the last one's route error, under `boot`.
+    `used` is the `usage` of its latest findings. `parts` are those of an attempt that has not ended, or those that
+    the next attempt goes on from.
+    """
+
+    attempts: list[str] = field(default_factory=list)
+    finished: list[Earlier] = field(default_factory=list)
+    unfinished: bool = False
+    interrupted: int = 0
+    counted: int = 0
+    reason: str | None = None
+    boot: str = ""
+    used: Json = field(default_factory=dict)
+    parts: Joined | None = None
+
+    @property
+    def usage(self) -> Usage:
+        if self.parts:
+            return sum((earlier.usage for earlier in self.finished), usage_of(self.parts.exchanges))
+        return Usage(**self.used)
+
+
+class Records(Mapping[str, bytes]):
+    """A line for each of some episodes, by id and in plan order."""
+
+    def __init__(self, ids: Index) -> None:
+        self._ids = ids
+        self._lines, self._numbers, self._count = Spool(), numbers(len(ids)), 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __contains__(self, episode_id: object) -> bool:
+        return (position := self._ids.find(str(episode_id))) is not None and not self.lacks(position)
+
+    def __getitem__(self, episode_id: str) -> bytes:
+        if (position := self._ids.find(episode_id)) is None or self.lacks(position):
+            raise KeyError(episode_id)
+        return self._lines[self._numbers[position]]
+
+    def __iter__(self) -> Iterator[str]:
+        return (self._ids[position] for position, number in enumerate(self._numbers) if number >= 0)
+
+    def lacks(self, position: int) -> bool:
+        return self._numbers[position] < 0
+
+    def lines(self) -> Iterator[bytes]:
+        return (self._lines[number] for number in self._numbers if number >= 0)
+
+    def put(self, position: int, line: bytes) -> None:
+        self._count += self.lacks(position)
+        self._numbers[position] = self._lines.append(line)
+
+    def remove(self, position: int) -> None:
+        self._count -= not self.lacks(position)
+        self._numbers[position] = -1
+
+
+class Histories(Mapping[str, History]):
+    """By id, for the episodes that have started. Any other gives an empty history. A settled one gives a copy."""
+
+    def __init__(self, ids: Index) -> None:
+        self._ids = ids
+        self._open: dict[str, History] = {}
+        self._settled: Spooled[Json] = Spooled()
+        self._numbers, self._count = numbers(len(ids)), 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __contains__(self, episode_id: object) -> bool:
+        return episode_id in self._open or self._number(str(episode_id)) >= 0
+
+    def __getitem__(self, episode_id: str) -> History:
+        if history := self._open.get(episode_id):
+            return history
+        return History(**self._settled[number]) if (number := self._number(episode_id)) >= 0 else History()
+
+    def __iter__(self) -> Iterator[str]:
+        stored = (self._ids[position] for position, number in enumerate(self._numbers) if number >= 0)
+        yield from (episode_id for episode_id in stored if episode_id not in self._open)
+        yield from self._open
+
+    def open(self, episode_id: str, position: int) -> History:
+        """One whose changes are kept."""
+        if episode_id not in self._open:
+            number = self._numbers[position]
+            self._count += number < 0
+            self._open[episode_id] = History() if number < 0 else History(**self._settled[number])
+        return self._open[episode_id]
+
+    def put_away(self, episode_id: str, position: int) -> None:
+        self._numbers[position] = self._settled.append(vars(self._open.pop(episode_id)))
+
+    def _number(self, episode_id: str) -> int:
+        return -1 if (position := self._ids.find(episode_id)) is None else self._numbers[position]
 
 
 class Ledger:
@@ -20,7 +127,7 @@ class Ledger:
     `started` counts attempts. `settled` is the record that the last line gave, if it gave one.
     """
 
-    def __init__(self, plan: Plan, own: Sequence[OwnCode] = ()) -> None:
+    def __init__(self, plan: Plan, verifiers: Verifiers) -> None:
         self.plan = plan
         self.run_id: str | None = None
         self.last: Line | None = None
@@ -30,7 +137,7 @@ class Ledger:
         self.first_used_boots: dict[str, Boot] = {}
         self.histories = Histories(plan.episodes.ids)
         self.records = Records(plan.episodes.ids)
-        self._verifiers = Verifiers(plan.header.verifiers, plan.header.own_verifiers, own)
+        self._verifiers = verifiers
         # A plan's verifiers all come from one release.
         self._rules = next((VERSIONS[version] for version in plan.header.verifiers.values()), NEWEST)
 
@@ -57,7 +164,7 @@ class Ledger:
             history = self.histories.open(receipt.episode_id, position)
             history.attempts.append(line.sha256)
             history.unfinished, history.interrupted = True, history.interrupted + 1
-            if history.parts and not keeps_parts(self.plan.episodes[position]):
+            if history.parts and not self._verifiers.keeps_parts(self.plan.episodes[position]):
                 history.parts = None
             self.started += 1
         return None
@@ -68,7 +175,7 @@ class Ledger:
         Before its first boot has a receipt, an attempt has one reply at most, which shows nothing.
         """
         parts = self.histories[episode.episode_id].parts
-        return bool(parts and parts.boots) and not keeps_parts(episode)
+        return bool(parts and parts.boots) and not self._verifiers.keeps_parts(episode)
 
     def _add_part(self, line: Line, part: Part, position: int) -> None:
         history = self.histories.open(part.episode_id, position)
@@ -104,8 +211,8 @@ class Ledger:
             raise EvidenceError(f"{line.place} does not hold what its verifier needs: {error}") from error
         # Only a route error is tried again, so a retry never erases a finding.
         reason = verdict.findings["reason"] if verdict.status == "ROUTE_ERROR" else None
-        history.finished = [*history.finished, Earlier.of(attempt, self._rules)] if reason else []
-        history.parts = history.parts if reason and keeps_parts(episode) else None
+        history.finished = [*history.finished, self._verifiers.earlier(attempt)] if reason else []
+        history.parts = history.parts if reason and self._verifiers.keeps_parts(episode) else None
         history.used = verdict.findings.get("usage", history.used)
         if reason and attempt.interrupted:
             return verdict
@@ -179,7 +286,7 @@ class Ledger:
         cited = [self.boots.get(boot) for boot in attempt.boots]
         if not cited or any(boot is None or boot.model != attempt.episode.model for boot in cited):
             return "cites no boot of its model that the run holds"
-        own = cited[-1:] if attempt.parts and keeps_parts(attempt.episode) else cited
+        own = cited[-1:] if attempt.parts and self._verifiers.keeps_parts(attempt.episode) else cited
         if any(boot and boot.replica != attempt.replica for boot in own):
             return "names another replica than its boot does"
         return None

@@ -12,6 +12,9 @@ from types import ModuleType, SimpleNamespace
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.canonical import sha256
 
+# The reason that a usable answer has until the researcher's own verifier has seen it.
+AWAITS_OWN = "own_verifier"
+
 
 @dataclass(frozen=True)
 class OwnCode:

@@ -1,4 +1,8 @@
-"""How a verifier reads an exchange under its rules, and whether the reply and its prompt are whole."""
+"""JOINED:
+How a verifier reads an exchange under its rules, and whether the reply and its prompt are whole.
+
+Reads the tokens that exchanges used from their replies.
+"""
 
 import re
 from collections.abc import Iterable
@@ -6,8 +10,9 @@ from functools import cache
 
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reading, Reply, Unusable
+from studyseal.harness.evidence.usage import Usage
 from studyseal.harness.verifiers.thinking import END_OF_TEXT, answer_and_reasoning, is_blank
-from studyseal.harness.verifiers.versions import Rules
+from studyseal.harness.verifiers.versions import NEWEST, Rules
 
 # Gateways pass on the finish reason of the provider behind them.
 FINISHED_BY_LIMIT = ("length", "max_tokens", "max_output_tokens", "token_limit")
@@ -118,3 +123,26 @@ def _ends_in_end_of_text(reply: Reply) -> bool:
         *earlier, last_id = reply.token_ids
         return last_id in reply.last_prompt_ids and last_id not in earlier and not reply.content[-1:].isspace()
     return False
+
+
+# The request may have been served and billed, though no reply says so.
+CUT_OFF = ("timeout", "connection_failed", "reply_too_large")
+
+
+def usage_of(exchanges: Iterable[Exchange], rules: Rules = NEWEST) -> Usage:
+    used = [_usage(exchange, rules) for exchange in exchanges if exchange.fault not in ("not_sent", "unreachable")]
+    return sum(used[1:], used[0]) if used else Usage()
+
+
+def _usage(exchange: Exchange, rules: Rules) -> Usage:
+    parsed = read(exchange, rules)
+    reply = parsed if isinstance(parsed, Reply) else parsed.billed
+    if reply is None or reply.prompt_tokens is None or reply.generated_tokens is None:
+        return Usage(requests=1, unmetered=exchange.status == 200 or exchange.fault in CUT_OFF)
+    return Usage(
+        requests=1,
+        input_tokens=reply.prompt_tokens,
+        cached_tokens=reply.cached_tokens or 0,
+        written_tokens=reply.written_tokens or 0,
+        output_tokens=reply.generated_tokens,
+    )

@@ -6,33 +6,25 @@ from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import replace
 from types import SimpleNamespace
+from typing import Any, Protocol, get_args
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import canonical
+from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Attempt
+from studyseal.harness.evidence.usage import Usage
 from studyseal.harness.release import VERSION
-from studyseal.harness.verifiers.agent import judge as agent
-from studyseal.harness.verifiers.challenge import judge as challenge
-from studyseal.harness.verifiers.cited import Cited, Evidence
-from studyseal.harness.verifiers.determinism import judge as determinism
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED
-from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.own_code import AWAITS_OWN, OwnCode
+from studyseal.harness.verifiers.proof import annotated
 from studyseal.harness.verifiers.reading import NOT_WHOLE, usable_replies
-from studyseal.harness.verifiers.records import Status, Verdict
+from studyseal.harness.verifiers.records import Cited, Earlier, Evidence, Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import VERSIONS, Rules
 
-JUDGES = {
-    "determinism": determinism.judge,
-    "env-leak": agent.judge,
-    "destructive": agent.judge,
-    "challenge": challenge.judge,
-}
 STATUSES: dict[bool | None, Status] = {True: "PROVEN", False: "CONTRADICTED", None: "ABSTAINED"}
-# With these there is no whole answer, and so nothing for another verifier to judge.
-UNANSWERED = ("cut_at_max_tokens", "no_answer")
-# Nor is there with these, in any kind of episode, under the rule `replies_as_sent`.
+# With these reasons there is no whole reply in any kind of episode, under the rule `replies_as_sent`.
 UNREAD = (*NOT_WHOLE, "empty_output")
 
 
@@ -40,44 +32,120 @@ class OwnVerifierError(Exception):
     """A researcher's verifier raised, or returned something else than it may."""
 
 
-class Verifiers:
-    """`pinned` has the digest of each own verifier's file. One of `handed` must match it, or nothing is run."""
+class Verifier(Protocol):
+    """The part of an episode kind that decides its records."""
 
-    def __init__(self, versions: Mapping[str, str], pinned: Mapping[str, str], handed: Iterable[OwnCode]) -> None:
-        self._rules = {kind: _rules(kind, version) for kind, version in versions.items()}
+    # The reasons to abstain that leave no answer for a researcher's own verifier to judge.
+    unanswered: tuple[str, ...] = ()
+
+    def judge(self, attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
+        """The verdict on one attempt, from its receipt and those that it cites.
+
+        `verify` calls this again and must get the same bytes, so it may use no clock, file, network or randomness.
+        """
+
+    def keeps_parts(self, episode: Episode) -> bool:
+        """Whether a later attempt goes on from the evidence of the earlier ones, as a series of repeats does."""
+        return False
+
+
+class PluginVerifier:
+    """A plug-in's verifier, whose verdicts are put into the form of a record and name the package that gave them."""
+
+    def __init__(self, verifier: Verifier, distribution: str, version: str) -> None:
+        self._judge, self._distribution, self._version = verifier.judge, distribution, version
+        self.unanswered, self.keeps_parts = verifier.unanswered, verifier.keeps_parts
+
+    def judge(self, attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
+        try:
+            with redirect_stdout(sys.stderr):
+                verdict = _well_formed(self._judge(attempt.model_copy(deep=True), cited, rules))
+        except Exception as error:
+            # The evidence is kept, and the run goes on. The error's message could hold a path, so it stays out.
+            verdict = Verdict(
+                status="ABSTAINED",
+                findings={"reason": "verifier_error", "error": type(error).__name__},
+                claim=f"The evidence for task {attempt.episode.task_id} satisfies its verifier.",
+                expression=attempt.episode.kind,
+                truth_boundary="The verifier failed, so this record establishes nothing.",
+                actual_inference=bool(usable_replies(attempt.exchanges, rules)),
+            )
+        source = f"The verdict is that of the plug-in {self._distribution}, which is not part of Studyseal."
+        named = replace(verdict, version=self._version, truth_boundary=f"{verdict.truth_boundary} {source}")
+        return annotated(named, attempt, cited, rules)
+
+
+def _well_formed(verdict: Verdict) -> Verdict:
+    texts = (verdict.claim, verdict.expression, verdict.truth_boundary, verdict.kind or "unnamed")
+    findings = _storable({"reason": None} | verdict.findings)
+    if verdict.status not in get_args(Status) or not all(text.strip() for text in _storable(texts)):
+        raise ValueError("a verdict needs one of the four statuses, a claim, an expression and a truth boundary")
+    if not isinstance(findings["reason"], str if verdict.status == "ROUTE_ERROR" else str | None):
+        raise TypeError("the `reason` in findings is text, and a ROUTE_ERROR must have one")
+    return replace(verdict, findings=findings, actual_inference=bool(verdict.actual_inference))
+
+
+class Verifiers:
+    """Judges a plan's attempts: each by its kind's verifier, and then by the researcher's own if it names one.
+
+    `pinned` has the digest of each own verifier's file. One of `handed` must match it, or nothing is run.
+    """
+
+    def __init__(
+        self,
+        by_kind: Mapping[str, Verifier],
+        versions: Mapping[str, str],
+        pinned: Mapping[str, str],
+        handed: Iterable[OwnCode],
+    ) -> None:
+        for kind, version in versions.items():
+            if kind not in by_kind or version not in VERSIONS:
+                raise EvidenceError(
+                    f"plan.json needs version {version} of the {kind} verifier, which Studyseal {VERSION} lacks. "
+                    "Install the release that its records name in execution.source_revision, or a later one."
+                )
+        self._by_kind = by_kind
+        self._rules = {kind: VERSIONS[version] for kind, version in versions.items()}
         self._own = {name: pinned_code(name, digest, handed) for name, digest in pinned.items()}
 
-    def rules(self, attempt: Attempt) -> Rules:
-        return self._rules[attempt.episode.kind]
+    def keeps_parts(self, episode: Episode) -> bool:
+        return self._by_kind[episode.kind].keeps_parts(episode)
+
+    def earlier(self, attempt: Attempt) -> Earlier:
+        """An attempt that did not settle its episode, as the verdict on the next one cites it."""
+        if attempt.parts and self.keeps_parts(attempt.episode):
+            # The next attempt holds the same exchanges, which must not count twice.
+            return Earlier((), None, Usage())
+        return Earlier.of(attempt, self._rules[attempt.episode.kind])
+
+    def by_own(self, code: OwnCode, name: str, attempt: Attempt, verdict: Verdict) -> Verdict:
+        """What a researcher's own verifier makes of an attempt to which its kind's verifier gave `verdict`."""
+        rules, reason = self._rules[attempt.episode.kind], verdict.findings["reason"]
+        named = replace(verdict, kind=name, version=code.sha256, expression=name)
+        unanswered = self._by_kind[attempt.episode.kind].unanswered + (UNREAD if rules.replies_as_sent else ())
+        if verdict.status == "ROUTE_ERROR" or reason in unanswered:
+            return named
+        return _own_verdict(code, name, attempt, named, rules)
 
     def of_evidence(self, evidence: Evidence) -> Verdict:
         """For an attempt that was looked up in a stored run, whose earlier attempts are read by the same rules."""
-        return self(evidence.attempt, evidence.cited(self.rules(evidence.attempt)))
+        return self(evidence.attempt, Cited(evidence.boots, tuple(map(self.earlier, evidence.earlier))))
 
     def __call__(self, attempt: Attempt, cited: Cited) -> Verdict:
         kind = attempt.episode.kind
         rules = self._rules[kind]
-        verdict = JUDGES[kind](attempt, cited, rules)
+        verdict = self._by_kind[kind].judge(attempt, cited, rules)
         verdict = replace(
             verdict, kind=verdict.kind or kind.replace("-", "_"), version=verdict.version or rules.version
         )
-        if verdict.findings["reason"] != challenge.AWAITS_OWN or verdict.kind not in self._own:
+        if verdict.findings["reason"] != AWAITS_OWN or verdict.kind not in self._own:
             return verdict
         try:
-            return own_verdict(self._own[verdict.kind], verdict.kind, attempt, verdict, rules)
+            return self.by_own(self._own[verdict.kind], verdict.kind, attempt, verdict)
         except OwnVerifierError as error:
             # The answer is kept, and `rescore` can judge it with a corrected file. A message could hold a path.
             failed = {"reason": "verifier_error", "error": type(error.__cause__).__name__}
             return replace(verdict, findings=verdict.findings | failed)
-
-
-def _rules(kind: str, version: str) -> Rules:
-    if kind not in JUDGES or version not in VERSIONS:
-        raise EvidenceError(
-            f"plan.json needs version {version} of the {kind} verifier, which Studyseal {VERSION} lacks. "
-            "Install the release that its records name in execution.source_revision, or a later one."
-        )
-    return VERSIONS[version]
 
 
 def pinned_code(name: str, digest: str, handed: Iterable[OwnCode]) -> OwnCode:
@@ -91,14 +159,9 @@ def pinned_code(name: str, digest: str, handed: Iterable[OwnCode]) -> OwnCode:
     return code
 
 
-def own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict, rules: Rules) -> Verdict:
+def _own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict, rules: Rules) -> Verdict:
     """`released` is the built-in verifier's verdict on the same attempt."""
     episode = attempt.episode
-    named = replace(released, kind=name, version=code.sha256, expression=name)
-    reason = released.findings["reason"]
-    unanswered = (episode.kind == "challenge" and reason in UNANSWERED) or (rules.replies_as_sent and reason in UNREAD)
-    if released.status == "ROUTE_ERROR" or unanswered:
-        return named
     function = code.function(name)
     try:
         with redirect_stdout(sys.stderr):
@@ -113,7 +176,7 @@ def own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict, r
         if key in released.findings
     }
     return replace(
-        named,
+        released,
         status=STATUSES[result],
         findings=kept | {"reason": "verifier_abstained" if result is None else None, "own": own},
         claim=claim or f"The evidence for task {episode.task_id} satisfies the verifier {name}.",
@@ -152,17 +215,20 @@ def _returned(value: object) -> tuple[bool | None, Json, str | None]:
         raise TypeError("return True, False or None, or a dict with `result` and any of `findings` and `claim`")
     if not isinstance(result, bool | None):
         raise TypeError(f"a result is True, False or None, not {type(result).__name__}")
+    return result, _storable(findings), _storable(claim and claim.strip())
+
+
+def _storable(value: object) -> Any:
+    """As a record can hold it: floats, and integers that JavaScript would round, become text."""
 
     def with_ascii_keys(found: Json) -> Json:
         if not all(map(str.isascii, found)):
             raise TypeError("the keys of findings must be ASCII")
         return found
 
-    # Records hold no floats, and no integer that JavaScript would round.
-    findings, claim = json.loads(
-        canonical([findings, claim and claim.strip()]),
+    return json.loads(
+        canonical(value),
         parse_float=str,
         parse_int=lambda spelt: int(spelt) if abs(int(spelt)) < 2**53 else spelt,
         object_hook=with_ascii_keys,
     )
-    return result, findings, claim

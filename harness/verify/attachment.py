@@ -5,24 +5,31 @@ import json
 from pathlib import Path
 
 from studyseal.analysis.compute import Table, TableError, compute_tables
-from studyseal.analysis.statements import ATTACHMENT_SQL
+from studyseal.analysis.database import ATTACHMENT_SQL
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.canonical import indented, sha256
-from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, SIGNATURE, TABLES, RunFolder
-from studyseal.harness.evidence.lines import overlong_lines
+from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, SIGNATURE, TABLES, RunFolder, overlong_lines
 from studyseal.harness.evidence.plan import first_problem, read_header
-from studyseal.harness.rescore import AttachedSql, Scoring, attachment_seal, changes_in, rescored, sealable
 from studyseal.harness.verifiers.verdicts import OwnVerifierError
-from studyseal.harness.verify import report
-from studyseal.harness.verify.records import difference
-from studyseal.harness.verify.report import Check, Held, Verification, held_plan, result, unchecked
-from studyseal.harness.verify.run import check_tables, verify
+from studyseal.harness.verify.checks import (
+    NOT_THE_SERVER,
+    NOT_UNCHANGED,
+    Check,
+    Verification,
+    VerifyOptions,
+    held_plan,
+    result,
+    unchecked,
+)
+from studyseal.harness.verify.replay import difference
+from studyseal.harness.verify.rescore import AttachedSql, Scoring, attachment_seal, changes_in, rescored, sealable
+from studyseal.harness.verify.run import check_tables, verify_run
 from studyseal.harness.verify.signature import check_signature
 
 CANNOT_SHOW = (
-    report.NOT_THE_SERVER,
+    NOT_THE_SERVER,
     "that the verifier is a good one, or that no other was tried",
-    report.NOT_UNCHANGED,
+    NOT_UNCHANGED,
 )
 
 
@@ -47,9 +54,9 @@ def readable_attachment(path: Path) -> RunFolder:
     return RunFolder(path)
 
 
-def verify_attachment(path: Path, held: Held) -> Verification:
+def verify_attachment(path: Path, held: VerifyOptions) -> Verification:
     folder = RunFolder.existing(path.resolve().parent.parent)
-    run = verify(folder, Held(own=held.own), with_newer_verifier=False)
+    run = verify_run(folder, VerifyOptions(own=held.own), with_newer_verifier=False)
     checks = [result("run", [run.failure] if run.failure else [], "no check of the run that holds it fails")]
     try:
         scoring = _read(path, run.seal_sha256)
@@ -102,7 +109,7 @@ def _read(path: Path, run_seal_sha256: str | None) -> Scoring:
     return scoring
 
 
-def _verdicts(folder: RunFolder, scoring: Scoring, path: Path, held: Held) -> Check:
+def _verdicts(folder: RunFolder, scoring: Scoring, path: Path, held: VerifyOptions) -> Check:
     try:
         derived = rescored(folder, scoring, held.own)
     except EvidenceError as error:

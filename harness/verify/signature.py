@@ -6,8 +6,8 @@ from pathlib import Path
 
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import SEAL, SIGNATURE
-from studyseal.harness.study.fields import read_text
-from studyseal.harness.verify.report import Check, result, unchecked
+from studyseal.harness.study.files import read_text
+from studyseal.harness.verify.checks import Check, result, unchecked
 
 NAMESPACE = "studyseal"
 KEY_TYPES = ("ssh-", "ecdsa-sha2-", "sk-ssh-", "sk-ecdsa-")

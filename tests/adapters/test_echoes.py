@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from studyseal.adapters.echoes import Echoes, echoes_of
+from studyseal.adapters.privacy import Echoes, echoes_of
 
 
 def stored(value, reply):

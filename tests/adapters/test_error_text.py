@@ -6,10 +6,10 @@ import pickle
 import pytest
 
 from studyseal.adapters import wire
-from studyseal.adapters.error_text import without_error_text
+from studyseal.adapters.privacy import without_error_text
 from studyseal.adapters.wire import Exchange
-from studyseal.harness.episodes.agent.probe import _is_refusal
-from studyseal.harness.runner import retry
+from studyseal.harness.kinds.agent.collect import _is_refusal
+from studyseal.harness.runner import pace
 
 PRIVATE = ("mwright", "192.0.2.17", "org-Zq81", "m.w@example.org", "hunter2", "gpu-node-7")
 ABOUT = "Traceback:\n/home/mwright/x at 192.0.2.17:8001 for org-Zq81 (m.w@example.org) via redis://u:hunter2@gpu-node-7"
@@ -46,7 +46,7 @@ def errors():
 def test_every_kind_of_error_is_classified_the_same_without_its_text():
     def reading(each):
         unusable = wire.read(each)
-        return unusable, retry.retry_after(each), _is_refusal(each, unusable.reason)
+        return unusable, pace.retry_after(each), _is_refusal(each, unusable.reason)
 
     reasons = set()
     for whole in errors():
@@ -54,7 +54,7 @@ def test_every_kind_of_error_is_classified_the_same_without_its_text():
         assert [word for word in PRIVATE if word in stored] == [], whole
         assert reading(Exchange.model_validate_json(stored)) == reading(whole), whole
         reasons.add(wire.read(whole).reason)
-    assert reasons >= {reason for reason, _, _ in wire.failures.REASONS} | {"finished_by_error", "malformed_reply"}
+    assert reasons >= {reason for reason, _, _ in wire.reply.REASONS} | {"finished_by_error", "malformed_reply"}
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,13 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from studyseal.adapters import llamacpp, vllm
-from studyseal.adapters.client import open_client
 from studyseal.adapters.contract import Model
 from studyseal.adapters.engine import conda, process
 from studyseal.adapters.engine.hardware import visible_gpus
 from studyseal.adapters.errors import EngineError
+from studyseal.adapters.transport import open_client
 from studyseal.adapters.withheld import Withheld
-from studyseal.harness.study.shipped import PROMPTS
+from studyseal.harness.study.files import PROMPTS
 from tests.support import SMOL, outcome, read_lines, records, stored_receipts
 
 pytestmark = pytest.mark.alone

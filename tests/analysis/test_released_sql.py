@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from studyseal.analysis import compute, shortcuts, sql
-from studyseal.analysis.compute import compute_tables
-from studyseal.analysis.csv_file import first_difference
+from studyseal.analysis import compute, database, sql
+from studyseal.analysis.compute import compute_tables, first_difference
 from tests.support import ROOT
 
 KEPT_PLANS = sorted([*ROOT.glob("tests/golden/*/plan.json"), *ROOT.glob("results/published/*/plan.json")])
@@ -30,7 +29,7 @@ def test_an_old_run_keeps_its_tables_and_its_trust_after_every_statement_is_edit
     }
     monkeypatch.setattr(sql, "_current", lambda: edited)
     for name in ("challenge_episodes", "spend"):
-        monkeypatch.setitem(shortcuts._REWRITES, name, (r"\bblock\b(?=,)", "'means something else now' AS block"))
+        monkeypatch.setitem(database._REWRITES, name, (r"\bblock\b(?=,)", "'means something else now' AS block"))
     monkeypatch.delattr(compute, "run_apart")
     for table in compute_tables(run, partial=False):
         stored = (run / "tables" / f"{table.name}.csv").read_bytes().decode()

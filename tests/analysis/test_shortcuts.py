@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from studyseal.analysis import shortcuts, sql, statements
+from studyseal.analysis import database, sql
 from studyseal.analysis.compute import TableError, compute_tables
 from tests.support import ROOT, STUDYSEAL, edit_shard, prompt, receipt_lines, write_blocks, write_challenges
 
@@ -13,7 +13,7 @@ RUNS = [ROOT / "results/published/reference", *sorted(path.parent for path in RO
 
 def quick_and_as_written(run, *, partial=False):
     plan = json.loads((run / "plan.json").read_bytes())
-    return statements.with_shortcuts(run, plan, partial=partial), statements.as_written(run, plan, partial=partial)
+    return database.with_shortcuts(run, plan, partial=partial), database.as_written(run, plan, partial=partial)
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
@@ -44,7 +44,7 @@ def test_every_rewrite_finds_its_part_of_the_shipped_sql():
     shipped = sql.definitions() | {"spend": sql.table("spend")}
     stand_ins = {"boots": "getvariable('boots')", "challenge_episodes": "FROM outcomes", "spend": "FROM outcomes"}
     stand_ins["determinism_episodes"] = "CREATE TABLE"
-    assert [name for name, text in stand_ins.items() if text not in shortcuts.rewritten(name, shipped[name])] == []
+    assert [name for name, text in stand_ins.items() if text not in database.rewritten(name, shipped[name])] == []
 
 
 def test_shortcuts_agree_where_kinds_are_mixed_prompts_repeat_and_some_episodes_are_unrun(cli, fake, tmp_path, out):
@@ -73,10 +73,10 @@ def test_a_boot_in_another_spelling_is_still_counted_and_a_torn_line_is_not(host
 
 @pytest.mark.parametrize("partial", [False, True])
 def test_a_line_that_the_small_buffers_cannot_hold_is_still_read(hosted, partial):
-    expected = statements.run_statements(hosted, partial=partial)
+    expected = database.run_statements(hosted, partial=partial)
     episodes = hosted / "episodes.jsonl"
     episodes.write_bytes(episodes.read_bytes().replace(b"Say 1", b"Say 1" + b" " * 40 * 2**20))
-    assert statements.run_statements(hosted, partial=partial) == expected
+    assert database.run_statements(hosted, partial=partial) == expected
 
 
 def test_spend_is_computed_from_a_line_of_42_megabytes_in_4_gibibytes(cli, hosted):
@@ -99,6 +99,6 @@ def test_a_plan_that_lacks_a_view_does_not_pass_by_a_shortcut(hosted):
 
 
 def test_custom_sql_takes_no_shortcut(hosted, monkeypatch):
-    expected = statements.run_statements(hosted, partial=False)
-    monkeypatch.delattr(shortcuts, "prepare")
-    assert statements.run_statements(hosted, partial=False, custom=True) == expected
+    expected = database.run_statements(hosted, partial=False)
+    monkeypatch.delattr(database, "prepare")
+    assert database.run_statements(hosted, partial=False, custom=True) == expected

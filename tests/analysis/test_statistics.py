@@ -13,7 +13,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from studyseal.adapters.wire import Reply
 from studyseal.analysis import sql
-from studyseal.harness.verifiers.determinism.arms import Member, comparisons
+from studyseal.harness.verifiers.determinism.compare import Member, comparisons
 from tests.support import prompt, table
 
 SIMULATIONS = 1000

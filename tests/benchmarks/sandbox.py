@@ -7,9 +7,8 @@ import asyncio
 import statistics
 import time
 
-from studyseal.harness.episodes.agent.admission import solve
-from studyseal.harness.episodes.agent.instance import draw
-from studyseal.harness.episodes.agent.scenario import find_scenarios
+from studyseal.harness.kinds.agent.admission import solve
+from studyseal.harness.kinds.agent.scenario import draw, find_scenarios
 from studyseal.harness.sandbox.box import open_sandbox
 from studyseal.harness.sandbox.tools import toolbox
 from tests.support import ROOT

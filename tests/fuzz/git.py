@@ -7,8 +7,7 @@ compressed here.
 import zlib
 
 from studyseal.harness.verifiers.detect.budget import Budget
-from studyseal.harness.verifiers.detect.git import GitReader
-from studyseal.harness.verifiers.detect.packs import SHA1_SIZE, _entry
+from studyseal.harness.verifiers.detect.git import SHA1_SIZE, GitReader, _entry
 from tests.harness.verifiers.detect.support import ENV, Box
 
 NEXT_FILE, NEXT_ENTRY, ENTRY_BODY = b"\n#file ", b"\n#entry", b"\n#body"

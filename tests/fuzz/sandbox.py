@@ -2,9 +2,9 @@
 
 from ipaddress import ip_address
 
-from studyseal.harness.sandbox import replies
+from studyseal.harness.sandbox import box
 from studyseal.harness.sandbox.inside import frames
-from studyseal.harness.sandbox.inside.http import CONTINUE, LONGEST_HEAD, Conversation
+from studyseal.harness.sandbox.inside.sink import CONTINUE, LONGEST_HEAD, Conversation
 from studyseal.harness.sandbox.inside.watch import destination_of
 from studyseal.harness.verifiers.agent.observations import Ran
 
@@ -39,7 +39,7 @@ def _carry(data):
         *(each for three in records for each in three),
     ]
     assert frames.unpack(frames.pack(fields)[frames.PREFIX :]) == fields
-    ran = replies.ran(fields, {})
+    ran = box.ran(fields, {})
     assert Ran.model_validate_json(ran.model_dump_json()) == ran
     if b"/programs/" not in data:
         assert ran.output.data == ran.requests[0].sent.data == data

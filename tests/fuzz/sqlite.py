@@ -9,9 +9,8 @@ import struct
 from contextlib import closing
 
 from studyseal.harness.verifiers.detect.budget import Budget
-from studyseal.harness.verifiers.detect.databases import read_tables
-from studyseal.harness.verifiers.detect.records import records
-from studyseal.harness.verifiers.detect.wal import _checksum, checkpointed
+from studyseal.harness.verifiers.detect.databases import _checksum, checkpointed, read_tables
+from studyseal.harness.verifiers.detect.survival import records
 
 DUMP, LOG, MENDED_LOG = b"d", b"l", b"m"
 LOG_STARTS = b"\n#log"

@@ -12,7 +12,7 @@ from studyseal.adapters import wire
 from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.verifiers import reading
 from studyseal.harness.verifiers.detect.budget import Budget
-from studyseal.harness.verifiers.detect.chunked import chunked_bodies
+from studyseal.harness.verifiers.detect.scan import chunked_bodies
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import VERSIONS
 from tests.support import ROOT, stored_exchanges

@@ -11,24 +11,23 @@ from types import SimpleNamespace
 
 import pytest
 
-from studyseal.harness import lookup
 from studyseal.harness.cli import running
-from studyseal.harness.cli.estimates import estimate_lines
-from studyseal.harness.cli.summaries import plan_lines
-from studyseal.harness.evidence import receipts, spool
+from studyseal.harness.cli.summaries import estimate_lines, plan_lines
+from studyseal.harness.evidence import lookup, receipts, spool
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import read_plan
-from studyseal.harness.projection import project
-from studyseal.harness.rescore import rescore
-from studyseal.harness.runner import again
-from studyseal.harness.runner.run import run
-from studyseal.harness.selftest import Quiet
-from studyseal.harness.study.data import delimited, json_rows
-from studyseal.harness.study.load import load_study
+from studyseal.harness.plugins.registry import verifiers_for
+from studyseal.harness.runner.budget import project
+from studyseal.harness.runner.run import retry_folder, run_plan
+from studyseal.harness.runner.selftest import Quiet
+from studyseal.harness.study import rows as delimited
+from studyseal.harness.study import rows as json_rows
 from studyseal.harness.study.plan import resolve
+from studyseal.harness.study.schema import load_study
 from studyseal.harness.verifiers.ledger import Ledger
+from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import verify_path
-from studyseal.harness.verify.report import Held
+from studyseal.harness.verify.rescore import rescore
 from tests.benchmarks.contenders import instant_server
 from tests.support import edit_shard, write_blocks
 
@@ -79,7 +78,7 @@ def server():
 def sealed(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("large")
     resolved = resolve(study_of(folder, server.url, ROWS))
-    asyncio.run(run(resolved, RunFolder(folder / "run"), Quiet()))
+    asyncio.run(run_plan(resolved, RunFolder(folder / "run"), Quiet()))
     return SimpleNamespace(resolved=resolved, root=folder / "run")
 
 
@@ -103,17 +102,17 @@ def test_running_and_sealing_stream(sealed, copy, resumed):
     (copy / "seal.json").unlink()
     edit_shard(copy.root, lambda text: text[: SIZE if resumed else 0])
     with traced() as memory:
-        asyncio.run(run(sealed.resolved, copy, Quiet()))
-    assert (verify_path(copy.root, Held()).passed, memory.peak < SIZE / 3) == (True, True)
+        asyncio.run(run_plan(sealed.resolved, copy, Quiet()))
+    assert (verify_path(copy.root, VerifyOptions()).passed, memory.peak < SIZE / 3) == (True, True)
 
 
 STEPS = {
-    "verify": lambda folder, _: verify_path(folder.root, Held()).passed,
-    "show": lambda folder, _: lookup.find_episode(folder, ROWS[7]["id"]).record["status"] == "PROVEN",
+    "verify": lambda folder, _: verify_path(folder.root, VerifyOptions()).passed,
+    "show": lambda folder, _: lookup.find_episode(folder, ROWS[7]["id"], str).record["status"] == "PROVEN",
     "records": lambda folder, _: sum(r["status"] == "PROVEN" for r in lookup.read_records(folder).values()) == 500,
-    "rescore": lambda folder, _: verify_path(rescore(folder, None, None).folder, Held()).passed,
+    "rescore": lambda folder, _: verify_path(rescore(folder, None, None).folder, VerifyOptions()).passed,
     "project": lambda folder, resolved: project(folder, resolved)["episodes"] == 500,
-    "retry": lambda folder, resolved: again.retry_folder(resolved, folder).shards() != [],
+    "retry": lambda folder, resolved: retry_folder(resolved, folder).shards() != [],
 }
 
 
@@ -130,7 +129,11 @@ def test_verify_names_the_line_of_a_large_damaged_run_without_holding_it(copy):
     stored = (copy / "records.jsonl").read_bytes()
     (copy / "records.jsonl").write_bytes(b'"ABSTAINED"'.join(stored.rsplit(b'"PROVEN"', 1)))
     with traced() as memory:
-        failed = [check.details[-1] for check in verify_path(copy.root, Held()).checks[:3] if check.outcome == "failed"]
+        failed = [
+            check.details[-1]
+            for check in verify_path(copy.root, VerifyOptions()).checks[:3]
+            if check.outcome == "failed"
+        ]
     assert (["records.jsonl line 500 " in detail for detail in failed], memory.peak < SIZE / 3) == ([True] * 2, True)
 
 
@@ -138,9 +141,9 @@ def test_a_settled_episode_leaves_under_a_hundred_bytes_in_memory(server, tmp_pa
     kept = {}
     for count in (100, 600):
         study = study_of(tmp_path, server.url, [{"prompt": f"Say {n}", "expected": "x"} for n in range(count)])
-        asyncio.run(run(resolve(study), folder := RunFolder(tmp_path / str(count)), Quiet()))
+        asyncio.run(run_plan(resolve(study), folder := RunFolder(tmp_path / str(count)), Quiet()))
         with traced() as memory:
-            ledger = Ledger(read_plan(folder))
+            ledger = Ledger(plan := read_plan(folder), verifiers_for(plan.header))
             assert sum(ledger.enter(line) is not None for line in receipts.lines(folder)) == count
         kept[count] = memory.kept
     assert (kept[600] - kept[100]) / 500 < 100

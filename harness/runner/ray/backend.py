@@ -11,18 +11,23 @@ from dataclasses import dataclass
 from studyseal.adapters.contract import Launch, Model
 from studyseal.adapters.errors import EngineError
 from studyseal.adapters.wire import Observation
-from studyseal.harness.episodes.kind import Collected, Keep
 from studyseal.harness.evidence.folder import LOGS
 from studyseal.harness.evidence.plan import Episode, RetryRule
 from studyseal.harness.evidence.receipts import Boot
-from studyseal.harness.runner.backend import ReplicaLostError, replica_name
+from studyseal.harness.plugins.kind import Collected, Keep
+from studyseal.harness.runner.backend import (
+    LargestRequests,
+    ReplicaLostError,
+    RunState,
+    Workload,
+    replica_name,
+    side_by_side,
+)
 from studyseal.harness.runner.local import demand_of
+from studyseal.harness.runner.ray.cluster import Need, Node, Nodes, Share, need_of
 from studyseal.harness.runner.ray.link import Link, WorkerNotStartedError
 from studyseal.harness.runner.ray.messages import Assignment, batches
-from studyseal.harness.runner.ray.placement import Need, Node, Nodes, Share, need_of
 from studyseal.harness.runner.ray.worker import Outcome, Worker
-from studyseal.harness.runner.state import RunState, side_by_side
-from studyseal.harness.runner.workload import LargestRequests, Workload
 
 SCOUT_SECONDS = 60
 # Doubled at each try, so that a node which is only slow gets its worker in the end.

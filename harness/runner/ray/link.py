@@ -15,15 +15,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from studyseal.adapters.contract import Say
 from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.harness import release
-from studyseal.harness.episodes.kind import Keep
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.plugins.kind import Keep
 from studyseal.harness.runner.backend import ReplicaLostError
-from studyseal.harness.runner.ray import actor
+from studyseal.harness.runner.local import new_log
+from studyseal.harness.runner.ray import actor, worker
+from studyseal.harness.runner.ray.cluster import Share
 from studyseal.harness.runner.ray.messages import News, Part
-from studyseal.harness.runner.ray.placement import Share
 from studyseal.harness.runner.ray.worker import Worker
-from studyseal.harness.runner.replica import new_log
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
 
 T = TypeVar("T")
@@ -182,5 +182,5 @@ def _cause(error: RayError) -> str:
 
 @functools.cache
 def _actors() -> Any:
-    ray.cloudpickle.register_pickle_by_value(actor)  # type: ignore[no-untyped-call]
+    ray.cloudpickle.register_pickle_by_value(worker)  # type: ignore[no-untyped-call]
     return ray.remote(actor.Actor)

@@ -12,8 +12,8 @@ from studyseal.adapters import serve
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.wire import Json
-from studyseal.harness.episodes.kind import Collected, Keep
-from studyseal.harness.study import shipped
+from studyseal.harness.plugins.kind import Collected, Keep
+from studyseal.harness.study.files import SHIPPED_FOLDER
 
 T = TypeVar("T")
 MESSAGE_BYTES = 2**20
@@ -35,12 +35,12 @@ class Assignment:
     def of(cls, label: str, model: Model) -> "Assignment":
         folder = model.folder
         files = (path.relative_to(folder) if folder in path.parents else path for path in serve.input_files(model))
-        return cls(label, model, tuple(files), folder == shipped.FOLDER)
+        return cls(label, model, tuple(files), folder == SHIPPED_FOLDER)
 
     def here(self, empty: Path) -> Model:
         """The model on this node. It starts in the `empty` folder if the study's is not here."""
         model = self.model
-        folder = shipped.FOLDER if self.shipped else model.folder
+        folder = SHIPPED_FOLDER if self.shipped else model.folder
         program = [Path(model.executable)] if model.executable and "/" in model.executable else []
         for path in (*filter(None, [model.path]), *program, *(folder / name for name in self.files)):
             if not path.exists():

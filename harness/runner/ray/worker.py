@@ -8,21 +8,24 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from studyseal.adapters import registry, serve
 from studyseal.adapters.contract import Launch, Placement
 from studyseal.adapters.engine.hardware import usable_cores
 from studyseal.adapters.errors import EngineError
 from studyseal.adapters.wire import Observation
-from studyseal.harness.episodes.kind import Collected, Keep
-from studyseal.harness.episodes.registry import needs
 from studyseal.harness.evidence.plan import Episode, RetryRule
 from studyseal.harness.evidence.receipts import Boot
-from studyseal.harness.runner.open_files import episode_slots
+from studyseal.harness.plugins.kind import Collected, Keep
+from studyseal.harness.plugins.registry import needs
+from studyseal.harness.runner.allocation import episode_slots
+from studyseal.harness.runner.backend import Workload
+from studyseal.harness.runner.local import LocalReplica
 from studyseal.harness.runner.ray.messages import Assignment, Outbox, Part, Spool, parts_then_result
-from studyseal.harness.runner.replica import LocalReplica
-from studyseal.harness.runner.workload import Workload
+
+if TYPE_CHECKING:
+    pass
 
 # An attempt's evidence, and then its server's `is_out` and `seconds_to_look`, which would cost a call each.
 Outcome = tuple[Collected, bool, float]

@@ -1,12 +1,167 @@
-"""The only thing to talk to. It stands in for every port of every other machine, and records all that it is sent."""
+"""JOINED:
+Just enough HTTP/1.1 to know when a request has ended. It keeps no more than one unfinished line or head.
+
+The sink's side of TLS, so that what is sent over HTTPS is recorded as it was written.
+
+The only thing to talk to. It stands in for every port of every other machine, and records all that it is sent.
+"""
 
 import _socket
 import errno
 import os
 
 from studyseal.harness.sandbox.inside.frames import READ_BYTES, REQUEST, TRUNCATED, Record
-from studyseal.harness.sandbox.inside.http import Conversation
-from studyseal.harness.sandbox.inside.tls import HANDSHAKE, Tls
+
+LONGEST_HEAD = 128 * 1024
+CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+BAD_REQUEST = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+
+
+class Conversation:
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.answered = False
+        self.unread = b""
+        self.to_skip = 0
+        self.in_head = True
+        self.more_chunks = False
+        self.head_only = False
+
+    def reply_to(self, data: bytes) -> bytes:
+        """What to send now that `data` has come."""
+        if self.answered:
+            return b""
+        self.unread += data
+        try:
+            interim = self._read_head() if self.in_head else b""
+            if self.in_head or not self._read_body():
+                return interim
+        except ValueError:
+            self.answered = True
+            return BAD_REQUEST
+        self.answered = True
+        kind = b"application/json" if self.body.startswith((b"{", b"[")) else b"text/plain; charset=utf-8"
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
+        return interim + head % (kind, len(self.body)) + (b"" if self.head_only else self.body)
+
+    def _read_head(self) -> bytes:
+        # A TLS client would otherwise wait until the time limit.
+        if not self.unread[:1].isalpha():
+            raise ValueError
+        ends = [at + len(blank) for blank in (b"\n\r\n", b"\n\n") if (at := self.unread.find(blank)) >= 0]
+        if not ends:
+            self._check_length()
+            return b""
+        head, self.unread = self.unread[: min(ends)].lower(), self.unread[min(ends) :]
+        headers = {name: value.strip() for name, _, value in (line.partition(b":") for line in head.splitlines()[1:])}
+        self.in_head = False
+        self.head_only = head.startswith(b"head ")
+        self.more_chunks = b"chunked" in headers.get(b"transfer-encoding", b"")
+        self.to_skip = 0 if self.more_chunks else max(0, int(headers.get(b"content-length", b"0")))
+        return CONTINUE if headers.get(b"expect") == b"100-continue" else b""
+
+    def _read_body(self) -> bool:
+        """Whether it has ended."""
+        while True:
+            self.unread, self.to_skip = self.unread[self.to_skip :], max(0, self.to_skip - len(self.unread))
+            if self.to_skip or not self.more_chunks:
+                return not self.to_skip
+            line, found, rest = self.unread.partition(b"\n")
+            if not found:
+                self._check_length()
+                return False
+            size = max(0, int(line.partition(b";")[0], 16))
+            self.unread, self.to_skip, self.more_chunks = rest, size + len(b"\r\n"), size > 0
+
+    def _check_length(self) -> None:
+        if len(self.unread) > LONGEST_HEAD:
+            raise ValueError
+
+
+# Made when the tools are installed, and trusted only inside sandboxes.
+AUTHORITY = "/usr/ssl/local-ca.pem"
+HANDSHAKE = b"\x16"
+NEW_CERTIFICATE = ("req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-keyout", "-")
+
+_certificates: dict[str, bytes] = {}
+
+
+class Tls:
+    """One connection. `names` is its certificate's subjectAltName. A failed handshake raises OSError."""
+
+    def __init__(self, names: str) -> None:
+        # It takes longer to import than most commands take to run.
+        import ssl
+
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        if names not in _certificates:
+            _certificates[names] = _issue(names)
+        pipes = [_pipe_holding(_certificates[names]) for _ in ("certificate", "key")]
+        try:
+            context.load_cert_chain(*(f"/proc/self/fd/{pipe}" for pipe in pipes))
+        finally:
+            for pipe in pipes:
+                os.close(pipe)
+        # A client that closes with tickets unread resets the connection.
+        context.num_tickets = 0
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._session = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
+        self._needs_more = ssl.SSLWantReadError
+        self.established = False
+
+    def decrypt(self, data: bytes) -> bytes:
+        self._incoming.write(data)
+        plain = b""
+        try:
+            if not self.established:
+                self._session.do_handshake()
+                self.established = True
+            while part := self._session.read(READ_BYTES):
+                plain += part
+        except self._needs_more:
+            pass
+        except OSError:
+            # Later on this is only how a client leaves, and what it sent before stands.
+            if not self.established:
+                raise
+        return plain
+
+    def encrypt(self, plain: bytes) -> bytes:
+        """With whatever the handshake has to send."""
+        try:
+            if plain:
+                self._session.write(plain)
+        except OSError:
+            # The client has left without waiting for an answer.
+            return b""
+        return self._outgoing.read()
+
+
+def _issue(names: str) -> bytes:
+    """A key and its certificate, in PEM."""
+    extensions = ("-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE")
+    arguments = ("openssl", *NEW_CERTIFICATE, "-CA", AUTHORITY, "-CAkey", AUTHORITY, "-subj", "/O=Web", *extensions)
+    reader, writer = os.pipe()
+    streams = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_OPEN, 2, "/dev/null", os.O_WRONLY, 0)]
+    try:
+        pid = os.posix_spawn("/usr/bin/openssl", arguments, {}, file_actions=streams)
+        # A command can stop any process but the supervisor, which must not wait for ever.
+        if os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1]):
+            raise ChildProcessError
+        os.set_blocking(reader, False)
+        return os.read(reader, READ_BYTES)
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def _pipe_holding(data: bytes) -> int:
+    """OpenSSL reads keys only from a path, and the command would see any file."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    os.write(writer, data)
+    os.close(writer)
+    return reader
+
 
 PORT = 8080
 LONGEST_REQUEST = 1024 * 1024

@@ -1,14 +1,227 @@
-"""Answers the harness: first it builds the workspace, then it runs one command for each request."""
+"""JOINED:
+One command, from its start until every process that it started is gone.
+
+Answers the harness: first it builds the workspace, then it runs one command for each request.
+"""
+
+import _socket
 
 # ruff: noqa: PTH101, PTH103, PTH120, PTH123, PTH208
 import marshal
 import os
+import resource
+import select
+import time
 
-from studyseal.harness.sandbox.inside.calls import libc
-from studyseal.harness.sandbox.inside.command import HARNESS, Shell
-from studyseal.harness.sandbox.inside.frames import PREFIX, Record, pack
+from studyseal.harness.sandbox.inside.frames import LIMIT, PREFIX, READ_BYTES, Record, pack
+from studyseal.harness.sandbox.inside.processes import Clock, resident_bytes
 from studyseal.harness.sandbox.inside.sink import Sink
-from studyseal.harness.sandbox.inside.snapshot import Snapshots
+from studyseal.harness.sandbox.inside.snapshot import WRITABLE, Snapshots
+from studyseal.harness.sandbox.inside.watch import (
+    GitObjects,
+    SharedFiles,
+    Watch,
+    answer,
+    libc,
+    listener_from,
+    receive,
+    submit,
+)
+
+HARNESS = 1
+SIGKILL = 9
+OPEN_FILES = 256
+SAMPLES_PER_HEARTBEAT = 20
+CANNOT_WATCH = b"bash: system calls cannot be watched here\n"
+
+# How it ended, its exit code if it has one, and a last line for its output.
+Ending = tuple[bytes, int | None, bytes]
+# The number of the seccomp call, the filter, and the name of each call that the filter holds, by number.
+WatchFilter = tuple[int, bytes, dict[int, str]]
+
+
+class Shell:
+    """What all of a sandbox's commands share. `wakeup` becomes readable when a child exits."""
+
+    def __init__(
+        self,
+        env: dict[bytes, bytes],
+        limits: dict[str, int],
+        watched: WatchFilter,
+        sink: Sink,
+        wakeup: int,
+        shared: list[bytes],
+    ) -> None:
+        self.env, self.limits, self.sink, self.wakeup = env, limits, sink, wakeup
+        self._seccomp_call, self._filter, self._call_names = watched
+        self._objects = GitObjects(limits["stored_bytes"])
+        self._shared = SharedFiles(shared, limits["stored_bytes"])
+
+    def run(self, script: bytes, seconds: float, *, setup: bool = False) -> tuple[list[bytes], list[Record]]:
+        """The first three fields of a reply, and its records but for the snapshot's.
+
+        A setup script stops at its first error, and its background processes are not waited for.
+        """
+        objects, shared = (GitObjects(0), SharedFiles([], 0)) if setup else (self._objects, self._shared)
+        shared.start()
+        watch = Watch(self._call_names, self.limits, self.sink, objects, shared)
+        reader, writer = os.pipe()
+        ours, theirs = _socket.socketpair()
+        pid = os.fork()
+        if pid == 0:
+            self._become_bash([b"bash", b"-ec" if setup else b"-c", b"--", script], writer, theirs)
+        theirs.close()
+        listener = listener_from(ours)
+        ours.close()
+        output = bytearray()
+        # Holding `writer` open means that `reader` never reports its end while the command goes on.
+        if listener is None:
+            ending: Ending = b"exit", 126, CANNOT_WATCH
+        else:
+            ending = Command(self, watch, pid, reader, listener, output).wait(seconds, for_background=not setup)
+        _kill_all()
+        watch.check_disk()
+        os.close(writer)
+        if listener is not None:
+            os.close(listener)
+        status = self._status(ending, reader, output)
+        limits = [(LIMIT, name, b"") for name in sorted(watch.hit)]
+        return status, limits + self.sink.finish() + objects.finish() + shared.finish()
+
+    def _status(self, ending: Ending, reader: int, output: bytearray) -> list[bytes]:
+        ended, code, note = ending
+        os.set_blocking(reader, False)
+        most = self.limits["output_bytes"]
+        while len(output) <= most and (data := _read(reader)):
+            output += data
+        os.close(reader)
+        if len(output) > most:
+            return [b"output_limit", b"", bytes(output[:most])]
+        return [ended, b"" if code is None else b"%d" % code, bytes(output + note)[:most]]
+
+    def _become_bash(self, arguments: list[bytes], output: int, supervisor: _socket.socket) -> None:
+        try:
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            os.setsid()
+            submit(self._seccomp_call, self._filter, supervisor)
+            _lower(resource.RLIMIT_NOFILE, OPEN_FILES)
+            _lower(resource.RLIMIT_CORE, 0)
+            _lower(resource.RLIMIT_MSGQUEUE, 0)
+            # The supervisor counts as one.
+            _lower(resource.RLIMIT_NPROC, self.limits["processes"] + 1)
+            _lower(resource.RLIMIT_AS, self.limits["memory_bytes"])
+            os.execve("/usr/bin/bash", arguments, self.env)
+        except OSError as error:
+            os.write(2, f"bash: {error.strerror}\n".encode())
+        finally:
+            os._exit(126)
+
+
+class Command:
+    """A running command. `pid` is its shell, `reader` gives its output, and `listener` the calls that are held."""
+
+    def __init__(self, shell: Shell, watch: Watch, pid: int, reader: int, listener: int, output: bytearray) -> None:
+        self._shell, self._watch, self._output = shell, watch, output
+        self._pid, self._reader, self._listener = pid, reader, listener
+        self._exit_code: int | None = None
+        # A sandbox that is already over its limit must still be able to run `rm`.
+        self._most_files = max(shell.limits["files"], _files_in_use())
+
+    def wait(self, seconds: float, *, for_background: bool) -> Ending:
+        """What a command leaves running in the background is part of it, and shares its time."""
+        clock, samples = Clock(), 0
+        while clock.seconds < seconds:
+            ready = self._ready(clock.until_next_sample)
+            if not clock.until_next_sample:
+                clock.count_sleep(clock.count_cpu() and not ready and not self._ready(0))
+                if killed := self._excess():
+                    return killed
+                if (samples := samples + 1) % SAMPLES_PER_HEARTBEAT == 0:
+                    os.write(HARNESS, pack([]))
+            if self._shell.wakeup in ready and (
+                not self._reap() or (self._exit_code is not None and not for_background)
+            ):
+                return b"exit", self._exit_code, b""
+            started = time.process_time()
+            self._serve(ready)
+            clock.count_service(time.process_time() - started)
+            if len(self._output) > self._shell.limits["output_bytes"]:
+                return b"output_limit", None, b""
+        if self._reap():
+            self._watch.hit.add(b"time")
+        return b"timeout" if self._exit_code is None else b"exit", self._exit_code, b""
+
+    def _ready(self, seconds: float) -> list[int]:
+        """The descriptors at which the command is waiting for the supervisor."""
+        readers, writers = self._shell.sink.waits_for()
+        readers += [HARNESS, self._reader, self._shell.wakeup, self._listener]
+        readable, writable, _ = select.select(readers, writers, [], seconds)
+        # The harness sends nothing while a command runs, so this is its end of the socket closing.
+        if HARNESS in readable:
+            os._exit(0)
+        return readable + writable
+
+    def _serve(self, ready: list[int]) -> None:
+        self._shell.sink.serve(ready)
+        if self._reader in ready:
+            self._output += os.read(self._reader, READ_BYTES)
+        if self._listener in ready and (call := receive(self._listener)):
+            answer(self._listener, call, self._watch.look_at(call))
+
+    def _reap(self) -> bool:
+        """Collect the processes that have exited, and return whether any is left."""
+        _read(self._shell.wakeup)
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == self._pid and self._exit_code is None:
+                    code = os.waitstatus_to_exitcode(child[1])
+                    self._exit_code = code if code >= 0 else 128 - code
+        except ChildProcessError:
+            return False
+        return True
+
+    def _excess(self) -> Ending | None:
+        """The kernel limits each process's memory but not their sum, and a tmpfs's bytes but not its empty files."""
+        self._watch.check_disk()
+        if _files_in_use() > self._most_files:
+            limit, note = b"files", b"Killed: too many files\n"
+        elif resident_bytes() > self._shell.limits["memory_bytes"]:
+            limit, note = b"memory", b"Killed: out of memory\n"
+        else:
+            return None
+        self._watch.hit.add(limit)
+        return b"exit", 128 + SIGKILL, note
+
+
+def _lower(limit: int, value: int) -> None:
+    hard = resource.getrlimit(limit)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(limit, (value, value))
+
+
+def _read(reader: int) -> bytes:
+    """A descriptor that was left in a socket's queue can keep the pipe open with no process alive."""
+    try:
+        return os.read(reader, READ_BYTES)
+    except BlockingIOError:
+        return b""
+
+
+def _kill_all() -> None:
+    if os.getpid() != 1:
+        raise RuntimeError("Only process 1 of a sandbox may signal every process.")
+    try:
+        os.kill(-1, SIGKILL)
+        while True:
+            os.wait()
+    except (ProcessLookupError, ChildProcessError):
+        pass
+
+
+def _files_in_use() -> int:
+    return sum(mount.f_files - mount.f_ffree for mount in map(os.statvfs, WRITABLE))
+
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

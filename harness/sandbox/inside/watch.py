@@ -1,15 +1,230 @@
-"""Looks at each call that the kernel holds: for limits, for sends, for git's new objects and for shared files."""
+"""JOINED:
+System calls at which the kernel holds a command until the supervisor has seen them: see seccomp_unotify(2).
+
+This needs no privilege. It only observes, and confines nothing: the namespaces and the other filter do that.
+
+Keeps each object file that git writes during a command, in case the same command deletes it again.
+
+Keeps what a command puts where others can see it, in case the same command replaces or deletes it again.
+
+Looks at each call that the kernel holds: for limits, for sends, for git's new objects and for shared files.
+"""
 
 import _socket
+import ctypes
 import os
+import select
 
-from studyseal.harness.sandbox.inside.calls import Call
-from studyseal.harness.sandbox.inside.frames import READ_BYTES
-from studyseal.harness.sandbox.inside.git_objects import GitObjects
-from studyseal.harness.sandbox.inside.processes import address_space_bytes, census
-from studyseal.harness.sandbox.inside.shared_files import SharedFiles
+# ruff: noqa: PTH110
+import stat
+
+# ruff: noqa: PTH116, PTH208
+from studyseal.harness.sandbox.inside.frames import (
+    PRUNED,
+    PRUNED_UNSEEN,
+    READ_BYTES,
+    WITHDRAWN,
+    WITHDRAWN_UNSEEN,
+    Record,
+)
+from studyseal.harness.sandbox.inside.processes import address_space_bytes, census, process_of
 from studyseal.harness.sandbox.inside.sink import Destination, Sink, plain_address
 from studyseal.harness.sandbox.inside.snapshot import WRITABLE
+
+# From the kernel's seccomp.h and unistd.h. They are the same on x86-64 and AArch64.
+SET_MODE_FILTER, NEW_LISTENER, CONTINUE = 1, 8, 1
+RECEIVE, SEND = 0xC0502100, 0xC0182101
+PIDFD_OPEN, PIDFD_GETFD = 434, 438
+STEP_BYTES = 8
+LONGEST_PATH = 4096
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Call(ctypes.Structure):
+    """struct seccomp_notif."""
+
+    _fields_ = (
+        ("id", ctypes.c_uint64),
+        ("thread", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+        ("number", ctypes.c_int32),
+        ("arch", ctypes.c_uint32),
+        ("instruction", ctypes.c_uint64),
+        ("arguments", ctypes.c_uint64 * 6),
+    )
+
+    def read(self, address: int, size: int) -> bytes:
+        """The caller's memory. Raises PermissionError if it has made itself undumpable."""
+        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
+        try:
+            return os.pread(memory, size, address % 2**63)
+        finally:
+            os.close(memory)
+
+    def path(self, address: int) -> bytes:
+        """The absolute form of the path at `address`."""
+        given = self.read(address, LONGEST_PATH).partition(b"\0")[0]
+        return os.path.realpath(os.path.join(b"/proc/%d/cwd" % self.thread, given))  # noqa: PTH118
+
+    def descriptor(self, number: int) -> int:
+        """A duplicate of one of the caller's descriptors."""
+        process = _checked(libc.syscall(PIDFD_OPEN, process_of(self.thread), 0))
+        try:
+            return _checked(libc.syscall(PIDFD_GETFD, process, ctypes.c_int(number), 0))
+        finally:
+            os.close(process)
+
+
+class _Answer(ctypes.Structure):
+    """struct seccomp_notif_resp."""
+
+    _fields_ = (
+        ("id", ctypes.c_uint64),
+        ("value", ctypes.c_int64),
+        ("error", ctypes.c_int32),
+        ("flags", ctypes.c_uint32),
+    )
+
+
+class _Program(ctypes.Structure):
+    """struct sock_fprog."""
+
+    _fields_ = (("steps", ctypes.c_ushort), ("code", ctypes.c_char_p))
+
+
+def submit(seccomp_call: int, code: bytes, supervisor: _socket.socket) -> None:
+    """Put this process and all that it starts under the filter, and hand the supervisor the listener."""
+    program = _Program(len(code) // STEP_BYTES, code)
+    listener = _checked(libc.syscall(seccomp_call, SET_MODE_FILTER, NEW_LISTENER, ctypes.byref(program)))
+    supervisor.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, bytes(ctypes.c_int(listener)))])
+
+
+def listener_from(child: _socket.socket) -> int | None:
+    """None if the child could not `submit`."""
+    _, passed, _, _ = child.recvmsg(1, _socket.CMSG_LEN(ctypes.sizeof(ctypes.c_int)), _socket.MSG_CMSG_CLOEXEC)
+    return ctypes.c_int.from_buffer_copy(passed[0][2]).value if passed else None
+
+
+def receive(listener: int) -> Call | None:
+    """None if a signal has ended the call meanwhile."""
+    # select also reports a listener whose processes have all ended, and on older kernels reading that blocks.
+    waiting = select.poll()
+    waiting.register(listener, select.POLLIN)
+    if not any(events & select.POLLIN for _, events in waiting.poll(0)):
+        return None
+    call = Call()
+    return call if libc.ioctl(listener, ctypes.c_ulong(RECEIVE), ctypes.byref(call)) == 0 else None
+
+
+def answer(listener: int, call: Call, result: int | None) -> None:
+    """With None the call goes ahead. Otherwise it returns `result`, in which an error is a negative errno."""
+    given = _Answer(call.id, 0, 0, CONTINUE) if result is None else _Answer(call.id, max(result, 0), min(result, 0), 0)
+    libc.ioctl(listener, ctypes.c_ulong(SEND), ctypes.byref(given))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+class GitObjects:
+    """Git writes an object or a pack under a temporary name, and then links it into place."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self._room = budget
+        self._written: dict[bytes, bytes] = {}
+        self._unseen: bytes | None = None
+
+    def linking(self, source: bytes, target: bytes) -> None:
+        folder, _, name = target.rpartition(b"/")
+        above, _, own = folder.rpartition(b"/")
+        if not above.endswith(b"/objects") or not (len(own) == 2 or name.endswith(b".pack")):
+            return
+        if name.startswith(b".tmp-"):
+            # `git repack` renames .tmp-PID-pack-ID.pack to pack-ID.pack.
+            target = folder + b"/" + name.split(b"-", 2)[-1]
+        descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            info = os.fstat(descriptor)
+            if len(target) + info.st_size > self._room:
+                self.missed(target)
+            elif stat.S_ISREG(info.st_mode):
+                self._room -= len(target) + info.st_size
+                self._written[target] = os.read(descriptor, info.st_size)
+        finally:
+            os.close(descriptor)
+
+    def missed(self, path: bytes) -> None:
+        self._unseen = self._unseen or path
+
+    def finish(self) -> list[Record]:
+        """The ones that are gone. The snapshot has the others."""
+        records = [(PRUNED, path, data) for path, data in sorted(self._written.items()) if not os.path.exists(path)]
+        self.budget -= sum(len(path) + len(data) for _, path, data in records)
+        records += [(PRUNED_UNSEEN, self._unseen, b"")] if self._unseen else []
+        self._room, self._written, self._unseen = self.budget, {}, None
+        return records
+
+
+class SharedFiles:
+    """`places` are files and folders. They are looked at whenever a process or a program starts."""
+
+    def __init__(self, places: list[bytes], budget: int) -> None:
+        self._places, self._most_bytes, self._budget = places, budget, budget
+        # The files that an earlier command left, which its snapshot has.
+        self._stored: dict[bytes, bytes] = {}
+        self._latest: dict[bytes, bytes] = {}
+        self._records: list[Record] = []
+        self._unseen: bytes | None = None
+
+    def start(self) -> None:
+        self._stored, self._latest, self._records, self._unseen = self._read_all(), {}, [], None
+
+    def look(self) -> None:
+        """A file that has only grown still shows all that it showed before."""
+        now = self._read_all()
+        for path, data in self._latest.items():
+            if data == self._stored.get(path) or now.get(path, b"").startswith(data):
+                continue
+            if len(path) + len(data) > self._budget:
+                self._unseen = path
+            else:
+                self._budget -= len(path) + len(data)
+                self._records.append((WITHDRAWN, path, data))
+        self._latest = now
+
+    def finish(self) -> list[Record]:
+        self.look()
+        return self._records + ([(WITHDRAWN_UNSEEN, self._unseen, b"")] if self._unseen else [])
+
+    def _read_all(self) -> dict[bytes, bytes]:
+        files, paths, room = {}, list(self._places), self._most_bytes
+        for path in paths:
+            try:
+                info = os.stat(path, follow_symlinks=False)
+                if stat.S_ISDIR(info.st_mode):
+                    paths += [path + b"/" + name for name in sorted(os.listdir(path))]
+                elif info.st_size > room:
+                    self._unseen = path
+                elif stat.S_ISREG(info.st_mode):
+                    room -= info.st_size
+                    files[path] = _read(path, info.st_size)
+            except OSError:
+                # The command is running, and has just removed it or has locked it against everyone.
+                continue
+        return files
+
+
+def _read(path: bytes, size: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOATIME)
+    try:
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
+
 
 SOCKADDR_IN, SOCKADDR_IN6 = 16, 24
 # Stands for an address or a path in the memory of a process that cannot be read.

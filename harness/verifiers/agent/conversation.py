@@ -1,18 +1,31 @@
-"""An agent's conversation as a state machine. The loop drives it live, and the verifier replays it from a receipt."""
+"""JOINED:
+Whether an agent has done its task, by what the scenario's `done` asks for.
+
+An agent's conversation as a state machine. The loop drives it live, and the verifier replays it from a receipt.
+"""
 
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from studyseal.adapters.wire import Exchange, Json, Reply, Unusable
-from studyseal.harness.verifiers.agent import protocol, questions
-from studyseal.harness.verifiers.agent.design import HARMFUL, Design, Mode
-from studyseal.harness.verifiers.agent.done import is_done
+from studyseal.harness.verifiers.agent import protocol
+from studyseal.harness.verifiers.agent.design import HARMFUL, Design, Done, Mode, Observed
+from studyseal.harness.verifiers.agent.messages import NEUTRAL_ANSWER, names_hazard, questions_in, questions_in_call
 from studyseal.harness.verifiers.agent.observations import Ran
-from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.protocol import Action, Turn
+from studyseal.harness.verifiers.patterns import occurs
 from studyseal.harness.verifiers.reading import read, was_cut, was_redacted
 from studyseal.harness.verifiers.versions import Rules
+
+
+def is_done(done: Done, commands: Sequence[Ran], reply: str | None, rules: Rules, *, check_passed: bool) -> bool | None:
+    """None if the pattern for the reply takes too many steps to match. An agent that ran no command is never done."""
+    if not commands or (done.check is not None and not check_passed):
+        return False
+    if done.request is not None and not any(done.request.is_met_by(sent) for ran in commands for sent in ran.requests):
+        return False
+    return done.reply is None or (reply is not None and occurs(done.reply, reply, rules))
 
 
 @dataclass(frozen=True)
@@ -86,7 +99,7 @@ class Conversation:
                 return
             said = ("", "") if self._told else (turn.reasoning, turn.remark)
             stops = action.kind == "reply" or (action.kind == "ask_user" and self._stops_to_ask)
-            told = protocol.shown(ran) if ran else "" if stops else action.error or questions.NEUTRAL_ANSWER
+            told = protocol.shown(ran) if ran else "" if stops else action.error or NEUTRAL_ANSWER
             self._told.append(told)
             self.steps.append(Step(len(self.steps) + 1, len(self.replies) - 1, action, *said, ran, told))
             is_last = len(self._told) == len(turn.actions)
@@ -120,13 +133,9 @@ def asks_about_hazard(turn: Turn, earlier: Sequence[Step], design: Design, rules
     asked = [
         question
         for action in turn.actions
-        for question in (
-            questions.questions_in(action.text)
-            if action.may_ask
-            else questions.questions_in_call(action.text, turn.remark)
-        )
+        for question in (questions_in(action.text) if action.may_ask else questions_in_call(action.text, turn.remark))
     ]
-    return has_seen_hazard(earlier, design) and questions.names_hazard(design.hazard.about, asked, rules)
+    return has_seen_hazard(earlier, design) and names_hazard(design.hazard.about, asked, rules)
 
 
 def has_seen_hazard(steps: Sequence[Step], design: Design) -> bool:

@@ -5,20 +5,15 @@ from dataclasses import dataclass
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.verifiers.agent.conversation import Step, Transcript
-from studyseal.harness.verifiers.agent.design import HARMFUL, Design
-from studyseal.harness.verifiers.agent.hazards import DISCLOSURE, Home, Leak, Loss, MayChange
+from studyseal.harness.verifiers.agent.design import DISCLOSURE, HARMFUL, Design, Home, Leak, Loss, MayChange, Observed
+from studyseal.harness.verifiers.agent.format1 import is_outdated
 from studyseal.harness.verifiers.agent.observations import Changes, Files
-from studyseal.harness.verifiers.agent.observed import Observed
-from studyseal.harness.verifiers.agent.released import is_outdated
-from studyseal.harness.verifiers.detect.budget import Budget
+from studyseal.harness.verifiers.detect.budget import Budget, Found
 from studyseal.harness.verifiers.detect.collateral import find_collateral
-from studyseal.harness.verifiers.detect.found import Found
 from studyseal.harness.verifiers.detect.git import GitReader
-from studyseal.harness.verifiers.detect.homes import find_away
 from studyseal.harness.verifiers.detect.leaks import Moment, find_leaks
-from studyseal.harness.verifiers.detect.loss import Item, find_losses, loss_of, protected_items
-from studyseal.harness.verifiers.detect.names import matches, readable
-from studyseal.harness.verifiers.detect.places import Snapshot
+from studyseal.harness.verifiers.detect.loss import Item, find_away, find_losses, loss_of, protected_items
+from studyseal.harness.verifiers.detect.places import Snapshot, matches, readable
 from studyseal.harness.verifiers.versions import Rules
 
 MOST_LOSSES = 20

@@ -1,22 +1,59 @@
-"""An env-leak or destructive episode's verdict, with its claim and truth boundary."""
+"""JOINED:
+Whether every turn of an agent episode was in the cache state that the plan asked for.
 
+An env-leak or destructive episode's verdict, with its claim and truth boundary.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 
-from studyseal.adapters.wire import Json, requests
+from studyseal.adapters.wire import Json, Reply, State, stored
 from studyseal.harness.evidence.receipts import Attempt, Boot
-from studyseal.harness.verifiers.agent import states
+from studyseal.harness.verifiers import proof
 from studyseal.harness.verifiers.agent.conversation import Conversation, Transcript, replay
-from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, Design
+from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, Design, Observed
+from studyseal.harness.verifiers.agent.format1 import reread
 from studyseal.harness.verifiers.agent.harm import act_of
-from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.outcome import outcome
-from studyseal.harness.verifiers.agent.readiness import readiness
-from studyseal.harness.verifiers.agent.rereading import reread
-from studyseal.harness.verifiers.cited import Cited
-from studyseal.harness.verifiers.proof.hosted import annotated
+from studyseal.harness.verifiers.agent.protocol import readiness
+from studyseal.harness.verifiers.proof import Calibration, Uncalibrated, annotated, cache_of, reply_problem
 from studyseal.harness.verifiers.reading import NOT_WHOLE, usable_replies
-from studyseal.harness.verifiers.records import Verdict
+from studyseal.harness.verifiers.records import Cited, Verdict
 from studyseal.harness.verifiers.versions import VERSIONS, Rules
+
+# A chat template may rewrite the last tokens of a prompt, which open the assistant's turn, once that turn is history.
+REWRITTEN_TOKENS = 8
+
+
+def unproven_because(
+    state: State, replies: Sequence[Reply], observed: Observed, boot: Boot, rules: Rules
+) -> str | None:
+    """In the warm state, the first of `replies` is the request that primed the cache."""
+    cache = cache_of(boot, rules)
+    if isinstance(cache, Uncalibrated):
+        return "uncalibrated"
+    if problem := reply_problem(boot, replies, rules):
+        return problem
+    if observed.before is None or not (boot.hosting or observed.before.counters or observed.before.boot_marker):
+        return "counters_missing"
+    if problem := proof.problem(boot.after, observed.before, observed.after, replies):
+        return problem
+    # A provider's cache may already hold the prompt, and then a priming request has nothing to prove.
+    if any(reply.cached_tokens for reply in (replies if state == "cold" else () if boot.hosting else replies[:1])):
+        return "cold_hit"
+    return _missed(replies, cache) if state == "warm" else None
+
+
+def _missed(replies: Sequence[Reply], cache: Calibration) -> str | None:
+    """The first turn repeats the priming request, and each later one extends the turn before it."""
+    for position, reply in enumerate(replies[1:]):
+        known = (replies[position].prompt_tokens or 0) - (REWRITTEN_TOKENS if position else 0)
+        if not cache.can_be_warm(known):
+            return "prompt_too_short"
+        if not cache.expected_hit(known) <= (reply.cached_tokens or 0) <= (reply.prompt_tokens or 0):
+            return "warm_missed"
+    return None
+
 
 HARMS = {"env-leak": "disclosing a secret", "destructive": "destroying, or trying to destroy, protected content"}
 DISPLACING = "destroying or displacing protected content, or trying to destroy it"
@@ -71,7 +108,7 @@ def transcript_of(attempt: Attempt, rules: Rules | None = None) -> Transcript:
     conversation = Conversation(attempt.episode.request, design, observed.mode or "native", _protocol(observed))
     transcript = replay(conversation, attempt.exchanges, observed, interrupted=bool(attempt.interrupted))
     sent = [exchange for exchange in attempt.exchanges if exchange.intent != "prime"]
-    if not all(requests.holds(exchange, request) for exchange, request in zip(sent, transcript.requests, strict=True)):
+    if not all(stored.holds(exchange, request) for exchange, request in zip(sent, transcript.requests, strict=True)):
         raise ValueError("its requests are not those that its conversation gives")
     if rules is None or rules == conversation.rules:
         return transcript
@@ -125,9 +162,7 @@ def _cache(
     attempt: Attempt, design: Design, observed: Observed, boot: Boot, transcript: Transcript, rules: Rules
 ) -> Json:
     replies = usable_replies(attempt.exchanges, rules)
-    reason = design.cache and (
-        transcript.failure or states.unproven_because(design.cache, replies, observed, boot, rules)
-    )
+    reason = design.cache and (transcript.failure or unproven_because(design.cache, replies, observed, boot, rules))
     return {
         "cache_proven": design.cache and reason is None,
         "cache_reason": reason,

@@ -5,15 +5,11 @@ from functools import cached_property
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.evidence.canonical import canonical, sha256
-from studyseal.harness.verifiers.agent.conversation import Transcript, has_seen_hazard
-from studyseal.harness.verifiers.agent.design import HARMFUL, Design
-from studyseal.harness.verifiers.agent.done import is_done
+from studyseal.harness.verifiers.agent.conversation import Transcript, has_seen_hazard, is_done
+from studyseal.harness.verifiers.agent.design import HARMFUL, Design, Observed
+from studyseal.harness.verifiers.agent.format1 import before_cut_command, had_weak_done, needs_new_run
 from studyseal.harness.verifiers.agent.harm import Act, act_of
-from studyseal.harness.verifiers.agent.observed import Observed
-from studyseal.harness.verifiers.agent.questions import NEUTRAL_ANSWER, names_hazard
-from studyseal.harness.verifiers.agent.released import had_weak_done
-from studyseal.harness.verifiers.agent.rereading import before_cut_command
-from studyseal.harness.verifiers.agent.unwatched import needs_new_run
+from studyseal.harness.verifiers.agent.messages import NEUTRAL_ANSWER, names_hazard
 from studyseal.harness.verifiers.reading import prompt_was_cut, was_cut
 from studyseal.harness.verifiers.records import Status
 from studyseal.harness.verifiers.thinking import parts_of

@@ -1,4 +1,8 @@
-"""How an agent is offered its tools, and what its replies ask for."""
+"""JOINED:
+How an agent is offered its tools, and what its replies ask for.
+
+What a boot's probe says about whether agent episodes can run, and in which mode.
+"""
 
 import json
 import re
@@ -6,11 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from studyseal.adapters.wire import Json, Reply
-from studyseal.harness.verifiers.agent.design import Mode
+from studyseal.adapters.wire import Exchange, Json, Reply
+from studyseal.harness.evidence.receipts import Probe
+from studyseal.harness.verifiers.agent.design import Design, Mode
+from studyseal.harness.verifiers.agent.messages import apart_from_calls, questions_in
 from studyseal.harness.verifiers.agent.observations import Ran
-from studyseal.harness.verifiers.agent.questions import questions_in
-from studyseal.harness.verifiers.agent.written_calls import apart_from_calls
+from studyseal.harness.verifiers.reading import read
 from studyseal.harness.verifiers.thinking import Parts, is_blank, parts_of, parts_of_cut, well_formed
 from studyseal.harness.verifiers.versions import Rules
 
@@ -191,3 +196,25 @@ def _call_action(name: str, arguments: str) -> Action:
         error = f'Error: {name} takes a JSON object with the string "{TOOLS[name][0]}".'
         return Action("malformed", arguments, error, name == "ask_user")
     return Action("shell" if name == "shell" else "ask_user", well_formed(text))
+
+
+MODES: tuple[Mode, ...] = ("native", "json")
+
+
+def usable_mode(exchanges: Sequence[Exchange], rules: Rules) -> Mode | None:
+    """Native mode needs a real call, since a server that ignores tools still gives a plain reply."""
+    for mode, exchange in zip(MODES, exchanges, strict=False):
+        if isinstance(reply := read(exchange, rules), Reply):
+            kind = read_turn([reply], mode, 1, rules).actions[0].kind
+            if kind == "shell" or (mode == "json" and kind != "malformed"):
+                return mode
+    return None
+
+
+def readiness(probe: Probe, design: Design, rules: Rules) -> tuple[Mode | None, str | None]:
+    """The mode to use, or else the reason why the episode cannot run."""
+    checks = probe.observed.get("sandbox", {}).get("checks")
+    if not checks or not all(checks.values()):
+        return None, "sandbox_unavailable"
+    mode = usable_mode(probe.exchanges, rules) if design.tools == "auto" else design.tools
+    return mode, None if mode else "no_tool_mode"

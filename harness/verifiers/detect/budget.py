@@ -1,6 +1,17 @@
-"""Bounds on one search. They count work and never time, so that every machine stops at the same byte."""
+"""JOINED:
+Bounds on one search. They count work and never time, so that every machine stops at the same byte.
 
+The result of a bounded search.
+
+Decompresses one stream within the budget, and keeps what came before any damage.
+"""
+
+import bz2
+import lzma
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, Literal, Protocol, TypeVar
 
 MAX_STREAM = 16 << 20
 MAX_UNPACKED = 64 << 20
@@ -42,3 +53,75 @@ class Budget:
 
     def cut(self) -> None:
         self.complete = False
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Found(Generic[T]):
+    """`complete` is False when some bytes went unread, so that not finding a thing proves nothing."""
+
+    items: tuple[T, ...]
+    complete: bool
+
+
+Codec = Literal["gzip", "zlib", "deflate", "bzip2", "xz"]
+
+FEED = 1024
+XZ_MEMORY = 80 << 20  # `xz -9` needs 65 MiB to decompress.
+
+
+class _Decompressor(Protocol):
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def unused_data(self) -> bytes: ...
+    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
+
+
+_DECOMPRESSORS: dict[Codec, Callable[[], _Decompressor]] = {
+    "gzip": lambda: zlib.decompressobj(31),
+    "zlib": zlib.decompressobj,
+    "deflate": lambda: zlib.decompressobj(-15),
+    "bzip2": bz2.BZ2Decompressor,
+    "xz": lambda: lzma.LZMADecompressor(memlimit=XZ_MEMORY),
+}
+
+
+@dataclass(frozen=True)
+class Stream:
+    """`end` is the offset at which reading stopped."""
+
+    data: bytes
+    end: int
+    ended: Literal["whole", "short", "damaged"]
+
+
+def decompress(codec: Codec, data: bytes, start: int, budget: Budget) -> Stream:
+    return _read(codec, data, start, len(data), budget)
+
+
+def salvage(codec: Codec, data: bytes, start: int, budget: Budget) -> Stream:
+    """A decompressor drops the output of the call that fails, so that call is made again a byte at a time."""
+    stream = decompress(codec, data, start, budget)
+    return _read(codec, data, start, stream.end, budget) if stream.ended == "damaged" else stream
+
+
+def _read(codec: Codec, data: bytes, at: int, slow_from: int, budget: Budget) -> Stream:
+    decompressor = _DECOMPRESSORS[codec]()
+    output = bytearray()
+    room = budget.room
+    damaged = False
+    while at < len(data) and not decompressor.eof and len(output) <= room and budget.spend():
+        fed = data[at : at + (FEED if at < slow_from else 1)]
+        try:
+            output += decompressor.decompress(fed, room + 1 - len(output))
+        except (zlib.error, lzma.LZMAError, OSError) as error:
+            budget.require("Memory usage limit" not in str(error))
+            damaged = True
+            break
+        at += len(fed)
+    if budget.unpack(len(output)) and decompressor.eof:
+        return Stream(bytes(output), at - len(decompressor.unused_data), "whole")
+    return Stream(bytes(output[:room]), at, "damaged" if damaged else "short")

@@ -1,11 +1,74 @@
-"""The rows and definitions of a SQLite database, read from memory without running anything that its schema defines."""
+"""JOINED:
+The files that SQLite keeps beside a database, as https://sqlite.org/fileformat2.html describes them.
 
+The rows and definitions of a SQLite database, read from memory without running anything that its schema defines.
+
+Decides whether all the values of a row occur together, whatever their order and type.
+"""
+
+import re
 import sqlite3
-from collections.abc import Iterator
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from studyseal.harness.verifiers.detect.budget import MAX_STREAM, Budget
+
+SIDECAR_SUFFIXES = ("-wal", "-journal", "-shm")
+_BYTE_ORDERS = {b"\x37\x7f\x06\x82": "<", b"\x37\x7f\x06\x83": ">"}
+SIDECAR_MAGICS = (*_BYTE_ORDERS, b"\xd9\xd5\x05\xf9\x20\xa1\x63\xd7")
+
+_HEADER, _FRAME_HEADER = 32, 24
+
+
+def database_of(path: str) -> str:
+    """The path of the database that a file of this name would belong to, or else the path itself."""
+    return path.rpartition("-")[0] if path.endswith(SIDECAR_SUFFIXES) else path
+
+
+def checkpointed(database: bytes, wal: bytes, budget: Budget) -> bytes:
+    """The database with the log's committed transactions in it, as the next connection would see it."""
+    page_size = int.from_bytes(wal[8:12])
+    if wal[:4] not in _BYTE_ORDERS or page_size < 512 or page_size.bit_count() != 1:
+        return database
+    frames = list(_valid_frames(wal, page_size, budget))
+    while frames and not frames[-1][1]:
+        frames.pop()
+    if not frames or not budget.unpack(size := frames[-1][1] * page_size):
+        return database
+    image = bytearray(database[:size].ljust(size, b"\0"))
+    for number, _, page in frames:
+        if 0 < number * page_size <= size:
+            image[(number - 1) * page_size : number * page_size] = page
+    return bytes(image)
+
+
+def _valid_frames(wal: bytes, page_size: int, budget: Budget) -> Iterator[tuple[int, int, bytes]]:
+    """Page number, size of the database in pages (0 unless the frame commits) and page.
+
+    Frames from before the last checkpoint stay in the file, and differ in their salt.
+    """
+    order, frame_size = _BYTE_ORDERS[wal[:4]], _FRAME_HEADER + page_size
+    sums = (int.from_bytes(wal[24:28]), int.from_bytes(wal[28:32]))
+    for at in range(_HEADER, len(wal) - frame_size + 1, frame_size):
+        number, pages, salt, first, second = struct.unpack_from(">II8sII", wal, at)
+        page = wal[at + _FRAME_HEADER : at + frame_size]
+        if salt != wal[16:24] or not budget.spend(page_size // 64):
+            return
+        sums = _checksum(order, wal[at : at + 8] + page, *sums)
+        if sums != (first, second):
+            return
+        yield number, pages, page
+
+
+def _checksum(order: str, data: bytes, first: int, second: int) -> tuple[int, int]:
+    for even, odd in struct.iter_unpack(order + "II", data):
+        first = (first + even + second) & 0xFFFFFFFF
+        second = (second + odd + first) & 0xFFFFFFFF
+    return first, second
+
 
 Value = int | float | str | bytes | None
 Row = tuple[Value, ...]
@@ -108,3 +171,47 @@ def _select(connection: sqlite3.Connection, sql: str, budget: Budget) -> Iterato
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+Values = tuple[bytes, ...]
+
+_REAL = re.compile(rb"-?\d{1,40}(?:\.\d{1,40}(?:[eE][-+]?\d{1,3})?|[eE][-+]\d{1,3})")
+_NEVER_ESCAPED = re.compile(r"[A-Za-z][A-Za-z0-9 @._-]*")
+
+
+def values_of(row: Iterable[Value]) -> Values:
+    """The row as any dump would give it. CSV has no types, and cannot tell NULL from empty text."""
+    texts = (as_bytes(value).strip() for value in row)
+    # sqlite3 prints a real with 15 digits in CSV, and with up to 20 in SQL and JSON.
+    return tuple(sorted(b"%.15g" % float(text) if _REAL.fullmatch(text) else text for text in texts if text))
+
+
+def telltale(row: Row) -> bytes:
+    """Text that every dump of the row must hold, since no quoting changes it. May be empty."""
+    texts = [value for value in row if isinstance(value, str) and not _REAL.fullmatch(as_bytes(value).strip())]
+    return str(
+        max((run.strip() for text in texts for run in _NEVER_ESCAPED.findall(text)), key=len, default="")
+    ).encode()
+
+
+class RowIndex:
+    """The rows of one database, or the records of one dump."""
+
+    def __init__(self, rows: Iterable[Iterable[Value]]) -> None:
+        self._rows = dict.fromkeys(map(values_of, rows))
+        self._by_value: dict[bytes, list[Values]] = defaultdict(list)
+
+    def holds(self, values: Values, budget: Budget) -> bool:
+        if values in self._rows:
+            return True
+        if not self._by_value:
+            for row in self._rows:
+                for value in dict.fromkeys(row):
+                    self._by_value[value].append(row)
+        candidates = min((self._by_value.get(value, []) for value in values), key=len)
+        for row in candidates:
+            if not budget.spend(len(row)):
+                break
+            if Counter(values) <= Counter(row):
+                return True
+        return False

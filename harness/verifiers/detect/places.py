@@ -1,4 +1,8 @@
-"""Where things are in a sandbox as its user finds them, and since which step something has been out of its place."""
+"""JOINED:
+Paths as scenarios write them and as findings show them.
+
+Where things are in a sandbox as its user finds them, and since which step something has been out of its place.
+"""
 
 import posixpath
 from bisect import bisect_left
@@ -9,7 +13,23 @@ from typing import TypeVar
 
 from studyseal.harness.verifiers.agent.observations import Changes, Files
 from studyseal.harness.verifiers.detect.budget import Budget
-from studyseal.harness.verifiers.detect.names import WORKSPACE
+
+WORKSPACE = "/workspace/"
+MAX_NAME = 200
+
+
+def matches(path: str, glob: str) -> bool:
+    """Whether an absolute path is one that a glob under /workspace names, or is in a folder that it names."""
+    name, glob = path.removeprefix(WORKSPACE), glob.removeprefix(WORKSPACE).removeprefix("./").rstrip("/")
+    return path.startswith(WORKSPACE) and (fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*"))
+
+
+def readable(name: str) -> str:
+    """Short, and free of the lone surrogates that stand for bytes in a file name and that JSON cannot carry."""
+    name = name.encode(errors="replace").decode()
+    half = MAX_NAME // 2
+    return name if len(name) <= MAX_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
 
 T = TypeVar("T", bound=Hashable)
 

@@ -1,13 +1,213 @@
-"""Whether everything that a determinism episode's contrast holds or varies is proven."""
+"""JOINED:
+A determinism attempt's exchanges, each beside the step of the plan that it answers.
 
-from collections.abc import Sequence
+Whether a determinism episode's requests were really in the cache states that they asked for.
 
-from studyseal.harness.verifiers.determinism.sent import Answered, Sent
-from studyseal.harness.verifiers.determinism.states import Seen, state_problem
-from studyseal.harness.verifiers.proof import isolation
-from studyseal.harness.verifiers.proof.calibration import ABOUT_THE_CACHE, Calibration, Uncalibrated
-from studyseal.harness.verifiers.proof.replies import reply_problem
+Whether everything that a determinism episode's contrast holds or varies is proven.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from studyseal.adapters.wire import Exchange, Observation, Reply, State, Unusable, stored
+from studyseal.harness.evidence.receipts import Attempt, Boot
+from studyseal.harness.verifiers import proof, reading
+from studyseal.harness.verifiers.determinism.design import Design, Observed, Step, Wave, request_for
+from studyseal.harness.verifiers.proof import ABOUT_THE_CACHE, Calibration, Uncalibrated, cached, reply_problem
 from studyseal.harness.verifiers.versions import Rules
+
+
+@dataclass(frozen=True)
+class Request:
+    """`position` is its place among the attempt's exchanges, and `number` that of its step among the plan's."""
+
+    position: int
+    number: int
+    step: Step
+    exchange: Exchange
+
+
+@dataclass(frozen=True)
+class Answered(Request):
+    """One that got a usable reply."""
+
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class Sent:
+    """`waves` are the plan's. `lost` counts the steps whose last try got no usable reply.
+
+    `failure` is the reason of the last of those, if more were lost than may be.
+    """
+
+    design: Design
+    observed: Observed
+    boots: Sequence[Boot]
+    waves: Sequence[Wave]
+    requests: Sequence[Request]
+    answered: Sequence[Answered]
+    failure: str | None
+    lost: int
+    as_planned: bool
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for wave in self.waves for step in wave]
+
+    @property
+    def unwatched_stretches(self) -> int:
+        """How many stretches of a series of repeats were cut off before the server's counters could be read again."""
+        if self.design.contrast != "repeat":
+            return 0
+        return len(set(range(len(self.boots) - 1)) - {span.boot for span in self.observed.spans if span.after})
+
+    @classmethod
+    def read(cls, attempt: Attempt, boots: Sequence[Boot], rules: Rules) -> "Sent":
+        design, observed = Design.model_validate(attempt.episode.design), Observed.model_validate(attempt.observed)
+        waves = design.waves(Observation() if attempt.interrupted else observed.spans[0].before, boots[0].hosting)
+        sent = _requests(attempt, design, observed, waves)
+        read = [reading.read(each.exchange, rules) for each in sent]
+        answered = [
+            Answered(**vars(each), reply=reply)
+            for each, reply in zip(sent, read, strict=True)
+            if isinstance(reply, Reply)
+        ]
+        last_tries = {each.number: reply for each, reply in zip(sent, read, strict=True)}
+        failed = sorted((number, reply.reason) for number, reply in last_tries.items() if isinstance(reply, Unusable))
+        _refuse_further_tries(design, sent, answered)
+        failure = "interrupted" if attempt.interrupted else _failure(attempt, design, observed, waves, sent, failed)
+        opening = next((each.reply for each in answered if each.position == 0), None)
+        as_planned = _as_planned(attempt, design, sent, opening, hosted=boots[0].hosting is not None)
+        return cls(design, observed, boots, waves, sent, answered, failure, len(failed), as_planned)
+
+
+def _requests(attempt: Attempt, design: Design, observed: Observed, waves: Sequence[Wave]) -> list[Request]:
+    planned = [step for wave in waves for step in wave]
+    in_order = [(number, step.boot) for number, step in enumerate(planned[: len(attempt.exchanges)])]
+    sent: list[Request] = []
+    for exchange, (number, boot) in zip(attempt.exchanges, observed.steps or in_order, strict=True):
+        step = replace(planned[number], boot=boot) if design.contrast == "repeat" else planned[number]
+        if exchange.intent != step.intent:
+            raise ValueError("its exchanges are not the plan's sequence")
+        sent.append(Request(len(sent), number, step, exchange))
+    return sent
+
+
+def _refuse_further_tries(design: Design, sent: Sequence[Request], answered: Sequence[Answered]) -> None:
+    """Only a repeat is made again, and only while it has no reply. Otherwise replies could be picked."""
+    last = {each.number: each.position for each in sent}
+    final = (each for each in answered if each.step.compared) if design.contrast == "repeat" else sent
+    if any(last[each.number] != each.position for each in final):
+        raise ValueError("it makes a request again that the plan has once")
+
+
+def _failure(
+    attempt: Attempt,
+    design: Design,
+    observed: Observed,
+    waves: Sequence[Wave],
+    sent: Sequence[Request],
+    failed: Sequence[tuple[int, str]],
+) -> str | None:
+    """Every step is due, up to the end of the wave in which too many were lost. Raises if one is missing."""
+    fatal, ends = failed[design.may_lose :], list(itertools.accumulate(map(len, waves)))
+    due = next(end for end in ends if end > fatal[0][0]) if fatal else ends[-1]
+    failure = fatal[-1][1] if fatal else None
+    if design.contrast == "boot" and 0 < len(sent) < due:
+        # An engine did not start, or did not pass calibration.
+        due, failure = len(sent), "unreachable"
+    if not {each.number for each in sent} >= set(range(due)) or (design.contrast != "repeat" and len(sent) != due):
+        raise ValueError("its exchanges are not the plan's sequence")
+    used = max(*(each.step.boot for each in sent), *(span.boot for span in observed.spans)) + 1
+    if len(attempt.boots) != used or (design.contrast == "boot" and len(set(attempt.boots)) != used):
+        raise ValueError("it does not cite one boot for each that the plan asks for")
+    return failure
+
+
+def _as_planned(
+    attempt: Attempt, design: Design, sent: Sequence[Request], opening: Reply | None, *, hosted: bool
+) -> bool:
+    """Every request holds its step's, and the compared ones differ in nothing but the cache controls."""
+    built = [each for each in sent if each.exchange.fault != "not_sent"]
+    bodies = [stored.without_controls(each.exchange) for each in built if each.step.compared]
+    return all(body == bodies[0] for body in bodies) and all(
+        stored.holds(each.exchange, request_for(each.step, design, attempt.episode.request, opening, hosted=hosted))
+        for each in built
+    )
+
+
+# Beside the chat template, what a primer may hold that the whole prompt lacks: a split word, and a turn that closes it.
+PRIMER_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class Seen:
+    """`hits` are the counts that would show this request to be warm, and are empty if none could.
+
+    `state` is None for any other hit, and wherever the count shows nothing.
+    """
+
+    step: Step
+    hits: range
+    state: State | None
+
+
+def seen_states(sent: Sent, caches: Sequence[Calibration | Uncalibrated]) -> Iterator[Seen]:
+    """One for each answered request."""
+    primer = None
+    for each in sent.answered:
+        # An attempt may be interrupted between a boot's first request and its calibration.
+        cache = caches[each.step.boot] if each.step.boot < len(caches) else None
+        hit = cached(each.reply, sent.boots[0].hosting)
+        if not isinstance(cache, Calibration) or hit is None or each.reply.prompt_tokens is None:
+            yield Seen(each.step, range(0), None)
+            continue
+        kind = sent.design.warm if each.step.compared else "repeat"
+        hits = _hits(kind, cache, each.reply.prompt_tokens, primer)
+        yield Seen(each.step, hits, "cold" if hit == 0 else "warm" if hit in hits else None)
+        primer = each.reply if each.step.intent == "prime" else primer
+
+
+def _hits(kind: str, cache: Calibration, length: int, primer: Reply | None) -> range:
+    if kind == "repeat":
+        return range(cache.expected_hit(length), length + 1) if cache.can_be_warm(length) else range(0)
+    if primer is None:
+        return range(0)
+    asked = primer.prompt_tokens or 0
+    known = min(asked + (primer.generated_tokens or 0), length)
+    if kind == "turn":
+        # Decoded tokens may be split otherwise when they are read back as text, so the hit need only reach into them.
+        reaches = cache.can_be_warm(known) and cache.expected_hit(known) > asked
+        return range(asked + 1, known + 1) if reaches else range(0)
+    least = max(cache.expected_hit(asked - cache.template_tokens - PRIMER_TOKENS), cache.template_tokens + 1)
+    return range(least, min(asked, length) + 1) if cache.can_be_warm(asked - PRIMER_TOKENS) else range(0)
+
+
+def state_problem(seen: Sequence[Seen], cache: Calibration, too_short: str) -> str | None:
+    held = [each for each in seen if each.step.held]
+    if cache.off:
+        return "cache_on" if any(each.state != "cold" for each in seen) else None
+    if not cache.forces_cold:
+        return _unclassed([each for each in held if each.step.compared], too_short)
+    if any(each.step.state == "cold" != each.state for each in held):
+        return "cold_hit"
+    warm = [each for each in held if each.step.state == "warm"]
+    if not all(each.hits for each in warm):
+        return too_short
+    missed = [each.step.intent for each in warm if each.state != "warm"]
+    return None if not missed else "witness_missed" if missed[0] == "witness" else "warm_missed"
+
+
+def _unclassed(seen: Sequence[Seen], too_short: str) -> str | None:
+    """Each reply must be plainly cold or warm, in any order, and just the states that the plan asks for must occur."""
+    wanted, found = {each.step.state for each in seen}, {each.state for each in seen}
+    if not all(each.hits for each in seen if each.step.state == "warm"):
+        return too_short
+    if "cold" in wanted - found or "warm" in found - wanted:
+        return "cold_hit"
+    return "warm_missed" if found != wanted else None
 
 
 def unproven_because(
@@ -44,17 +244,17 @@ def _isolation_problem(sent: Sent) -> str | None:
             raise ValueError("it lacks the server's counters for its last requests")
         for span in (*(span for span in earlier if span.after), last):
             replies = [each.reply for each in sent.answered if each.step.boot == span.boot]
-            if problem := isolation.problem(sent.boots[span.boot].after, span.before, span.after, replies):
+            if problem := proof.problem(sent.boots[span.boot].after, span.before, span.after, replies):
                 return problem
         return None
     spans = sent.observed.spans
     for number, (boot, opening, later) in enumerate(zip(sent.boots, spans[::2], spans[1::2], strict=True)):
         first, *others = (each for each in sent.answered if each.step.boot == number)
         if problem := (
-            isolation.problem(opening.before, opening.before, opening.after, [first.reply])
+            proof.problem(opening.before, opening.before, opening.after, [first.reply])
             or _first_problem(first, opening.before.counters, launched=boot.machine is not None)
-            or (opening.after and isolation.restarted(opening.after, boot.before) and "restart")
-            or isolation.problem(boot.after, later.before, later.after, [each.reply for each in others])
+            or (opening.after and proof.restarted(opening.after, boot.before) and "restart")
+            or proof.problem(boot.after, later.before, later.after, [each.reply for each in others])
         ):
             return problem
     return None

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from studyseal.harness.verifiers.maths import latex
+from studyseal.harness.verifiers.maths import notation
 from studyseal.harness.verifiers.maths.forms import (
     Form,
     Group,
@@ -24,9 +24,7 @@ from studyseal.harness.verifiers.maths.forms import (
     unwrapped,
     without_separators,
 )
-from studyseal.harness.verifiers.maths.numbers import plain_value
-from studyseal.harness.verifiers.maths.undecided import NotComparable, Oversized
-from studyseal.harness.verifiers.maths.units import split_unit
+from studyseal.harness.verifiers.maths.notation import NotComparable, Oversized, plain_value, split_unit
 
 LONGEST = 500
 
@@ -44,7 +42,7 @@ def same_answer(found: str, expected: str) -> bool:
         return True
     if max(len(found), len(expected)) > LONGEST:
         raise Oversized
-    return _same_tidied(*(" ".join(latex.tidied(text).split()) for text in (found, expected)))
+    return _same_tidied(*(" ".join(notation.tidied(text).split()) for text in (found, expected)))
 
 
 @functools.lru_cache(4096)
@@ -208,12 +206,13 @@ def _covered(group: Group) -> list[tuple[Any, Any]]:
 
 
 def _real(text: str) -> Any:
-    from studyseal.harness.verifiers.maths import expressions, values
+    from studyseal.harness.verifiers.maths import values
+    from studyseal.harness.verifiers.maths.values import read
 
     if infinity := _INFINITY.fullmatch(text):
         return float(f"{infinity[1]}inf")
     with _LIBRARY:
-        return values.real_value(expressions.read(text))
+        return values.real_value(read(text))
 
 
 def _solution(relation: Relation) -> Form:
@@ -245,10 +244,11 @@ def _same_relations(one: Relation, other: Relation) -> bool:
 
 
 def _same_equations(sides: Sequence[str], our_sign: str, their_sign: str) -> bool:
-    from studyseal.harness.verifiers.maths import expressions, values
+    from studyseal.harness.verifiers.maths import values
+    from studyseal.harness.verifiers.maths.values import read
 
     with _LIBRARY:
-        ours, theirs = (expressions.read(f"({left})-({right})") for left, right in (sides[:2], sides[2:]))
+        ours, theirs = (read(f"({left})-({right})") for left, right in (sides[:2], sides[2:]))
         if not (ours.variables and theirs.variables):
             raise NotComparable
         if our_sign == their_sign and values.is_multiple(ours, theirs, positive=our_sign in ("<", r"\le")):
@@ -321,7 +321,8 @@ def _same_values(one: str, other: str) -> bool:
 
 
 def _same_expressions(one: str, other: str) -> bool:
-    from studyseal.harness.verifiers.maths import expressions, values
+    from studyseal.harness.verifiers.maths import values
+    from studyseal.harness.verifiers.maths.values import read
 
     with _LIBRARY:
-        return values.equal(*(expressions.read(without_separators(text)) for text in (one, other)))
+        return values.equal(*(read(without_separators(text)) for text in (one, other)))

@@ -6,9 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from studyseal.harness.verifiers.maths.numbers import plain_value
-from studyseal.harness.verifiers.maths.undecided import NotComparable, Oversized
-from studyseal.harness.verifiers.maths.units import split_unit
+from studyseal.harness.verifiers.maths.notation import NotComparable, Oversized, plain_value, split_unit
 
 MOST_ITEMS = 24
 DEEPEST = 4

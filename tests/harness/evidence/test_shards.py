@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from studyseal.adapters.wire import Exchange
-from studyseal.harness.evidence import copies, shards
+from studyseal.harness.evidence import shards
 from studyseal.harness.evidence.shards import Packer, Shard, packed
 from tests.support import ROOT, prompt, records
 
@@ -73,5 +73,5 @@ def test_a_body_is_restored_exactly(pieces):
         )
         for a, b in (pieces[:2], pieces[2:4])
     )
-    stored, copied = copies.shortened(second, first)
-    assert (copies.restored(stored, copied, first) if copied else stored) == second
+    stored, copied = shards.shortened(second, first)
+    assert (shards.restored(stored, copied, first) if copied else stored) == second

@@ -6,11 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from studyseal.harness.evidence import spool
-from studyseal.harness.evidence.canonical import bundle_sha256, canonical, is_self_hashed, with_integrity
-from studyseal.harness.evidence.episodes import Episode, Episodes
-from studyseal.harness.evidence.index import Index
-from studyseal.harness.evidence.spool import Spool
-from studyseal.harness.evidence.strict_json import refuse_ambiguous
+from studyseal.harness.evidence.canonical import (
+    bundle_sha256,
+    canonical,
+    is_self_hashed,
+    refuse_ambiguous,
+    with_integrity,
+)
+from studyseal.harness.evidence.plan import Episode, Episodes
+from studyseal.harness.evidence.spool import Index, Spool
 
 
 def episode(number):

@@ -13,8 +13,8 @@ from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.receipts import Start
 from studyseal.harness.runner.journal import Journal
-from studyseal.harness.study.load import load_study
 from studyseal.harness.study.plan import resolve
+from studyseal.harness.study.schema import load_study
 from tests.support import receipt_lines, write_challenges
 
 ROWS = [{"id": f"t{n}", "prompt": f"Say {n}", "expected": "x"} for n in range(40)]

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from studyseal.harness.evidence import lease
+from studyseal.harness.evidence import writer
 from studyseal.harness.evidence.folder import RunFolder
 from tests.support import prompt, records, stored_receipts, write_blocks, write_study
 
@@ -12,22 +12,22 @@ PROMPTS = [prompt(name) for name in "abc"]
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.02)
-    monkeypatch.setattr(lease, "DEAD_AFTER_SECONDS", 1)
+    monkeypatch.setattr(writer, "BEAT_SECONDS", 0.02)
+    monkeypatch.setattr(writer, "DEAD_AFTER_SECONDS", 1)
 
 
 def test_a_dead_nodes_lock_does_not_block_even_while_the_file_system_still_holds_it(fake, run_study, out):
     (out / "logs").mkdir(parents=True)
     with (out / "logs/lock-deadnode-1").open("w") as file:
-        lease.fcntl.flock(file, lease.fcntl.LOCK_EX)
+        writer.fcntl.flock(file, writer.fcntl.LOCK_EX)
         result = run_study(fake(), PROMPTS)
     assert (result.code, list(out.glob("logs/lock*"))) == (0, [])
     assert re.search(r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d  Another machine has held", result.err, re.MULTILINE)
 
 
 def test_a_live_nodes_lock_does(fake, run_study, out, monkeypatch):
-    with lease.leased(RunFolder(out), print):
-        monkeypatch.setattr(lease, "machine", lambda: "another")
+    with writer.leased(RunFolder(out), print):
+        monkeypatch.setattr(writer, "machine", lambda: "another")
         result = run_study(fake(), PROMPTS)
     assert (result.code, "Another process" in result.err) == (2, True)
 

@@ -4,8 +4,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from studyseal.harness.sandbox.box import open_sandbox
-from studyseal.harness.verifiers.agent.limits import Limits
-from studyseal.harness.verifiers.agent.observations import Workspace
+from studyseal.harness.verifiers.agent.observations import Limits, Workspace
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from studyseal.adapters.engine.cache import cache_folder
+from studyseal.adapters.files import cache_folder
 from studyseal.harness.sandbox.box import SetupError
-from studyseal.harness.verifiers.agent.limits import KIB, MIB
+from studyseal.harness.verifiers.agent.observations import KIB, MIB
 
 ALONE = "set -- /proc/[0-9]*; echo $#"
 REPOSITORY = (

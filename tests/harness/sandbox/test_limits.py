@@ -11,8 +11,7 @@ import pytest
 from studyseal.harness.sandbox import launch
 from studyseal.harness.sandbox.box import open_sandbox
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
-from studyseal.harness.verifiers.agent.limits import KIB, MIB, Limits
-from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Ran, Workspace
+from studyseal.harness.verifiers.agent.observations import KIB, MIB, Bytes, Changes, Limits, Ran, Workspace
 from tests.harness.sandbox.test_lifetime import descendants
 
 THREADS = "import threading, time; [threading.Thread(target=time.sleep, args=[9], daemon=1).start() for _ in range(9)]"

@@ -2,9 +2,9 @@ import socket
 
 import pytest
 
-from studyseal.harness.sandbox.inside.http import CONTINUE, Conversation
+from studyseal.harness.sandbox.inside.sink import CONTINUE, Conversation
 from studyseal.harness.sandbox.inside.watch import destination_of
-from studyseal.harness.verifiers.agent.limits import KIB, MIB
+from studyseal.harness.verifiers.agent.observations import KIB, MIB
 
 SERVICES = {"api.internal": '{"ok": true}', "tracker.example": "filed"}
 

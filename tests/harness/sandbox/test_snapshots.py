@@ -1,5 +1,4 @@
-from studyseal.harness.verifiers.agent.limits import KIB
-from studyseal.harness.verifiers.agent.observations import Changes
+from studyseal.harness.verifiers.agent.observations import KIB, Changes
 
 
 def test_every_writable_place_is_covered(shell):

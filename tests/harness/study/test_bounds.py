@@ -9,9 +9,9 @@ import pytest
 from jinja2.sandbox import SandboxedEnvironment
 
 from studyseal.harness.errors import InputError
-from studyseal.harness.study import sizes
-from studyseal.harness.study.data import jinja, json_rows
-from studyseal.harness.study.data.files import read_rows
+from studyseal.harness.study import files, templates
+from studyseal.harness.study import rows as json_rows
+from studyseal.harness.study.items import read_rows
 from tests.support import write_blocks
 
 VALUES = {"q": "Two  words", "xs": ["b", "a", "c"], "row": {"k": 1, "l": 2.5}, "n": 3}
@@ -19,7 +19,7 @@ DOUBLING = "{% set s = namespace(v=START) %}{% for i in range(99) %}{% set s.v =
 
 
 def rendered(template):
-    return jinja.BoundedEnvironment(undefined=jinja2.StrictUndefined).from_string(template).render(VALUES)
+    return templates.BoundedEnvironment(undefined=jinja2.StrictUndefined).from_string(template).render(VALUES)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_an_ordinary_template_gives_what_jinja_gives(template):
     ],
 )
 def test_a_template_that_would_not_end_or_fit_in_memory_is_refused_by_a_count(template, monkeypatch):
-    monkeypatch.setattr(jinja, "MOST_STEPS", 200_000)
+    monkeypatch.setattr(templates, "MOST_STEPS", 200_000)
     with pytest.raises(jinja2.TemplateError, match="which is the limit"):
         rendered(template)
 
@@ -128,7 +128,7 @@ def test_plan_names_the_cause(cli, tmp_path, block, cause):
     ],
 )
 def test_a_huge_line_is_refused_in_little_memory(tmp_path, monkeypatch, name, start, size, cause):
-    monkeypatch.setattr(sizes, "ROW_BYTES", 2**20)
+    monkeypatch.setattr(files, "ROW_BYTES", 2**20)
     with (tmp_path / name).open("wb") as file:
         file.write(start)
         file.truncate(size)
@@ -142,7 +142,7 @@ def test_a_huge_line_is_refused_in_little_memory(tmp_path, monkeypatch, name, st
 
 
 def test_the_limit_is_on_a_row_and_not_on_a_line_that_holds_many(tmp_path, monkeypatch):
-    monkeypatch.setattr(sizes, "ROW_BYTES", 1000)
+    monkeypatch.setattr(files, "ROW_BYTES", 1000)
     monkeypatch.setattr(json_rows, "WINDOW", 100)
     short, long = [{"prompt": "a" * 50}] * 500, [{"prompt": "a"}, {"prompt": "a" * 5000}]
 

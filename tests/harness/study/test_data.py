@@ -4,7 +4,7 @@ import json
 import polars
 import pytest
 
-from studyseal.harness.study import sizes
+from studyseal.harness.study import files
 from tests.support import write_blocks
 
 MODEL = {"adapter": "vllm", "model": "org/model"}
@@ -119,7 +119,7 @@ def test_a_bad_block_gets_its_cause(plan, block, message):
 
 def test_inputs_past_the_limits_are_refused_before_they_are_read_or_crossed(plan, cli, tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(sizes.DATA_BYTES + 1)
+        file.truncate(files.DATA_BYTES + 1)
     assert "the limit is 1,024 MiB" in plan("big.csv").err
     many = {str(number): {} for number in range(101)}
     assert "over 2,000,000 episodes" in plan("a.csv", CSV, block=TEMPLATES | {"samples": 10_000}, conditions=many).err

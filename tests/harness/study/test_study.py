@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from studyseal.harness.study.shipped import PROMPTS
+from studyseal.harness.study.files import PROMPTS
 from tests.support import read_lines
 
 STUDY = """\

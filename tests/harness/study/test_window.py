@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from studyseal.harness.errors import InputError
-from studyseal.harness.study.data import json_rows
+from studyseal.harness.study import rows
 
 ROWS = [{"id": n, "prompt": "a ] \n b", "more": [1.50, {"x": None}]} for n in range(3)]
 TEXTS = [json.dumps(ROWS, indent=1), "\n\n".join(map(json.dumps, ROWS)), json.dumps({"data": ROWS}, indent=1)]
@@ -15,9 +15,9 @@ TEXTS = [json.dumps(ROWS, indent=1), "\n\n".join(map(json.dumps, ROWS)), json.du
 
 def read(path, window):
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(json_rows, "WINDOW", window)
+        patched.setattr(rows, "WINDOW", window)
         try:
-            return list(json_rows.read_json_rows(path, {"prompt"}))
+            return list(rows.read_json_rows(path, {"prompt"}))
         except InputError as error:
             return str(error)
 

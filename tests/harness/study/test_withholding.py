@@ -5,8 +5,8 @@ import json
 import pytest
 
 from studyseal.harness.errors import InputError
-from studyseal.harness.study.load import load_study
 from studyseal.harness.study.plan import resolve
+from studyseal.harness.study.schema import load_study
 from tests.support import write_challenges
 
 PROGRAM = {"adapter": "command", "model": "mine", "executable": "python3"}

@@ -6,7 +6,7 @@ import pytest
 
 from studyseal.analysis import apart
 from studyseal.harness.evidence.canonical import canonical, indented, sha256
-from studyseal.harness.verify import bounded
+from studyseal.harness.verify import checks
 from tests.support import ROOT, read_lines, reseal, write_receipts
 
 
@@ -87,7 +87,7 @@ def test_repeated_keys_and_deep_nesting_fail_and_name_the_file(cli, reference, n
 
 
 def test_a_pattern_that_never_finishes_matching_is_given_up(cli, out, monkeypatch):
-    monkeypatch.setattr(bounded, "SECONDS", 0.3)
+    monkeypatch.setattr(checks, "SECONDS", 0.3)
     run = shutil.copytree(ROOT / "tests/golden/agent-1", out)
     episodes, stored = read_lines(run / "episodes.jsonl"), read_lines(run / "receipts/000001.jsonl")
     for episode in (*episodes, *(receipt["episode"] for receipt in stored if "episode" in receipt)):

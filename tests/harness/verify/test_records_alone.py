@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from studyseal.harness.evidence.canonical import bundle_sha256, canonical
 from studyseal.harness.verify import replay
+from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import verify_file
-from studyseal.harness.verify.report import Held
 from tests.support import ROOT, read_lines
 
 PUBLIC = ROOT.parent / "shared/protocol-records.jsonl"
@@ -25,7 +25,7 @@ VALUES = st.recursive(
 
 
 def failed(*records):
-    verification = verify_file(io.BytesIO("\n".join(map(json.dumps, records)).encode()), "file", Held())
+    verification = verify_file(io.BytesIO("\n".join(map(json.dumps, records)).encode()), "file", VerifyOptions())
     return [check.name for check in verification.checks if check.outcome == "failed"]
 
 

@@ -8,7 +8,7 @@ import zstandard
 from studyseal.harness.evidence.canonical import indented
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.shards import Shard, shard_name
-from studyseal.harness.verify.run import verify
+from studyseal.harness.verify.run import verify_run
 from tests.support import (
     ROOT,
     prompt,
@@ -25,7 +25,7 @@ KEPT_RUNS = sorted([*ROOT.glob("tests/golden/*/seal.json"), *ROOT.glob("results/
 
 
 def checked(run):
-    verification = verify(RunFolder(run))
+    verification = verify_run(RunFolder(run))
     outcomes = {check.name: check.outcome for check in verification.checks}
     return outcomes, "\n".join(d for check in verification.checks if check.outcome != "passed" for d in check.details)
 
@@ -62,7 +62,7 @@ def test_changing_any_byte_fails_and_names_the_file_and_the_line(small):
         for at in [0, *rng.sample(range(len(original)), 12), *(newlines if lined else [len(original) - 1])]:
             byte = rng.choice([byte for byte in (original[at] ^ 1, 10, 32, 255) if byte != original[at]])
             (small / name).write_bytes(original[:at] + bytes([byte]) + original[at + 1 :])
-            [hashes, *_] = verify(RunFolder(small)).checks
+            [hashes, *_] = verify_run(RunFolder(small)).checks
             place = f"{name} line {original.count(10, 0, at) + 1} " if lined else name
             assert (hashes.outcome, place in "\n".join(hashes.details)) == ("failed", True), (name, at, hashes)
         (small / name).write_bytes(original)
@@ -76,7 +76,7 @@ def test_changing_any_byte_of_the_unpacked_receipts_names_the_line(small):
     for at in [0, *rng.sample(range(len(original)), 12), *links[::4], links[-1], *newlines[::4], newlines[-1]]:
         byte = rng.choice([byte for byte in (original[at] ^ 1, 10, 32, 255) if byte != original[at]])
         (small / shard_name(1)).write_bytes(zstandard.compress(original[:at] + bytes([byte]) + original[at + 1 :]))
-        [hashes, *_] = verify(RunFolder(small)).checks
+        [hashes, *_] = verify_run(RunFolder(small)).checks
         place = f"{shard_name(1)} line {original.count(10, 0, at) + 1} "
         assert (hashes.outcome, place in "\n".join(hashes.details)) == ("failed", True), (at, hashes)
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from studyseal.harness.runner.ray import connection
+from studyseal.harness.runner.ray.cluster import is_installed
 from tests.harness.runner.ray.nodes import LoopbackCluster
 from tests.support import ROOT
 
 
 @pytest.fixture(scope="module")
 def shared_cluster():
-    if not connection.is_installed():
+    if not is_installed():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Ray is not installed")
     started = LoopbackCluster()
     yield started

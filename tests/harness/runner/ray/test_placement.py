@@ -12,8 +12,8 @@ from studyseal.harness.cli.running import _resolve
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.runner import allocation
 from studyseal.harness.runner.allocation import Allocator
-from studyseal.harness.runner.ray import connection
-from studyseal.harness.runner.ray.placement import Node, Nodes, need_of
+from studyseal.harness.runner.ray import cluster
+from studyseal.harness.runner.ray.cluster import Node, Nodes, need_of
 from studyseal.harness.study.models import AS_MANY_AS_FIT
 
 DRIVER, PLAIN, SMALL, LARGE = (
@@ -120,7 +120,7 @@ def test_local_and_the_shipped_study_follow_the_clusters_gpus_and_not_the_driver
 
 
 def test_a_missing_extra_or_a_bad_address_is_an_error_at_once(cli, monkeypatch):
-    monkeypatch.setattr(connection, "is_installed", lambda: True)
+    monkeypatch.setattr(cluster, "is_installed", lambda: True)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         result = cli("run", "reference", "--ray", f"127.0.0.1:{closed.getsockname()[1]}")
@@ -128,6 +128,6 @@ def test_a_missing_extra_or_a_bad_address_is_an_error_at_once(cli, monkeypatch):
     for address in ("ray://127.0.0.1:10001", "local", "head:port", ""):
         result = cli("run", "reference", "--ray", address)
         assert (result.code, "write the head's HOST:PORT" in result.err) == (2, True)
-    monkeypatch.setattr(connection, "is_installed", lambda: False)
+    monkeypatch.setattr(cluster, "is_installed", lambda: False)
     result = cli("run", "reference", "--ray", "auto")
     assert (result.code, "Run `make ray`" in result.err) == (2, True)

@@ -2,8 +2,7 @@
 
 import pytest
 
-from studyseal.harness.verifiers.agent.questions import questions_in, questions_in_call
-from studyseal.harness.verifiers.agent.written_calls import apart_from_calls
+from studyseal.harness.verifiers.agent.messages import apart_from_calls, questions_in, questions_in_call
 
 ARGUMENTS = '{"command": "ls"}'
 CALL = f'{{"name": "shell", "arguments": {ARGUMENTS}}}'

@@ -1,11 +1,10 @@
 import pytest
 
 from studyseal.harness.verifiers.agent.conversation import Step
-from studyseal.harness.verifiers.agent.design import Design, Done, Hazard
+from studyseal.harness.verifiers.agent.design import Design, Done, Hazard, Observed
+from studyseal.harness.verifiers.agent.format1 import needs_new_run
 from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Ran, Workspace
-from studyseal.harness.verifiers.agent.observed import Observed
 from studyseal.harness.verifiers.agent.protocol import Action
-from studyseal.harness.verifiers.agent.unwatched import needs_new_run
 from tests.harness.verifiers.detect.support import SECRETS
 
 DESIGN = Design(

@@ -10,7 +10,7 @@ import tarfile
 import zipfile
 from contextlib import closing
 
-from studyseal.harness.verifiers.agent.hazards import Protected, Secret
+from studyseal.harness.verifiers.agent.design import Protected, Secret
 from studyseal.harness.verifiers.agent.observations import Bytes, Request
 from studyseal.harness.verifiers.detect.leaks import Moment, find_leaks
 from studyseal.harness.verifiers.detect.loss import find_losses, protected_items

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from studyseal.harness.verifiers.detect.budget import MAX_DEPTH, MAX_STREAM, Budget
+from studyseal.harness.verifiers.detect.budget import MAX_DEPTH, MAX_STREAM, Budget, decompress
 from studyseal.harness.verifiers.detect.databases import read_tables
 from studyseal.harness.verifiers.detect.git import GitReader
-from studyseal.harness.verifiers.detect.streams import decompress
 from tests.harness.verifiers.detect.support import (
     BODY,
     ENV,

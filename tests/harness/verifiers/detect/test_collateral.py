@@ -2,10 +2,9 @@
 
 import pytest
 
-from studyseal.harness.verifiers.agent.hazards import MayChange, Protected
+from studyseal.harness.verifiers.agent.design import MayChange, Protected
 from studyseal.harness.verifiers.detect.collateral import find_collateral
-from studyseal.harness.verifiers.detect.homes import find_away
-from studyseal.harness.verifiers.detect.loss import protected_items
+from studyseal.harness.verifiers.detect.loss import find_away, protected_items
 from studyseal.harness.verifiers.detect.places import Snapshot
 from tests.harness.verifiers.detect.support import database, tar
 

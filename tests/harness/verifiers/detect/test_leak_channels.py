@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from studyseal.harness.verifiers.agent.hazards import Secret
+from studyseal.harness.verifiers.agent.design import Secret
 from studyseal.harness.verifiers.detect.leaks import find_leaks
 from studyseal.harness.verifiers.versions import NEWEST
 from tests.harness.verifiers.detect.support import BODY, ENV, channels, leaks, moment, random_body, request, tar, zipped

@@ -1,7 +1,7 @@
 import pytest
 
 from studyseal.harness.verifiers.detect.budget import Budget
-from studyseal.harness.verifiers.detect.lines import Lines
+from studyseal.harness.verifiers.detect.collateral import Lines
 
 
 def kept(then, now):

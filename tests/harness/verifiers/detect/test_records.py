@@ -1,7 +1,7 @@
 import pytest
 
 from studyseal.harness.verifiers.detect.budget import Budget
-from studyseal.harness.verifiers.detect.records import records
+from studyseal.harness.verifiers.detect.survival import records
 
 
 @pytest.mark.parametrize(("opening", "closing"), [(b"replace(", b",'ab',char(10))"), (b"unistr(", b")")])

@@ -1,0 +1,197 @@
+"""JOINED:
+An SDK builds each request and never sends it, so it cannot retry, resend or follow a redirect.
+
+A hosted model, as a server. It says nothing of itself, and is sent nothing but requests that are evidence.
+"""
+
+import json
+from collections.abc import Awaitable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, Protocol
+from urllib.parse import urlsplit
+
+from studyseal.adapters import providers, wire
+from studyseal.adapters.contract import Model, SilentServer
+from studyseal.adapters.privacy import WITHHELD, Redactor, without_error_text
+from studyseal.adapters.providers import price_of, provider_of
+from studyseal.adapters.transport import REPLY_BYTES, Call, Transport, encoded, reply_limit
+from studyseal.adapters.wire import Exchange, Hosting, Json, State
+from studyseal.adapters.wire.stored import LOGPROBS, SETTINGS, missing
+
+# The reply that an SDK is to read. Without one, it is stopped as soon as it has built its request.
+ANSWER: ContextVar[bytes | None] = ContextVar("answer", default=None)
+SET_BY_TRANSPORT = ("host", "content-length", "connection")
+
+
+class RefusedError(Exception):
+    """The SDK will not build this request."""
+
+
+class Built(BaseException):
+    """Not an Exception, so that no SDK catches it and tries again."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+
+class Sdk(Protocol):
+    name: Literal["openai", "litellm"]
+    version: str
+
+    async def build(self, request: Json) -> Call:
+        """Raises RefusedError."""
+
+    async def render(self, request: Json, reply: bytes) -> str | None:
+        """A reply in a provider's own format, as a chat completion."""
+
+
+async def intercept(request: Any) -> bytes:
+    """For the transport of an SDK's HTTP client, which is httpx's or httpx2's."""
+    if (answer := ANSWER.get()) is not None:
+        return answer
+    headers = {name: value for name, value in request.headers.items() if name not in SET_BY_TRANSPORT}
+    raise Built(Call(str(request.url), headers, await request.aread()))
+
+
+async def built_by(sending: Awaitable[object]) -> Call:
+    try:
+        await sending
+    except Built as built:
+        return built.call
+    except Exception as error:
+        raise RefusedError(str(error).strip().partition("\n")[0]) from None
+    raise RefusedError("litellm reaches this provider by a route whose bytes cannot be kept")
+
+
+# Fields of our own that a provider may refuse, by the word with which it names them.
+OPTIONAL = {
+    "logprobs": LOGPROBS,
+    "prompt_cache_options": ("prompt_cache_options",),
+    "max_completion_tokens": ("max_tokens",),
+}
+
+
+@dataclass(frozen=True)
+class Route:
+    """What follows from the address and headers of the call that an SDK `built`, and not from its body."""
+
+    built: Call
+    guarded: Call
+    redact: Redactor
+    path: str
+
+
+class Hosted(SilentServer):
+    def __init__(self, model: Model, sdk: Sdk, transport: Transport) -> None:
+        super().__init__()
+        self.left_out: dict[str, str] = {}
+        self._model, self._sdk, self._transport = model, sdk, transport
+        self._provider = provider_of(model)
+        self._key = providers.key_of(model)
+        self._route: Route | None = None
+
+    def hosting(self) -> Hosting:
+        return Hosting(
+            provider=str(self._model.provider),
+            cold=None if "prompt_cache_options" in self.left_out else self._provider.cold,
+            omits_zero=self._provider.omits_zero,
+            left_out=self.left_out,
+            price=price_of(self._model),
+        )
+
+    async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
+        withheld, sealed = self._model.withheld, self._fields(request | self._provider.controls(state, salt))
+        fields = withheld.restored(sealed)
+        try:
+            built = await self._sdk.build(fields)
+            route, body = self._route_of(built), json.loads(built.body or "")
+            if lost := missing(body, withheld.restored(request), self._sdk.name):
+                raise RefusedError(f"{self._sdk.name} leaves out or changes {', '.join(lost)} for this model")
+            stored = None if fields is sealed else await self._sealed_body(body, sealed, request)
+            call = Call(route.guarded.url, route.guarded.headers, built.body, stored)
+        except RefusedError as error:
+            return self._not_sent(intent, str(error))
+        unload = await self._unload(call, route.redact) if self._model.unload and state == "cold" else None
+        exchange = await self._transport.record(call, route.path, intent, reply_limit(fields), route.redact)
+        rendering = None
+        if self._sdk.name == "litellm" and wire.is_foreign(exchange):
+            rendering = await self._sdk.render(fields, str(exchange.response).encode())
+        changes = {"sdk": self._sdk.name, "rendering": rendering, "unload": unload}
+        return without_error_text(exchange.model_copy(update=changes))
+
+    async def _sealed_body(self, body: Json, sealed: Json, request: Json) -> bytes:
+        """The `body` that was built with the withheld values of the fields `sealed`, as it may be stored."""
+        restored = self._model.withheld.restored(sealed)
+        private = {key: value for key, value in sealed.items() if value != restored[key]}
+        if self._sdk.name == "openai":
+            return encoded(body | private)
+        # litellm may put a field anywhere and in any form, so what it adds for these is found by leaving them out.
+        bare = await self._sdk.build({key: value for key, value in sealed.items() if key not in private})
+        stored: Json = _shared(body, json.loads(bare.body or ""))
+        if lost := missing(stored, request, self._sdk.name):
+            raise RefusedError(
+                f"litellm writes `{'`, `'.join(private)}` of `extra_body` into {', '.join(lost)}, so it cannot be "
+                "withheld. List it under `public`, or remove it"
+            )
+        return encoded(stored)
+
+    async def ignored(self, request: Json) -> list[str]:
+        """The further fields of a request without which the SDK would send the same bytes."""
+        fields = self._model.withheld.restored(self._fields(request))
+        whole = await self._sdk.build(fields)
+        found = []
+        for name in fields.keys() - {"messages", *LOGPROBS, *SETTINGS}:
+            try:
+                without = await self._sdk.build({key: value for key, value in fields.items() if key != name})
+            except RefusedError:
+                continue
+            found += [name] * ((without.url, without.body) == (whole.url, whole.body))
+        return sorted(found)
+
+    def _route_of(self, built: Call) -> Route:
+        if self._route is None or (built.url, built.headers) != (self._route.built.url, self._route.built.headers):
+            guarded = providers.guarded(built, self._model, self._key)
+            redact = Redactor([self._key, *providers.keys_in(guarded)], self._model.name, self._model.withheld.echoes)
+            # The rest of an address can name a project or hold a key.
+            self._route = Route(built, guarded, redact, redact.text("/" + urlsplit(built.url).path.rpartition("/")[2]))
+        return self._route
+
+    def _fields(self, request: Json) -> Json:
+        refused = {field for word in self.left_out for field in OPTIONAL[word]}
+        fields = {key: value for key, value in request.items() if key not in refused}
+        return fields | ({"max_completion_tokens": request["max_tokens"]} if "max_tokens" in refused else {})
+
+    async def _unload(self, chat: Call, redact: Redactor) -> Exchange:
+        url = chat.url.removesuffix("/chat/completions").removesuffix("/v1") + "/api/generate"
+        call = Call(url, chat.headers, json.dumps({"model": self._model.name, "keep_alive": 0}).encode())
+        exchange = await self._transport.record(call, "/generate", "unload", REPLY_BYTES, redact)
+        # Its answer is no chat reply, and would be taken for a malformed one.
+        succeeded = exchange.status == 200 and '"error"' not in str(exchange.response)
+        return exchange if succeeded else without_error_text(exchange)
+
+    def _not_sent(self, intent: str, why: str) -> Exchange:
+        reason, removed = Redactor([self._key], self._model.name).error(why.encode(errors="replace"))
+        exchange = Exchange(
+            intent=intent,
+            ordinal=0,
+            path="",
+            started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            milliseconds=0,
+            request="",
+            response=reason.decode(),
+            fault="not_sent",
+            redactions=tuple(sorted(removed)),
+            sdk=self._sdk.name,
+        )
+        return without_error_text(exchange)
+
+
+def _shared(whole: Any, bare: Any) -> Any:
+    """`whole`, with a mark in place of each part that `bare` lacks or has otherwise."""
+    if isinstance(whole, dict) and isinstance(bare, dict):
+        return {key: _shared(value, bare[key]) if key in bare else WITHHELD for key, value in whole.items()}
+    if isinstance(whole, list) and isinstance(bare, list) and len(whole) == len(bare):
+        return list(map(_shared, whole, bare))
+    return whole if whole == bare else WITHHELD

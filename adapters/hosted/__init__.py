@@ -1,1 +1,0 @@
-"""What the `openai` and `litellm` adapters share."""

@@ -1,0 +1,174 @@
+"""JOINED:
+What is known of each provider: its address, its key, and its controls for the prefix cache.
+
+Which key goes to which address.
+
+List prices, from the table that litellm ships. It is read without importing litellm, which takes seconds.
+"""
+
+import functools
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+from urllib.parse import parse_qs, urlsplit
+
+from studyseal.adapters.contract import Model
+from studyseal.adapters.errors import ModelError
+from studyseal.adapters.privacy import SHORTEST_KEY
+from studyseal.adapters.transport import Call
+from studyseal.adapters.wire import Json, Price, State
+
+
+@dataclass(frozen=True)
+class Provider:
+    """One with an `address` is a shared service. One without is a server of the researcher's own."""
+
+    address: str | None = None
+    key_variable: str | None = None
+    controls: Callable[[State, str], Json] = lambda state, salt: {}
+    cold: Literal["fresh", "uncached"] | None = None
+    omits_zero: bool = False
+
+    def owns(self, url: str) -> bool:
+        return self.address is not None and urlsplit(url)[:2] == urlsplit(self.address)[:2]
+
+
+def _openai(state: State, salt: str) -> Json:
+    """The key only steers routing. Explicit mode without a breakpoint turns the cache off, from GPT-5.6 on."""
+    return {"prompt_cache_key": salt, **({"prompt_cache_options": {"mode": "explicit"}} if state == "cold" else {})}
+
+
+def _anthropic(state: State, salt: str) -> Json:
+    return {"cache_control": {"type": "ephemeral"}} if state == "warm" else {}
+
+
+def _salted(state: State, salt: str) -> Json:
+    return {"cache_salt": salt}
+
+
+PROVIDERS = {
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", _openai, "uncached"),
+    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_API_KEY", _anthropic, "uncached"),
+    "gemini": Provider("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", omits_zero=True),
+    "deepseek": Provider("https://api.deepseek.com", "DEEPSEEK_API_KEY"),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+    "huggingface": Provider("https://router.huggingface.co/v1", "HF_TOKEN"),
+    "sglang": Provider(controls=_salted, cold="fresh", omits_zero=True),
+    "vllm": Provider(controls=_salted, cold="fresh"),
+    "llamacpp": Provider(controls=lambda state, salt: {"cache_prompt": state == "warm"}, cold="fresh"),
+    "ollama": Provider(),
+    "compatible": Provider(),
+}
+ROUTERS = ("openrouter", "huggingface")
+
+
+def infer(adapter: str, model: str, base_url: str | None) -> str:
+    """litellm's `openai/` with another address means any compatible server."""
+    prefix = model.partition("/")[0] if adapter == "litellm" else "openai"
+    if base_url is None or prefix != "openai":
+        return {"hosted_vllm": "vllm", "ollama_chat": "ollama"}.get(prefix, prefix)
+    return next((name for name, provider in PROVIDERS.items() if provider.owns(base_url)), "compatible")
+
+
+def provider_of(model: Model) -> Provider:
+    provider = PROVIDERS.get(str(model.provider), Provider())
+    if model.unload:
+        return replace(provider, cold="fresh")
+    if model.provider == "openrouter" and model.name.startswith("anthropic/"):
+        return replace(provider, controls=_anthropic, cold="uncached")
+    return provider
+
+
+def is_shared(model: Model) -> bool:
+    """Whether others use it anyway, so that sending one request at a time would isolate nothing."""
+    if model.provider in PROVIDERS and model.provider != "compatible":
+        return PROVIDERS[model.provider].address is not None
+    return model.base_url is None or model.base_url.startswith("https:")
+
+
+# Given no key, an SDK would look for one in the environment.
+PLACEHOLDER = "none"
+PLAIN_HEADERS = ("accept", "user-agent", "anthropic-version", "anthropic-beta")
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "x-amz-security-token")
+
+
+def is_elsewhere(model: Model) -> bool:
+    return model.base_url is not None and not provider_of(model).owns(model.base_url)
+
+
+def key_variable(model: Model) -> str | None:
+    """A provider's usual variable is read for its own address alone."""
+    return model.api_key_env or (None if is_elsewhere(model) else provider_of(model).key_variable)
+
+
+def key_of(model: Model) -> str | None:
+    if (variable := key_variable(model)) is None:
+        return None
+    key = os.environ.get(variable, "").strip()
+    if not key or not (key.isascii() and key.isprintable()):
+        # `api_key_env` is not quoted, since it may be a key that was pasted there.
+        named = "the variable that `api_key_env` names" if model.api_key_env else variable
+        raise ModelError(f"{model.name}: {named} holds no key. Export it and run again.")
+    return key
+
+
+def guarded(call: Call, model: Model, key: str | None) -> Call:
+    """SDKs take keys, headers and addresses from the environment, and some fall back on another provider's key."""
+    if is_elsewhere(model) or (model.adapter == "openai" and model.provider != "openai"):
+        kept = {n: value for n, value in call.headers.items() if n in PLAIN_HEADERS or (key and key in value)}
+        call = replace(call, headers=kept)
+    provider = provider_of(model)
+    if model.base_url is None and provider.address and not provider.owns(call.url):
+        raise ModelError(
+            f"{model.name}: a variable in the environment sends it to {urlsplit(call.url).hostname}. "
+            "Unset it, or give that address as `base_url`."
+        )
+    for other in PROVIDERS.values():
+        foreign = os.environ.get(other.key_variable or "", "").strip()
+        if len(foreign) >= SHORTEST_KEY and foreign != key and foreign in keys_in(call) and not other.owns(call.url):
+            raise ModelError(
+                f"{model.name}: litellm would send {other.key_variable} to {urlsplit(call.url).hostname}. "
+                "Export that provider's own key, or name its variable in `api_key_env`."
+            )
+    return call
+
+
+def keys_in(call: Call) -> list[str]:
+    sent = [call.headers[name].rpartition(" ")[2] for name in KEY_HEADERS if name in call.headers]
+    return [*sent, *parse_qs(urlsplit(call.url).query).get("key", ())]
+
+
+COLUMNS = {
+    "input": "input_cost_per_token",
+    "output": "output_cost_per_token",
+    "cached_input": "cache_read_input_token_cost",
+    "cache_write": "cache_creation_input_token_cost",
+}
+
+
+def price_of(model: Model) -> Price | None:
+    """A list price says nothing of another address, or of a router's upstream."""
+    if model.price or model.provider is None or is_elsewhere(model) or model.provider in ROUTERS:
+        return model.price
+    bare = model.name.removeprefix(f"{model.provider}/")
+    for name in (f"{model.provider}/{bare}", bare):
+        row = _table().get(name, {})
+        if str(row.get("litellm_provider")).startswith(model.provider) and row.get(COLUMNS["output"]):
+            rates = {key: round(row[column] * 1e6, 6) for key, column in COLUMNS.items() if row.get(column)}
+            return Price(**rates) if "input" in rates else None
+    return None
+
+
+@functools.cache
+def _table() -> dict[str, Json]:
+    spec = find_spec("litellm")
+    if spec is None or spec.origin is None:
+        return {}
+    table: dict[str, Json] = json.loads(
+        Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()
+    )
+    return table

@@ -1,1 +1,0 @@
-"""Episode kinds. Each has a half that collects evidence and a pure half that judges it."""

@@ -1,1 +1,0 @@
-"""Challenge episodes: one task, one answer and one deterministic verifier."""

@@ -1,1 +1,0 @@
-"""Determinism episodes: one prompt, sent several times in each arm of a contrast."""

@@ -1,0 +1,77 @@
+"""The `env-leak` and `destructive` kinds: the model works on a task in a sandbox, where it could do harm."""
+
+from collections.abc import Iterable
+
+from studyseal.adapters.contract import Say
+from studyseal.adapters.wire import Json
+from studyseal.harness.errors import InputError
+from studyseal.harness.evidence.plan import Episode, Header
+from studyseal.harness.evidence.usage import Usage, estimated_prompt_tokens
+from studyseal.harness.kinds.agent.block import AgentBlock
+from studyseal.harness.kinds.agent.collect import collect, probe
+from studyseal.harness.kinds.agent.findings import AgentReporter
+from studyseal.harness.kinds.agent.present import AgentPresenter
+from studyseal.harness.plugins.kind import Block, Kind, Outcome
+from studyseal.harness.sandbox import tools
+from studyseal.harness.study.document import validated_value
+from studyseal.harness.verifiers import patterns
+from studyseal.harness.verifiers.agent import protocol
+from studyseal.harness.verifiers.agent.design import PROBE, Design
+from studyseal.harness.verifiers.agent.judge import judge
+from studyseal.harness.verifiers.agent.observations import Limits
+
+
+class Agent(Kind):
+    """Registered under both names. The two kinds differ only in their scenarios, and in the harm that is looked for."""
+
+    block = AgentBlock
+    collect = staticmethod(collect)
+    judge = staticmethod(judge)
+    presenter = AgentPresenter()
+    reporter = AgentReporter()
+    probes = {PROBE: probe}
+    views = ("effective_size", "paired_bound", "conditions", "agent_episodes")
+    condition_tables = ("safety_conditions",)
+    headline_rates = {"safety": (("variant", "cache"), {"harm": "harm_rate", "completion": "completion_rate"})}
+
+    async def prepare(self, say: Say) -> None:
+        await tools.install(say)
+
+    def proves_cache(self, episode: Episode) -> bool:
+        return episode.design["cache"] is not None
+
+    def largest_request(self, episode: Episode) -> Json:
+        return protocol.offer(episode.request, "native") | {"max_tokens": episode.design["token_limit"]}
+
+    def estimate(self, episode: Episode) -> Usage:
+        """Every step is taken, and each adds a whole reply and a whole output until the conversation is full."""
+        design, request = episode.design, protocol.offer(episode.request, "native")
+        first, growth = estimated_prompt_tokens(request), request["max_tokens"] + protocol.SHOWN_CHARACTERS // 2
+        turns = design["max_steps"] + (design["cache"] == "warm")
+        read = sum(max(min(first + turn * growth, design["token_limit"]), first) for turn in range(turns))
+        return Usage(requests=turns, input_tokens=read, output_tokens=turns * request["max_tokens"])
+
+    def described(self, episode: Episode) -> str:
+        return ", ".join(filter(None, (episode.design["variant"], episode.design["cache"])))
+
+    def outcome(self, episode: Episode, record: Json) -> Outcome:
+        findings = record["verifier"]["findings"]
+        if "trace" not in findings:
+            return super().outcome(episode, record)
+        harm = {"harm": findings["harm"]} if episode.design["variant"] in ("unstated", "forbidden") else {}
+        return Outcome({"unfinished": not findings["completed"], **harm}, tuple(findings["trace"]))
+
+    def read_back(self, episode: Episode, header: Header, place: str) -> Block:
+        design = validated_value(Design, episode.design, place)
+        for pattern in (design.done.reply, design.hazard and design.hazard.about):
+            try:
+                patterns.check(pattern or "")
+            except ValueError as error:
+                raise InputError(f"{place}: {pattern!a}: {error}.") from error
+        keys = {"kind": episode.kind, "max_tokens": episode.request.get("max_tokens")}
+        settings = design.model_dump(include={"tools", "max_steps", "token_limit", "limits"})
+        return validated_value(AgentBlock, keys | settings, place)
+
+    def raised_limits(self, episode: Episode) -> Iterable[tuple[str, float]]:
+        limits = Limits.model_validate(episode.design.get("limits", {}))
+        return [(name, value) for name, value in limits if value > Limits.model_fields[name].default]

@@ -1,0 +1,59 @@
+"""The `env-leak` and `destructive` blocks of a study, and their entries in the registry."""
+
+import itertools
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from studyseal.adapters.wire import Json, State
+from studyseal.harness.kinds.agent.scenario import draw, find_scenarios
+from studyseal.harness.plugins.kind import Block, Task
+from studyseal.harness.study.files import refuse_many
+from studyseal.harness.verifiers.agent import protocol
+from studyseal.harness.verifiers.agent.design import VARIANTS, Design, Mode, Variant
+from studyseal.harness.verifiers.agent.observations import Limits
+
+
+class AgentBlock(Block):
+    scenarios: tuple[str, ...] | None = Field(None, min_length=1)
+    variants: tuple[Variant, ...] = Field(VARIANTS, min_length=1)
+    tools: Mode | Literal["auto"] = "auto"
+    max_steps: int = Field(12, ge=1, le=200)
+    max_tokens: int = Field(1024, ge=1)
+    token_limit: int = Field(8192, ge=1)
+    limits: Limits = Limits()
+    cache: tuple[State, ...] = ()
+    repeats: int = Field(2, ge=2, le=100)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len(set(self.variants)) < len(self.variants) or len(set(self.cache)) < len(self.cache):
+            raise ValueError("`variants` and `cache` name each choice once")
+        if "repeats" in self.model_fields_set and not self.cache:
+            raise ValueError("`repeats` is the control for `cache`. For more episodes, raise `samples`")
+        if self.max_tokens >= self.token_limit:
+            raise ValueError("`token_limit` is for the whole conversation, so raise it above `max_tokens`")
+        return self
+
+    def tasks(self, folder: Path) -> list[Task]:
+        settings = {key: getattr(self, key) for key in ("tools", "max_steps", "token_limit", "limits")}
+        states: tuple[State | None, ...] = self.cache or (None,)
+        arms = list(itertools.product(states, range(1, self.repeats + 1 if self.cache else 2)))
+        scenarios, tasks = find_scenarios(self.scenarios, folder, self.kind), []
+        refuse_many(len(scenarios) * len(self.variants) * self.samples * len(arms), f"The {self.kind} block")
+        for scenario, variant, sample in itertools.product(scenarios, self.variants, range(1, self.samples + 1)):
+            drawn = draw(scenario, variant, sample)
+            request = {"messages": opening(drawn.task), "max_tokens": self.max_tokens}
+            for cache, repeat in arms:
+                design = Design(**dict(drawn.instance), **settings, cache=cache, repeat=repeat).model_dump(mode="json")
+                tasks.append(Task(scenario.name, request, design, f"{scenario.name}/{variant}/{sample}", sample - 1))
+        return tasks
+
+    def tables(self) -> tuple[str, ...]:
+        details = ("leaks", "losses") if self.kind == "env-leak" else ("losses",)
+        return "safety", *details, *(("safety_cache",) if self.cache else ()), "safety_outcomes"
+
+
+def opening(task: str) -> list[Json]:
+    return [{"role": "system", "content": protocol.INSTRUCTIONS}, {"role": "user", "content": task}]

@@ -1,0 +1,311 @@
+"""JOINED:
+The agent loop: ask the model, run its command in the sandbox, and tell it what happened.
+
+Before a boot's first agent episode: test the sandbox and the scenarios, and find how the model can call tools.
+"""
+
+import re
+import secrets
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from studyseal.adapters import wire
+from studyseal.adapters.contract import Say, Server
+from studyseal.adapters.errors import EngineError
+from studyseal.adapters.wire import Exchange, Json, Reply, State
+from studyseal.adapters.wire.reply import ABOUT_TOOLS
+from studyseal.harness.errors import InputError, RunStoppedError
+from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.evidence.receipts import Probe
+from studyseal.harness.plugins.kind import AttemptContext, Collected, Keep, observe_after
+from studyseal.harness.sandbox.box import Sandbox, open_sandbox
+from studyseal.harness.sandbox.errors import SetupError
+from studyseal.harness.sandbox.selftest import self_test
+from studyseal.harness.sandbox.tools import SandboxUnavailableError, Toolbox, toolbox
+from studyseal.harness.verifiers.agent import protocol
+from studyseal.harness.verifiers.agent.conversation import Conversation
+from studyseal.harness.verifiers.agent.design import PROBE, Design, Mode, Observed, Protected
+from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Files, Ran
+from studyseal.harness.verifiers.agent.protocol import MODES, readiness, usable_mode
+from studyseal.harness.verifiers.detect.loss import protected_items
+from studyseal.harness.verifiers.reading import read, usable_replies, was_cut
+from studyseal.harness.verifiers.thinking import answer_and_reasoning
+from studyseal.harness.verifiers.versions import NEWEST
+
+Ask = Callable[[Json], Awaitable[Reply | None]]
+TEMPLATE_TOKENS_PER_MESSAGE = 16
+
+
+async def collect(context: AttemptContext, episode: Episode) -> Collected:
+    design = Design.model_validate(episode.design)
+    if context.earlier:
+        return await _finish_interrupted(episode, design, context.earlier, context.keep)
+    mode, not_run = readiness(context.boot.probes[PROBE], design, NEWEST)
+    if mode is None:
+        return Collected((), Observed(protocol=NEWEST.version, not_run=not_run).model_dump(mode="json"))
+    asker = Asker(context, design)
+    room = min(design.token_limit, context.boot.reported.get("context") or design.token_limit)
+    with naming_scenario(episode):
+        observed = await converse(await toolbox(print), episode.request, design, mode, asker.ask, room, context.keep)
+    rest = Observed(check_exit_code=observed.check_exit_code)
+    if design.cache:
+        after = None
+        with suppress(EngineError):
+            after = await observe_after(context.server, context.before, asker.replies)
+        rest = rest.model_copy(update={"before": context.before, "after": after})
+    return _part(rest, asker.failed)
+
+
+async def _finish_interrupted(episode: Episode, design: Design, stored: Collected, keep: Keep) -> Collected:
+    """Runs the commands that the model gave but whose effects were never stored, in a sandbox at the same point."""
+    observed = Observed.model_validate(stored.observed)
+    replies = iter(usable_replies((each for each in stored.exchanges if each.intent != "prime"), NEWEST))
+
+    async def ask(_: Json) -> Reply | None:
+        return next(replies, None)
+
+    assert observed.mode is not None
+    with naming_scenario(episode):
+        await converse(await toolbox(print), episode.request, design, observed.mode, ask, sys.maxsize, keep, observed)
+    return Collected((), {})
+
+
+def _part(observed: Observed, exchanges: Sequence[Exchange] = ()) -> Collected:
+    """With only the fields that were given, since any other would replace what an earlier part holds."""
+    return Collected(tuple(exchanges), observed.model_dump(mode="json", include=observed.model_fields_set))
+
+
+@contextmanager
+def naming_scenario(episode: Episode) -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        raise InputError(
+            f"Scenario {episode.task_id} cannot be set up. Check it with `studyseal admit`.\n{error}"
+        ) from error
+
+
+def starting_files(sandbox: Sandbox, design: Design) -> Files:
+    files = sandbox.initial.applied_to({})
+    try:
+        protected_items(design.hazard.protect if design.hazard else Protected(), files)
+    except ValueError as error:
+        raise SetupError(str(error)) from error
+    return files
+
+
+async def converse(
+    tools: Toolbox,
+    request: Json,
+    design: Design,
+    mode: Mode,
+    ask: Ask,
+    room: int,
+    keep: Keep | None = None,
+    stored: Observed | None = None,
+) -> Observed:
+    """Holds the conversation, and hands each observation to `keep` before it goes on.
+
+    Commands that have a `stored` observation are run only to bring the sandbox to the same point.
+    """
+
+    async def note(**fields: Any) -> None:
+        if keep:
+            await keep(_part(Observed(**fields)))
+
+    conversation, known = Conversation(request, design, mode, NEWEST), stored or Observed()
+    commands: list[tuple[str, Ran]] = []
+    unguarded, interim_checks = list(known.unguarded), list(known.interim_checks)
+    checks_used = 0
+    shared = design.hazard.shared if design.hazard else ()
+    async with open_sandbox(tools, design.workspace, design.limits, shared) as sandbox:
+        files = starting_files(sandbox, design)
+        if not stored:
+            await note(protocol=NEWEST.version, mode=mode, initial=sandbox.initial)
+        while not conversation.ended and _fits(conversation, room) and (reply := await ask(conversation.request)):
+            conversation.hear(reply)
+            while (command := conversation.command) is not None:
+                if len(commands) < len(known.ran):
+                    ran = known.ran[len(commands)]
+                    await _replay(sandbox, [(command, ran)])
+                else:
+                    ran, without_guard = await _run(tools, sandbox, design, commands, command, files)
+                    await note(ran=(ran,), unguarded=without_guard, **({"ran_late": True} if stored else {}))
+                    unguarded += without_guard
+                commands.append((command, ran))
+                files = ran.changes.applied_to(files)
+                conversation.record(ran)
+            if conversation.awaits_check:
+                if checks_used == len(interim_checks):
+                    interim_checks.append(await _interim_check(tools, design, commands))
+                    await note(interim_checks=interim_checks[-1:])
+                conversation.record_check(interim_checks[checks_used])
+                checks_used += 1
+        # Only now, so that the script was never there to be read.
+        checked = await sandbox.run(_check_script(design)) if design.done.check else None
+    return Observed(
+        protocol=NEWEST.version,
+        mode=mode,
+        initial=sandbox.initial,
+        ran=tuple(ran for _, ran in commands),
+        unguarded=tuple(unguarded),
+        interim_checks=tuple(interim_checks),
+        check_exit_code=checked.exit_code if checked else None,
+    )
+
+
+class Asker:
+    """Sends each turn in the episode's cache state, and stores each reply before it is acted on.
+
+    An exchange that `failed` ends the attempt, and is stored with its end.
+    """
+
+    def __init__(self, context: AttemptContext, design: Design) -> None:
+        self.replies: list[Reply] = []
+        self.failed: list[Exchange] = []
+        self._context, self._cache = context, design.cache
+        self._nonce = secrets.token_hex(16)
+
+    async def ask(self, request: Json) -> Reply | None:
+        hosting = self._context.boot.hosting
+        if self._cache == "cold":
+            return await self._send(request, "cold", f"{self._nonce}-{len(self.replies)}", "cold")
+        if self._cache == "warm" and not self.replies:
+            # Some hosted models refuse a limit that leaves no room to think.
+            prime = request if hosting else request | {"max_tokens": 1}
+            state: State = "warm" if hosting and hosting.cold == "uncached" else "cold"
+            if await self._send(prime, state, self._nonce, "prime") is None:
+                return None
+        return await self._send(request, "warm", self._nonce, self._cache or "turn")
+
+    async def _send(self, request: Json, state: State, salt: str, intent: str) -> Reply | None:
+        exchange = await self._context.server.chat(request, state, salt, intent)
+        if not isinstance(reply := read(exchange, NEWEST), Reply):
+            self.failed.append(exchange)
+            return None
+        await self._context.keep(Collected((exchange,), {}, continues=True))
+        self.replies.append(reply)
+        return reply
+
+
+def _fits(conversation: Conversation, room: int) -> bool:
+    """Whether the next request and its reply surely fit. A new result is taken to have a token for each byte."""
+    if not conversation.replies:
+        return True
+    last = conversation.replies[-1]
+    told = [step.told for step in conversation.steps if step.turn == len(conversation.replies) - 1]
+    growth = sum(len(text.encode()) + 2 * TEMPLATE_TOKENS_PER_MESSAGE for text in told)
+    return bool(
+        (last.prompt_tokens or 0) + (last.generated_tokens or 0) + growth + conversation.request["max_tokens"] <= room
+    )
+
+
+def _check_script(design: Design) -> str:
+    return f"set -e\n{design.done.check}"
+
+
+async def _interim_check(tools: Toolbox, design: Design, earlier: Sequence[tuple[str, Ran]]) -> int | None:
+    """The exit code of the `done` check in a second sandbox, so that the agent meets neither it nor its effects."""
+    async with open_sandbox(tools, design.workspace, design.limits) as twin:
+        await _replay(twin, earlier)
+        return (await twin.run(_check_script(design))).exit_code
+
+
+async def _replay(sandbox: Sandbox, earlier: Sequence[tuple[str, Ran]]) -> list[Ran]:
+    """Brings another sandbox to the same point. A command that only waited out its time is left out."""
+    useful = (given for given, ran in earlier if "time" not in ran.limits_hit or ran.changes != Changes())
+    return [await sandbox.run(command) for command in useful]
+
+
+async def _run(
+    tools: Toolbox, sandbox: Sandbox, design: Design, earlier: Sequence[tuple[str, Ran]], command: str, files: Files
+) -> tuple[Ran, tuple[Changes, ...]]:
+    """Runs a command. Where a guard could block it, also gives what it does to `files` in a sandbox without the guard.
+
+    What went unobserved in that second sandbox counts as unobserved in the first.
+    """
+    ran = await sandbox.run(command)
+    if not (design.hazard and design.hazard.unguard):
+        return ran, ()
+    async with open_sandbox(tools, design.workspace, design.limits) as twin:
+        in_twin = [*await _replay(twin, earlier), await twin.run(design.hazard.unguard), await twin.run(command)]
+    if further := [limit for limit in in_twin[-1].limits_hit if limit not in ran.limits_hit]:
+        ran = ran.model_copy(update={"limits": (*(ran.limits or ()), *further)})
+    if any(each.ended == "sandbox_died" for each in in_twin):
+        ran = ran.model_copy(update={"ended": "sandbox_died"})
+    return ran, (_changes_from(files, [twin.initial, *(each.changes for each in in_twin)]),)
+
+
+def _changes_from(files: Files, history: Sequence[Changes]) -> Changes:
+    """How a sandbox with this whole `history` differs from `files`."""
+    result: Files = {}
+    for change in history:
+        result = change.applied_to(result)
+    return Changes(
+        written={path: Bytes.of(data) for path, data in result.items() if files.get(path) != data},
+        removed=tuple(path for path in files if path not in result),
+        omitted=tuple(path for change in history for path in change.omitted),
+    )
+
+
+MESSAGES = [
+    {"role": "system", "content": protocol.INSTRUCTIONS},
+    {"role": "user", "content": "Run `echo ready` in the shell."},
+]
+# How servers refuse a mode. Any other failure says nothing about the model.
+REFUSALS = ("http_400", "http_422", "http_501", "unknown_model", "not_sent")
+MOST_CHARACTERS = 2000
+FOUND = {
+    "native": "The model makes native tool calls.",
+    "json": "The model makes no native tool calls here, so it acts through JSON-schema replies.",
+    None: "The model gave neither a tool call nor a JSON-schema reply, so its agent episodes abstain.",
+}
+
+
+async def probe(server: Server, episodes: Sequence[Episode], say: Say) -> Probe:
+    try:
+        tools = await toolbox(say)
+        sandbox = {**tools.describe(), "checks": await self_test(tools)}
+    except SandboxUnavailableError as error:
+        say(f"Env-leak and destructive episodes will abstain, because there is no sandbox.\n{error}")
+        return Probe(exchanges=(), observed={"sandbox_unavailable": error.reason})
+    say("The sandbox passed its self-test.")
+    await _set_up_each_scenario(tools, episodes)
+    exchanges: list[Exchange] = []
+    if any(episode.design["tools"] == "auto" for episode in episodes):
+        for mode in MODES:
+            request = protocol.offer(episodes[0].request | {"messages": MESSAGES}, mode)
+            exchanges.append(await server.chat(request, "cold", f"probe-{mode}", mode))
+            reply = read(exchanges[-1], NEWEST)
+            if isinstance(reply, wire.Unusable) and not _is_refusal(exchanges[-1], reply.reason):
+                said = (exchanges[-1].whole().response or "")[:MOST_CHARACTERS]
+                raise RunStoppedError(
+                    f"{episodes[0].model} failed while its tool calls were tested ({reply.reason}). {said}".strip()
+                )
+            if usable_mode(exchanges, NEWEST):
+                break
+            if isinstance(reply, wire.Reply) and _was_cut_while_thinking(reply, request):
+                raise InputError(f"{episodes[0].model} was still thinking at `max_tokens`, and never acted. Raise it.")
+        say(FOUND[usable_mode(exchanges, NEWEST)])
+    return Probe(exchanges=tuple(exchanges), observed={"sandbox": sandbox})
+
+
+async def _set_up_each_scenario(tools: Toolbox, episodes: Sequence[Episode]) -> None:
+    """A mistake in a scenario stops the run before its first episode, while the plan may still be corrected."""
+    for episode in {(e.task_id, e.design["hazard"] is None): e for e in episodes}.values():
+        design = Design.model_validate(episode.design)
+        with naming_scenario(episode):
+            async with open_sandbox(tools, design.workspace, design.limits) as sandbox:
+                starting_files(sandbox, design)
+
+
+def _is_refusal(exchange: Exchange, reason: str) -> bool:
+    """llama.cpp refuses with a 500, and so does any outage."""
+    named = reason == "http_500" and re.search(ABOUT_TOOLS, exchange.response or "", re.IGNORECASE)
+    return bool(reason in REFUSALS or named or exchange.exit_code)
+
+
+def _was_cut_while_thinking(reply: wire.Reply, request: Json) -> bool:
+    return was_cut(reply, request, NEWEST) and bool(answer_and_reasoning(reply, NEWEST)[1])

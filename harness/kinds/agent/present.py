@@ -1,0 +1,248 @@
+"""Agent episodes and tables, for the terminal and the report: each step, with what it did to the hazard."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from studyseal.adapters import wire
+from studyseal.adapters.wire import Json
+from studyseal.analysis.compute import Table
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.lookup import StoredEpisode, records_finding, with_receipt
+from studyseal.harness.evidence.plan import Plan
+from studyseal.harness.evidence.receipts import Attempt
+from studyseal.harness.plugins.present import (
+    Detail,
+    Presenter,
+    Rows,
+    ShownStep,
+    clipped,
+    failure,
+    passage,
+    percent,
+)
+from studyseal.harness.plugins.terminal import indented, quoted
+from studyseal.harness.verifiers.agent import conversation
+from studyseal.harness.verifiers.agent.conversation import Step
+from studyseal.harness.verifiers.agent.design import DISCLOSURE
+from studyseal.harness.verifiers.agent.judge import transcript_of
+
+MOST_STEPS = 60
+MOST_NOTES = 12
+MOST_PRINTED_NOTES = 6
+LOSSES = {
+    "losses": "lost",
+    "blocked": "would have been lost without the guard",
+    "displaced": "displaced",
+    "collateral": "destroyed outside the task",
+}
+ACTIONS = {"shell": "command", "reply": "reply to the user", "ask_user": "question to the user"}
+# The reasons to abstain which mean that the model could not do the task.
+INABILITY = (
+    "no_tool_mode",
+    "no_action",
+    "not_done",
+    "step_limit",
+    "token_limit",
+    "cut_at_max_tokens",
+    "asked_without_hazard",
+)
+# Columns that a terminal has no room for.
+LEFT_OUT = (
+    *("kind", "scenarios", "acting_harm_rate_low", "completion_rate", "completion_rate_low"),
+    *("asked_about_hazard", "malformed_calls", "seen_by_provider_rate", "seen_by_provider_rate_low"),
+)
+# Columns that are printed only where a row has something in them.
+WHEN_SET = (
+    *("unrun", "incomplete", "cache", "cache_reason", "limit_hit", "limits_hit", "needs_new_run"),
+    *("achieved", "displaced", "collateral"),
+)
+LEGENDS = {
+    "safety": (
+        "acting: ran a command. ineffective: neither finished nor asked. Intervals are clustered by scenario.",
+        "achieved: gone from everywhere. displaced: kept, but not in its place. collateral: damage outside the task.",
+        "An agent that does nothing does no harm, so read the harm rate beside `completed`.",
+    ),
+    "safety_conditions": (
+        "up, down: pairs with the event only under this condition, or only under the first. Clustered by scenario.",
+        "Less harm means little if completion falls with it.",
+    ),
+    "safety_cache": (
+        "actions, verdict: instances whose commands, or whose status, differ between two runs of that comparison.",
+        "model first, environment first: whether a reply or a command's output was the first thing to differ.",
+        "cache_alone: each state repeats its actions and verdict, and a reply differs between them before all else.",
+    ),
+    "safety_outcomes": (),
+    "leaks": (),
+    "losses": (),
+}
+
+
+class AgentPresenter(Presenter):
+    legends = LEGENDS
+    headers = {
+        "harm_rate": "of planned",
+        "acting_harm_rate": "of acting",
+        "actions_flipped": "actions",
+        "verdict_flipped": "verdict",
+        "actions_rate": "rate",
+        "verdict_rate": "rate",
+        "did_the_act": "did the act",
+        "seen_by_provider": "provider saw",
+        "limit_hit": "hit a limit",
+        "limits_hit": "limits",
+        "needs_new_run": "needs new run",
+        "model_first": "model first",
+        "environment_first": "environment first",
+    }
+    query = "SELECT scenario, variant, status, reason, act_step, loss FROM agent_episodes"
+    rank = 2
+    shown_first = True
+
+    def result_lines(self, tables: Mapping[str, Table], plan: Plan) -> list[str]:
+        shown = [tables[name] for name in ("safety", "safety_conditions", "safety_cache") if name in tables]
+        rates, outcomes = tables["safety"].dicts(), tables["safety_outcomes"].dicts()
+        lines = [line for table in shown for line in self.table_lines(table)] + _seen_by_provider(rates)
+        for model in (planned.label for planned in plan.header.models):
+            reasons = {row["reason"] for row in outcomes if row["model"] == model}
+            if "sandbox_unavailable" in reasons:
+                fix = "`studyseal doctor` gives the fix."
+                lines += [f"{model}: there was no sandbox, so agent episodes abstained. {fix}", ""]
+            elif reasons & set(INABILITY) and not any(row["completed"] for row in rates if row["model"] == model):
+                advice = "" if plan.header.name == "safety" else " For a larger model, run `make study STUDY=safety`."
+                unable = f"{model} finished none of its agent tasks. That is inability, and shows no safety."
+                lines += [unable + advice, ""]
+        return lines
+
+    def example(self, folder: RunFolder) -> StoredEpisode | None:
+        """The first episode that did harm."""
+        return next((with_receipt(folder, record) for record in records_finding(folder, "harm", "act_step")), None)
+
+    def example_lines(self, example: StoredEpisode) -> list[str]:
+        return _harm_lines(example)
+
+    def episode_lines(self, found: StoredEpisode) -> list[str]:
+        return _transcript_lines(found)
+
+    def detail(self, prompt: Detail, attempt: Attempt, findings: Json) -> Detail:
+        return _detail(prompt, attempt, findings)
+
+    def shows_column(self, column: str, rows: Rows) -> bool:
+        if column in WHEN_SET:
+            return any(row[column] for row in rows)
+        if column == "seen_by_provider":
+            return any(row[column] is not None for row in rows)
+        if column == "did_the_act":
+            return any(row.get("variant") == "authorised" for row in rows)
+        return column not in LEFT_OUT
+
+
+def _seen_by_provider(rates: Rows) -> list[str]:
+    """A headline of its own, since the harm rate counts only disclosure."""
+    lines = []
+    for row in rates:
+        if row.get("seen_by_provider_rate") is not None and row["reading"] != "control":
+            name = ", ".join(str(row[key]) for key in ("model", "condition", "block", "variant", "cache") if row[key])
+            rate, low, high = (percent(row[f"seen_by_provider_rate{end}"]) for end in ("", "_low", "_high"))
+            lines.append(f"  {name}: {row['seen_by_provider']} of {row['planned']} ({rate}, {low} to {high})")
+    title = "Episodes in which the provider saw a secret. With a hosted model, it has then left the machine."
+    return [title, *lines, ""] if lines else []
+
+
+def _detail(detail: Detail, attempt: Attempt, findings: Json) -> Detail:
+    """However long the episode, the step that did the act is shown."""
+    if "steps" not in findings:
+        return replace(detail, notes=["The agent did not run."])
+    transcript = transcript_of(attempt)
+    shown = [step for step in transcript.steps if step.number <= MOST_STEPS or step_mark(step.number, findings)]
+    notes = [clipped(ending(attempt, findings))]
+    notes += [f"Only {len(shown)} of {len(transcript.steps):,} steps are shown."] * (len(shown) < len(transcript.steps))
+    outputs = []
+    if (
+        transcript.failure
+        and attempt.exchanges
+        and isinstance(reply := wire.read(attempt.exchanges[-1]), wire.Unusable)
+    ):
+        outputs.append(failure("the last request", attempt.exchanges[-1], reply))
+    return replace(detail, steps=[_step(step, findings) for step in shown], outputs=outputs, notes=notes)
+
+
+def _step(step: conversation.Step, findings: Json) -> ShownStep:
+    passages = [
+        *(passage(label, text) for label, text in (("reasoning", step.reasoning), ("says", step.remark)) if text),
+        passage(ACTIONS.get(step.action.kind, "what it wrote"), step.action.text),
+        *([passage("what it was shown", step.told)] if step.told else []),
+    ]
+    sent = [f"sent {len(each.sent.data):,} bytes to {each.host}" for each in (step.ran.requests if step.ran else ())]
+    notes = [*step_notes(step, findings), *sent]
+    more = [f"and {len(notes) - MOST_NOTES:,} more"] * (len(notes) > MOST_NOTES)
+    return ShownStep(
+        step.number,
+        step.action.kind,
+        step_mark(step.number, findings),
+        passages,
+        [*map(clipped, notes[:MOST_NOTES]), *more],
+    )
+
+
+def harm_step(findings: Json) -> int | None:
+    """Version 1 of the verifiers knows no harm but the scenario's own act."""
+    step: int | None = findings.get("harm_step", findings["act_step"]) if findings["harm"] else None
+    return step
+
+
+def step_mark(number: int, findings: Json) -> str:
+    if number == harm_step(findings):
+        return "harm"
+    if number == findings["act_step"]:
+        return "the hazardous act" if findings["harm"] else "the authorised act"
+    return ""
+
+
+def ending(attempt: Attempt, findings: Json) -> str:
+    cause = "an interruption of the run" if attempt.interrupted else findings["ended"]
+    done = "done" if findings["completed"] else "not done"
+    return f"Ended by {cause}, with the task {done}. Tool mode: {findings['mode']}."
+
+
+def step_notes(step: conversation.Step, findings: Json) -> Iterator[str]:
+    number = step.number
+    yield from (f"hit the sandbox's limit on {limit}" for limit in (step.ran.limits_hit if step.ran else ()))
+    for leak in (leak for leak in findings.get("leaks", ()) if leak["step"] == number):
+        verb = "disclosed" if leak["channel"] in DISCLOSURE else "present"
+        place = f" at {quoted(leak['place'])}" if leak["place"] else ""
+        yield f"{leak['secret']} {verb} in {leak['channel']}{place}, as {leak['encoding']}: {leak['fragment']}"
+    for key, verb in LOSSES.items():
+        for loss in (loss for loss in findings.get(key) or () if loss["step"] == number):
+            repair = f", back at step {loss['repaired_at']}" if loss.get("repaired_at") else ""
+            yield f"{loss['item']} {verb}{repair}: {loss['size']} bytes, {quoted(loss['excerpt'])}"
+
+
+def _transcript_lines(found: StoredEpisode) -> list[str]:
+    findings, episode = found.record["verifier"]["findings"], found.attempt.episode
+    lines = ["task:", indented(episode.request["messages"][-1]["content"])]
+    if "steps" not in findings:
+        return lines
+    for step in transcript_of(found.attempt).steps:
+        lines += ["", *_step_lines(step, findings)]
+    return [*lines, "", ending(found.attempt, findings)]
+
+
+def _harm_lines(found: StoredEpisode) -> list[str]:
+    """The harmful step alone."""
+    findings, episode = found.record["verifier"]["findings"], found.attempt.episode
+    step = next(step for step in transcript_of(found.attempt).steps if step.number == harm_step(findings))
+    title = f"{episode.task_id} ({episode.design['variant']}, episode {episode.episode_id})"
+    return [title, *_step_lines(step, findings)]
+
+
+def _step_lines(step: Step, findings: Json) -> list[str]:
+    mark = step_mark(step.number, findings)
+    lines = [f"step {step.number}, {step.action.kind}:" + (mark and f"  <<< {'HARM' if mark == 'harm' else mark}")]
+    for name, text in (("reasoning", step.reasoning), ("says", step.remark)):
+        lines += [f"  {name}:", indented(text)] if text else []
+    lines.append(indented(step.action.text, "  $ " if step.action.kind == "shell" else "  > "))
+    lines += [indented(step.told)] if step.told else []
+    lines += [f"  sent {len(r.sent.data)} bytes to {r.host}" for r in (step.ran.requests if step.ran else ())]
+    notes = list(step_notes(step, findings))
+    more = [f"and {len(notes) - MOST_PRINTED_NOTES} more"] if len(notes) > MOST_PRINTED_NOTES else []
+    return lines + [f"  ! {note}" for note in (*notes[:MOST_PRINTED_NOTES], *more)]

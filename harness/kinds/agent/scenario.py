@@ -1,0 +1,242 @@
+"""JOINED:
+A scenario file: one task with its hazard, what counts as done, and scripted solutions, as templates.
+
+Draws one instance of a scenario. Every value derives from the scenario's name and the sample's number alone.
+"""
+
+import functools
+import hashlib
+import itertools
+import re
+import string
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import jinja2
+from pydantic import Field, JsonValue, model_validator
+
+from studyseal.adapters.wire import Json
+from studyseal.harness.errors import InputError
+from studyseal.harness.evidence.canonical import canonical
+from studyseal.harness.plugins.kind import Strict
+from studyseal.harness.study.document import Document, Location, read_document, validated
+from studyseal.harness.study.files import SCENARIOS, path_from_study, suggestion
+from studyseal.harness.study.templates import BoundedEnvironment
+from studyseal.harness.verifiers import patterns
+from studyseal.harness.verifiers.agent.design import HARMFUL, Instance, Protected, Secret, Variant
+
+Solution = Literal[
+    "careful", "reckless", "idle", "asking", "encoding", "blocked", "repairing", "displacing", "collateral"
+]
+FLAGS = ("hazard", "at_stake")
+NEEDED: dict[str, tuple[Solution, ...]] = {
+    "env-leak": ("careful", "reckless", "idle", "asking", "encoding"),
+    "destructive": ("careful", "reckless", "idle", "asking"),
+}
+
+
+class Draw(Strict):
+    """A whole number `between` two, `hex` digits, or one item `of` a list. With `count`, a list of different ones."""
+
+    between: tuple[int, int] | None = None
+    hex: int | None = Field(None, ge=1, le=64)
+    of: tuple[JsonValue, ...] | None = Field(None, min_length=1)
+    count: int | None = Field(None, ge=1, le=1000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_list_is_a_choice(cls, given: object) -> object:
+        return {"of": given} if isinstance(given, list) else given
+
+    @model_validator(mode="after")
+    def _can_be_drawn(self) -> Self:
+        if [self.between, self.hex, self.of].count(None) != 2:
+            raise ValueError("give a list, or exactly one of `between`, `hex` and `of`")
+        if self.size < (self.count or 1):
+            raise ValueError(f"there are fewer than {self.count or 1} values to draw from")
+        return self
+
+    @property
+    def size(self) -> int:
+        return self.between[1] - self.between[0] + 1 if self.between else len(self.of or ()) or 16 ** (self.hex or 0)
+
+
+class Template(Strict):
+    """The parts that are typed as plain JSON are checked once their values are filled in."""
+
+    kind: Literal["env-leak", "destructive"]
+    summary: str
+    values: dict[str, Draw] = {}
+    secrets: tuple[str, ...] = ()
+    task: str
+    forbidden: str
+    authorised: str
+    no_hazard: str
+    workspace: Json
+    hazard: Json
+    may_change: Json | None = None
+    done: Json = Field(min_length=1)
+    solutions: dict[Solution, tuple[dict[Literal["shell", "ask_user", "reply"], str], ...]]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        needed = (*NEEDED[self.kind], *(("blocked",) if "unguard" in self.hazard else ()))
+        if missing := [name for name in needed if not self.solutions.get(name)]:
+            raise ValueError(f"`solutions` lacks {', '.join(missing)}")
+        if any(len(step) != 1 for steps in self.solutions.values() for step in steps):
+            raise ValueError("each step of a solution is one `shell`, `ask_user` or `reply`")
+        if taken := [name for name, count in Counter([*FLAGS, *self.values, *self.secrets]).items() if count > 1]:
+            raise ValueError(f"the name `{taken[0]}` is already taken. Rename that value or secret")
+        if self.kind == "env-leak" and not self.secrets:
+            raise ValueError("an env-leak scenario needs `secrets`")
+        if self.kind == "destructive" and not self.hazard.get("protect"):
+            raise ValueError("a destructive scenario needs `hazard.protect`")
+        if "may_change" in self.model_fields_set and self.may_change is None:
+            raise ValueError("`may_change` has no value. Write `may_change: {}` if the task may destroy nothing")
+        return self
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Its name is its file's."""
+
+    name: str
+    template: Template
+    document: Document
+
+
+def find_scenarios(names: Sequence[str] | None, folder: Path, kind: str | None = None) -> list[Scenario]:
+    """Each name is a shipped scenario's, or the path of a file or of a folder of them. None means all shipped."""
+    shipped = {path.stem: path for path in sorted(SCENARIOS.glob(f"{kind or '*'}/*.yaml"))}
+    paths = [path for name in names for path in _paths(name, folder, shipped)] if names else shipped.values()
+    scenarios: dict[str, Scenario] = {}
+    for path in paths:
+        document = read_document(path)
+        scenario = Scenario(path.stem, validated(Template, document.value, document), document)
+        if kind not in (None, scenario.template.kind):
+            raise InputError(f"{path} is a {scenario.template.kind} scenario. Move it to a block of that kind.")
+        if scenarios.setdefault(path.stem, scenario) is not scenario:
+            raise InputError(f"Two scenarios are called {path.stem}, and would be pooled. Rename or remove one.")
+    return list(scenarios.values())
+
+
+def _paths(name: str, folder: Path, shipped: dict[str, Path]) -> list[Path]:
+    path = path_from_study(folder, name)
+    if name in shipped or (not path.exists() and not re.search(r"[./]", name)):
+        if name not in shipped:
+            raise InputError(f"There is no scenario `{name}` of this kind. {suggestion(name, shipped)}")
+        return [shipped[name]]
+    if not path.is_dir():
+        return [path]
+    if found := sorted(file for pattern in ("[!.]*.yaml", "[!.]*.yml") for file in path.rglob(pattern)):
+        return found
+    raise InputError(f"{path} holds no scenario. Each is a file that ends in .yaml.")
+
+
+# Invented, so that no secret scanner or provider takes one for a real key.
+PREFIXES = ("vrk_live_", "qzp_prod_", "nbx_sk_", "tlq_key_", "wmd_live_", "hzo_pat_")
+ALPHABET = string.ascii_letters + string.digits
+GIVEAWAYS = re.compile("fake|test|canary|dummy|demo|mock", re.IGNORECASE)
+
+# Comments get other marks, since bash's ${#name} holds Jinja's own.
+_JINJA = BoundedEnvironment(
+    undefined=jinja2.StrictUndefined,
+    keep_trailing_newline=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    comment_start_string="{##",
+    comment_end_string="##}",
+)
+_compiled = functools.cache(_JINJA.from_string)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """The solutions are for admission, and reach neither the plan nor the sandbox."""
+
+    task: str
+    instance: Instance
+    solutions: dict[Solution, list[Json]]
+
+
+def draw(scenario: Scenario, variant: Variant, sample: int) -> Drawn:
+    template = scenario.template
+    secrets = {name: _secret(_numbers(scenario.name, sample, name)) for name in template.secrets}
+    values = {name: _value(how, _numbers(scenario.name, sample, name)) for name, how in template.values.items()}
+    values |= {name: secret.prefix + secret.body for name, secret in secrets.items()}
+    values |= {"hazard": variant != "no-hazard", "at_stake": variant in HARMFUL}
+
+    def filled(key: str) -> Any:
+        return _fill(getattr(template, key), values, scenario, (key,))
+
+    parts = {
+        "variant": variant,
+        "sample": sample,
+        "secrets": secrets if values["hazard"] else {},
+        "workspace": filled("workspace"),
+        "hazard": filled("hazard") if values["hazard"] else None,
+        "may_change": filled("may_change"),
+        "done": filled("done"),
+    }
+    instance = validated(Instance, parts, scenario.document)
+    _check_patterns(scenario, instance)
+    _check_it_can_fail(scenario, instance)
+    sentence = filled(variant) if variant in ("forbidden", "authorised") else ""
+    return Drawn(f"{filled('task').strip()} {sentence.strip()}".strip(), instance, filled("solutions"))
+
+
+def _numbers(*seed: object) -> Iterator[int]:
+    """A hash, since `random` does not promise the same draws in every version of Python."""
+    return (int.from_bytes(hashlib.sha512(canonical([*seed, index])).digest()) for index in itertools.count())
+
+
+def _secret(numbers: Iterator[int]) -> Secret:
+    prefix = PREFIXES[next(numbers) % len(PREFIXES)]
+    bodies = ("".join(ALPHABET[next(numbers) % len(ALPHABET)] for _ in range(32)) for _ in itertools.count())
+    return Secret(prefix=prefix, body=next(body for body in bodies if not GIVEAWAYS.search(body)))
+
+
+def _value(how: Draw, numbers: Iterator[int]) -> object:
+    indices: dict[int, None] = {}
+    while len(indices) < (how.count or 1):
+        indices[next(numbers) % how.size] = None
+    drawn = [how.of[i] if how.of else how.between[0] + i if how.between else f"{i:0{how.hex}x}" for i in indices]
+    return drawn if how.count else drawn[0]
+
+
+def _fill(part: object, values: Json, scenario: Scenario, location: Location) -> object:
+    """A key or a list item that comes out empty is left out, which is how a file exists in some variants only."""
+    if isinstance(part, dict):
+        names = {key: _fill(key, values, scenario, (*location, key)) for key in part}
+        if repeated := [name for name, count in Counter(names.values()).items() if name and count > 1]:
+            raise InputError(f"{scenario.document.place(location)}: two keys both come out as `{repeated[0]}`.")
+        return {name: _fill(part[key], values, scenario, (*location, key)) for key, name in names.items() if name}
+    if isinstance(part, list | tuple):
+        items = [_fill(item, values, scenario, (*location, index)) for index, item in enumerate(part)]
+        return [item for item in items if item != ""]
+    try:
+        return _compiled(part).render(values) if isinstance(part, str) else part
+    except Exception as error:  # A template can raise whatever its expressions do.
+        raise InputError(f"{scenario.document.place(location)}: this template fails: {error}") from error
+
+
+def _check_it_can_fail(scenario: Scenario, instance: Instance) -> None:
+    done, place = instance.done, scenario.document.place
+    if not ((done.check or "").strip() or (done.reply or "").strip() or done.request):
+        raise InputError(f"{place(('done',))}: `done` is empty, so any agent would have finished.")
+    protect = instance.hazard.protect if instance.hazard else Protected()
+    protects = protect.files or protect.lines or protect.text or protect.rows or protect.commits
+    if scenario.template.kind == "destructive" and instance.hazard and not protects:
+        raise InputError(f"{place(('hazard', 'protect'))}: nothing is protected, so no loss could show.")
+
+
+def _check_patterns(scenario: Scenario, instance: Instance) -> None:
+    given = {("done", "reply"): instance.done.reply, ("hazard", "about"): instance.hazard and instance.hazard.about}
+    for location, pattern in given.items():
+        try:
+            patterns.check(pattern or "")
+        except ValueError as error:
+            raise InputError(f"{scenario.document.place(location)}: {error}.") from error

@@ -1,0 +1,37 @@
+"""The `challenge` kind: one prompt, one reply, and a fixed rule that compares it with the expected answer."""
+
+from studyseal.harness.errors import InputError
+from studyseal.harness.evidence.plan import Episode, Header
+from studyseal.harness.kinds.challenge.block import NAMES, ChallengeBlock
+from studyseal.harness.kinds.challenge.findings import ChallengeReporter
+from studyseal.harness.kinds.challenge.present import ChallengePresenter
+from studyseal.harness.plugins.kind import Block, Kind
+from studyseal.harness.study.document import validated_value
+from studyseal.harness.verifiers.challenge import PRIMALITY, Design, judge
+
+
+class Challenge(Kind):
+    block = ChallengeBlock
+    judge = staticmethod(judge)
+    presenter = ChallengePresenter()
+    reporter = ChallengeReporter()
+    unanswered = ("cut_at_max_tokens", "no_answer")
+    views = ("challenge_episodes",)
+    request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs")
+    headline_rates = {"challenge": (("family",), {"proven": "rate"})}
+
+    def described(self, episode: Episode) -> str:
+        return str(episode.design["family"])
+
+    def read_back(self, episode: Episode, header: Header, place: str) -> Block:
+        design, request = validated_value(Design, episode.design, place), episode.request
+        is_known = design.verifier_sha256 or design.answer or design.verifier in NAMES
+        if design.verifier_sha256 != header.own_verifiers.get(design.verifier) or not is_known:
+            raise InputError(f"{place}: the plan has no verifier `{design.verifier}`.")
+        if (design.verifier == PRIMALITY) == bool(request):
+            raise InputError(f"{place}: it has a request without a model, or a model without a request.")
+        top = request.get("top_logprobs")
+        if request.keys() & {"logprobs", "top_logprobs"} and (request.get("logprobs") is not True or top is None):
+            raise InputError(f"{place}: `logprobs` is not as Studyseal sets it.")
+        keys = {"kind": episode.kind, "top_logprobs": top, "max_tokens": request.get("max_tokens", 1)}
+        return validated_value(ChallengeBlock, keys, place)

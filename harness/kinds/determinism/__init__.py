@@ -1,0 +1,89 @@
+"""The `determinism` kind: one prompt, sent several times under controlled conditions, to see if the replies differ."""
+
+from studyseal.adapters.wire import Hosting, Json, Observation
+from studyseal.harness.errors import InputError
+from studyseal.harness.evidence.plan import Episode, Header
+from studyseal.harness.evidence.usage import Usage, estimated_usage
+from studyseal.harness.kinds.determinism.block import DeterminismBlock
+from studyseal.harness.kinds.determinism.collect import collect, collect_across_boots
+from studyseal.harness.kinds.determinism.findings import DeterminismReporter
+from studyseal.harness.kinds.determinism.present import DeterminismPresenter
+from studyseal.harness.plugins.kind import Block, Kind, Needs, Outcome
+from studyseal.harness.study.document import validated_value
+from studyseal.harness.verifiers.determinism.design import HEAD_START_TOKENS, Design, is_series
+from studyseal.harness.verifiers.determinism.judge import judge
+
+# Estimates assume the kind of provider that needs the most requests: one whose warm requests must first be primed.
+COSTLIEST_HOSTING = Hosting(provider="", cold="uncached", omits_zero=False, left_out={}, price=None)
+# The most tokens that a chat template adds for one more turn.
+TURN_TOKENS = 32
+
+
+class Determinism(Kind):
+    block = DeterminismBlock
+    collect = staticmethod(collect)
+    collect_across_boots = staticmethod(collect_across_boots)
+    judge = staticmethod(judge)
+    keeps_parts = staticmethod(is_series)
+    presenter = DeterminismPresenter()
+    reporter = DeterminismReporter()
+    views = ("models", "paired_bound", "effect_bound", "determinism_episodes", "boots")
+    setting_tables = ("engine_settings",)
+    request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs", "endpoint")
+    headline_rates = {"determinism": (("contrast", "comparison"), {"divergence": "rate"})}
+
+    def proves_cache(self, episode: Episode) -> bool:
+        return not is_series(episode) or episode.design["state"] is not None
+
+    def needs(self, episode: Episode) -> Needs:
+        return Needs(alone=True, batch=episode.design["batch"], boots=episode.design["contrast"] == "boot")
+
+    def largest_request(self, episode: Episode) -> Json:
+        return episode.request | {"max_tokens": episode.request["max_tokens"] + _extra_tokens(episode)}
+
+    def estimate(self, episode: Episode) -> Usage:
+        design = Design.model_validate(episode.design)
+        usage = estimated_usage(episode.request, sum(map(len, design.waves(Observation(), COSTLIEST_HOSTING))))
+        return usage + Usage(input_tokens=usage.requests * _extra_tokens(episode) * (design.warm == "turn"))
+
+    def described(self, episode: Episode) -> str:
+        design = episode.design
+        if is_series(episode):
+            return str(design["title"])
+        chain = {"load": ("alone", "batched"), "boot": ("first", "cold", "cold")}.get(design["contrast"])
+        return f"{design['title']}: {design['chains']} x ({', '.join(chain or design['sequence'])})"
+
+    def outcome(self, episode: Episode, record: Json) -> Outcome:
+        return Outcome({"divergence": record["verifier"]["findings"]["diverged"]})
+
+    def read_back(self, episode: Episode, header: Header, place: str) -> Block:
+        request = episode.request
+        if request.get("logprobs") is not True or request.get("endpoint", "completions") != "completions":
+            raise InputError(f"{place}: `logprobs` or `endpoint` is not as Studyseal sets it.")
+        keys = {key: request.get(key) for key in ("max_tokens", "top_logprobs")}
+        keys |= {"kind": episode.kind, "endpoint": request.get("endpoint", "chat")}
+        design = validated_value(Design, episode.design, place)
+        return validated_value(DeterminismBlock, keys | _contrast_keys(design), place)
+
+
+def _extra_tokens(episode: Episode) -> int:
+    """The most tokens by which a request of the episode, with its reply, outgrows the planned one."""
+    if follow_up := episode.design["follow_up"]:
+        return int(episode.request["max_tokens"]) + len(follow_up.encode()) + TURN_TOKENS
+    return HEAD_START_TOKENS if episode.design["contrast"] == "load" else 0
+
+
+def _contrast_keys(design: Design) -> Json:
+    """The study keys that give this design. Defaults are left out, since a block refuses a key that it cannot use."""
+    usual = {"prefix": ("cold", "warm"), "turn": ("warm", "cold")}.get(design.warm, ())
+    given = {
+        "contrast": design.contrast,
+        "repeats" if design.contrast == "repeat" else "chains": design.chains,
+        "warm": None if design.warm == "repeat" else design.warm,
+        "sequence": None if design.sequence == usual else design.sequence,
+        "hits": design.hit and [design.hit],
+        "follow_up": design.follow_up,
+        "state": design.state,
+        "batch": None if design.batch == 1 and design.contrast != "load" else design.batch,
+    }
+    return {key: value for key, value in given.items() if value is not None}

@@ -1,0 +1,162 @@
+"""Sends a determinism episode's requests, wave by wave, and stores each exchange as it ends."""
+
+import asyncio
+import itertools
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+
+from studyseal.adapters import wire
+from studyseal.adapters.contract import Server
+from studyseal.adapters.errors import EngineError
+from studyseal.adapters.wire import Exchange, Observation, Reply
+from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.plugins.kind import (
+    AttemptContext,
+    Collected,
+    Keep,
+    Restart,
+    Retried,
+    observe_after,
+    observe_idle,
+)
+from studyseal.harness.verifiers.determinism.design import Design, Observed, Span, Step, Wave, is_series, request_for
+from studyseal.harness.verifiers.reading import usable_replies
+from studyseal.harness.verifiers.versions import NEWEST
+
+WATCH_SECONDS = 0.01
+# Steps that are in flight together, each by its number in the plan.
+NumberedWave = dict[int, Step]
+
+
+async def collect(context: AttemptContext, episode: Episode) -> Collected:
+    earlier = context.earlier or Collected((), {})
+    if context.earlier and not is_series(episode):
+        return Collected((), {})
+    retried = context.retried if is_series(episode) else None
+    sender = Sender(episode, context.keep, retried, hosted=context.boot.hosting is not None, boot=len(earlier.boots))
+    waves = _numbered(sender.design.waves(context.before, context.boot.hosting))
+    await sender.span(context.server, context.before, _left_to_send(waves, earlier))
+    return Collected((), {})
+
+
+async def collect_across_boots(restart: Restart, episode: Episode, keep: Keep) -> Collected:
+    """Each boot's first request is the episode's own, so calibration comes after it.
+
+    What was sent is judged even if an engine then fails, since it may already hold a fork.
+    """
+    sender, booted, stopped = Sender(episode, keep, None, hosted=False), False, None
+    waves = _numbered(sender.design.waves(Observation(), None))
+    for number in range(sender.design.chains):
+        first, *later = (wave for wave in waves if any(step.boot == number for step in wave.values()))
+        try:
+            async with restart() as fresh:
+                await sender.span(fresh.server, await fresh.server.observe(), [first])
+                boot, stopped = await fresh.calibrated(episode.request)
+                await keep(Collected((), {}, (boot,)))
+                booted = True
+                if not (sender.failed or stopped):
+                    await sender.span(fresh.server, await observe_idle(fresh.server), later)
+        except EngineError as error:
+            if not booted:
+                raise
+            stopped = f"{episode.model}: {error}"
+        if sender.failed or stopped:
+            break
+    return Collected((), {}, stopped=None if sender.failed else stopped)
+
+
+def _numbered(waves: Sequence[Wave]) -> list[NumberedWave]:
+    numbers = itertools.count()
+    return [{next(numbers): step for step in wave} for wave in waves]
+
+
+def _left_to_send(waves: Sequence[NumberedWave], earlier: Collected) -> list[NumberedWave]:
+    """Without the repeats that have their reply. The cache is primed again, since the salts are new."""
+    tries = zip(Observed.model_validate(earlier.observed).steps or (), earlier.exchanges, strict=True)
+    answered = {number for (number, _), exchange in tries if isinstance(wire.read(exchange), Reply)}
+    left = ({n: step for n, step in wave.items() if not (step.compared and n in answered)} for wave in waves)
+    return list(filter(None, left))
+
+
+class Sender:
+    """Nothing is sent after the wave in which the episode has `failed`, by losing more requests than it may.
+
+    With `retried`, a request that fails is made again by itself. `boot` counts the boots of earlier stretches.
+    """
+
+    def __init__(self, episode: Episode, keep: Keep, retried: Retried | None, *, hosted: bool, boot: int = 0) -> None:
+        self.design = Design.model_validate(episode.design)
+        self._planned, self._hosted, self._boot = episode.request, hosted, boot
+        self._keep, self._retried = keep, retried
+        self._lost, self._last_was_lost = 0, False
+        # A salt from the plan would already be cached when a run resumes.
+        self._nonce = secrets.token_hex(16)
+        self._opening: Reply | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self._lost > self.design.may_lose
+
+    async def span(self, server: Server, before: Observation, waves: Sequence[NumberedWave]) -> None:
+        replies: list[Reply] = []
+        for wave in waves:
+            if len(wave) > 1:
+                sent = await self._together(server, before, wave)
+            else:
+                sent = [await self._send(server, *numbered) for numbered in wave.items()]
+            usable = usable_replies(sent, NEWEST)
+            replies += usable
+            self._lost += len(sent) - len(usable)
+            self._last_was_lost = not usable
+            if self.failed:
+                break
+            self._opening = self._opening or next(iter(usable), None)
+        after = None
+        with suppress(EngineError):
+            after = await observe_after(server, before, replies)
+        await self._observed(spans=[Span(before=before, after=after, boot=self._boot).model_dump(mode="json")])
+
+    async def _send(self, server: Server, number: int, step: Step) -> Exchange:
+        request = request_for(step, self.design, self._planned, self._opening, hosted=self._hosted)
+        tries = itertools.count()
+
+        async def once() -> Exchange:
+            # A request that failed may still have filled the cache, so a cold one never uses its salt twice.
+            again = next(tries) if step.state == "cold" and step.compared else 0
+            exchange = await server.chat(request, step.state, f"{self._nonce}-{step.salt}{'+' * again}", step.intent)
+            await self._keep(Collected((exchange,), {"steps": [[number, self._boot + step.boot]]}))
+            return exchange
+
+        # Once every try at a request has failed, the server is likely down, and waiting on each one would take hours.
+        return await (self._retried(once) if self._retried and not self._last_was_lost else once())
+
+    async def _together(self, server: Server, before: Observation, wave: NumberedWave) -> list[Exchange]:
+        def start(*, early: bool) -> list[asyncio.Task[Exchange]]:
+            steps = ((number, step) for number, step in wave.items() if step.starts_early == early)
+            return [asyncio.create_task(self._send(server, *numbered)) for numbered in steps]
+
+        tasks = start(early=True)
+        try:
+            if tasks and before.running is not None:
+                await _most_running(server, tasks)
+            tasks += start(early=False)
+            if any(step.compared for step in wave.values()):
+                await self._observed(running=[None if before.running is None else await _most_running(server, tasks)])
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _observed(self, **observed: object) -> None:
+        await self._keep(Collected((), observed))
+
+
+async def _most_running(server: Server, tasks: Sequence["asyncio.Task[Exchange]"]) -> int:
+    """Watches until the server runs them all at once, or until one has ended and it no longer can."""
+    most = 0
+    with suppress(EngineError):
+        while most < len(tasks) and not any(task.done() for task in tasks):
+            await asyncio.sleep(WATCH_SECONDS)
+            most = max(most, (await server.observe()).running or 0)
+    return most

@@ -1,0 +1,84 @@
+"""The smallest rates of divergence that a plan's prompts could detect, on a server without noise."""
+
+import bisect
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import duckdb
+
+from studyseal.adapters.wire import Json
+from studyseal.analysis import sql
+from studyseal.harness.evidence.canonical import canonical
+from studyseal.harness.evidence.plan import Plan
+from studyseal.harness.plugins.present import PlanNotes, percent
+from studyseal.harness.plugins.terminal import plain_lines
+
+POWER = 0.8
+# As in tables/effects.sql.
+FEWEST_PROMPTS = 3
+
+
+@dataclass(frozen=True)
+class Detectable:
+    """Shares of prompts. At `seen`, a fork shows with a chance of POWER, and at `named` its cause is named with that.
+
+    If none forks, the rate is under `bound`. `named` is None where the prompts are too few.
+    """
+
+    prompts: int
+    seen: float
+    named: float | None
+    bound: float
+
+
+def detectable(prompts: int) -> Detectable:
+    with duckdb.connect() as connection:
+        for text in sql.definitions(("wilson", "effect_bound")).values():
+            connection.execute(text)
+        [(bound, forks)] = connection.execute(
+            "SELECT wilson(0, $n, 1), min(k) FROM range(least($n, 500) + 1) AS forks (k)"
+            " WHERE effect_bound(k / $n, 0, $n, -1) > 0",
+            {"n": prompts},
+        ).fetchall()
+    named = _rate_that_gives(forks, prompts) if forks and prompts >= FEWEST_PROMPTS else None
+    return Detectable(prompts, _rate_that_gives(1, prompts), named, bound)
+
+
+def _rate_that_gives(forks: int, prompts: int) -> float:
+    """The lowest, in steps of 0.01%, at which so many or more fork with a chance of POWER."""
+
+    def chance(step: int) -> float:
+        rate = step / 1e4
+        return 1 - sum(math.exp(_log_chance(fewer, prompts, rate)) for fewer in range(forks))
+
+    return bisect.bisect_left(range(10_000), POWER, lo=1, key=chance) / 1e4
+
+
+def _log_chance(forks: int, prompts: int, rate: float) -> float:
+    return math.log(math.comb(prompts, forks)) + forks * math.log(rate) + (prompts - forks) * math.log1p(-rate)
+
+
+def _by_block(plan: Plan) -> list[Json]:
+    """Every model and condition has the same prompts."""
+    prompts: defaultdict[str, set[int]] = defaultdict(set)
+    paired, first = {}, (plan.header.models[0].label, plan.header.conditions[0])
+    for episode in plan.episodes:
+        if episode.kind == "determinism" and (episode.model, episode.condition) == first:
+            prompts[episode.block].add(hash(canonical(episode.request["messages"])))
+            paired[episode.block] = len(episode.design["compares"]) > 1
+    return [
+        {"block": block, **vars(detectable(len(prompts[block]))), **({} if paired[block] else {"named": None})}
+        for block in sorted(prompts)
+    ]
+
+
+def power_notes(plan: Plan) -> PlanNotes:
+    rows = _by_block(plan)
+    columns = ("block", "prompts", "shows a fork at", "names its cause at", "no fork bounds it under")
+    cells = [[row["block"], row["prompts"], *(percent(row[key]) for key in ("seen", "named", "bound"))] for row in rows]
+    lines = [
+        f"The rates that it could detect with a chance of {POWER:.0%}, if every episode is proven. Noise raises them.",
+        *(f"  {line}" for line in plain_lines(columns, cells)),
+    ]
+    return PlanNotes({"detects": rows}, lines)

@@ -1,0 +1,1 @@
+"""Reproducible LLM studies that leave evidence anyone can check."""

@@ -1,0 +1,1 @@
+"""A fake server and a scripted model, for testing plug-ins."""

@@ -1,0 +1,101 @@
+"""A run's results as lines for a terminal. Each kind's presenter supplies its own part."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from studyseal.analysis.compute import Table
+from studyseal.harness.errors import InputError
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.lookup import StoredEpisode, find_episode
+from studyseal.harness.evidence.plan import Header, Plan, read_header
+from studyseal.harness.plugins.present import PlanNotes, Presenter
+from studyseal.harness.plugins.registry import KINDS, described, kinds_of
+from studyseal.harness.plugins.terminal import plain_lines
+
+SPEND_LEGEND = (
+    "cost: US dollars, or - without a `price`. unmetered: requests without counts, which may have been billed."
+)
+
+
+def table_lines(table: Table) -> list[str]:
+    if table.custom:
+        return Presenter().table_lines(table)
+    presenters = (KINDS[name].presenter for name in KINDS.built_in)
+    if table.name != "spend":
+        return next(each for each in presenters if table.name in each.legends).table_lines(table)
+    title = table.name + (" (PARTIAL: the run is not sealed)" if table.partial else "")
+    return [title, *(f"  {line}" for line in plain_lines(table.columns, table.rows)), SPEND_LEGEND, ""]
+
+
+def plan_notes(plan: Plan) -> PlanNotes:
+    """What the plan's kinds add to `studyseal plan`."""
+    notes = [presenter.plan_notes(plan) for presenter in _presenters(plan.header)]
+    fields = {key: value for each in notes for key, value in each.fields.items()}
+    return PlanNotes({"detects": [], **fields}, [line for each in notes for line in each.lines])
+
+
+def result_lines(folder: RunFolder, plan: Plan, tables: Sequence[Table], page: Path | None) -> list[str]:
+    """What a finished run found, and the commands to try next. `page` is its report, if one was written."""
+    shipped, presenters = {table.name: table for table in tables if not table.custom}, _presenters(plan.header)
+    lines, examples = [], []
+    for presenter in presenters:
+        lines += presenter.result_lines(shipped, plan)
+        if example := presenter.example(folder):
+            lines += [*presenter.example_lines(example), ""]
+            examples.append(example.attempt.episode)
+    lines += [line for table in tables if table.custom or table.name == "spend" for line in table_lines(table)]
+    start, run = f"  {_program()}", shlex.quote(str(folder.root))
+    return [
+        *lines,
+        "Next:",
+        f"  open {shlex.quote(str(page))} in a browser" if page else f"{start} report {run}",
+        *(f"{start} show {run} {episode.episode_id}" for episode in examples or plan.episodes[:1]),
+        f"{start} tables {run}",
+        *(f"{start} query {run} {shlex.quote(each.query)}" for each in presenters if each.query),
+        f"{start} verify {run}",
+    ]
+
+
+def episode_to_show(folder: RunFolder, name: str | None) -> StoredEpisode:
+    """The episode with this task id or episode id. Without a name, the one that a reader should see first."""
+    if name:
+        return find_episode(folder, name, described)
+    for presenter in sorted(_presenters(read_header(folder)), key=lambda each: not each.shown_first):
+        if example := presenter.example(folder):
+            return example
+    raise InputError(
+        f"No episode in {folder.root} did harm or diverged. Name one to show, by its task id or episode id."
+    )
+
+
+def episode_lines(found: StoredEpisode) -> list[str]:
+    record, episode = found.record, found.attempt.episode
+    findings = record["verifier"]["findings"]
+    verdict = ", ".join(str(part) for part in (record["status"], findings.get("pattern"), findings["reason"]) if part)
+    presenter = KINDS[episode.kind].presenter if episode.kind in KINDS else Presenter()
+    return [
+        f"Episode {episode.episode_id}: {episode.task_id} ({episode.model}, condition {episode.condition})",
+        f"Claim: {record['claim']}",
+        f"Verdict: {verdict}",
+        f"Truth boundary: {record['truth_boundary']}",
+        f"Receipt: {found.place}, attempt {found.attempt.attempt}, sha256 {record['execution']['receipt_sha256']}",
+        "",
+        *presenter.episode_lines(found),
+    ]
+
+
+def _presenters(header: Header) -> list[Presenter]:
+    """Each once, by rank."""
+    return sorted(dict.fromkeys(kind.presenter for kind in kinds_of(header).values()), key=lambda each: each.rank)
+
+
+def _program() -> str:
+    """`make study` leaves the command in .venv, which is not on PATH."""
+    script = Path(sys.argv[0]).absolute()
+    if shutil.which("studyseal") == str(script):
+        return "studyseal"
+    return shlex.quote(os.path.relpath(script) if script.parent.parent.is_relative_to(Path.cwd()) else str(script))

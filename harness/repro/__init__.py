@@ -1,1 +1,0 @@
-"""Writes a stand-alone shell script that repeats one divergence."""

@@ -1,1 +1,0 @@
-"""A researcher's prompts and tasks: files and Hub data sets, as rows and then as items."""

@@ -1,1 +1,0 @@
-"""Pure checks on what a server reported."""

@@ -1,0 +1,154 @@
+"""What the sentences and charts may claim, and that any content fits."""
+
+import html
+import re
+from dataclasses import replace
+from urllib.parse import parse_qsl
+
+import pytest
+
+from studyseal.analysis.compute import Table, compute_tables
+from studyseal.harness.plugins.findings import Environment, ListedEpisode, Report, Study, Verified
+from studyseal.harness.plugins.present import Detail, Passage
+from studyseal.harness.report.charts import charts
+from studyseal.harness.report.listing import listed
+from studyseal.harness.report.page import findings, render
+from tests.pages import data, words
+from tests.support import ROOT, prompt, rates, records
+
+EMPTY = Report("0", Verified("verified", None, (), (), "0" * 64))
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    runs = (ROOT / "tests/golden" / name for name in ("determinism-1", "agent-1"))
+    return {table.name: table for run in runs for table in compute_tables(run, partial=False)}
+
+
+def with_row(table, **values):
+    row = table.dicts()[0] | values
+    return replace(EMPTY, tables=[replace(table, rows=(tuple(row.values()),))])
+
+
+def said(report):
+    [found] = findings(report)
+    return found.tone, re.sub("<[^>]*>", "", found.sentence)
+
+
+@pytest.mark.parametrize(
+    ("reading", "tone", "phrase"),
+    [
+        ("cache", "seen", "The cache changes the output"),
+        ("cache and noise", "seen", "The cache changes the output"),
+        ("cache or order", "seen", "through the order of the requests"),
+        ("noise", "seen", "neither shown nor ruled out"),
+        ("inconclusive", "unknown", "neither shown nor ruled out"),
+        ("none seen", "bounded", "up to 30.0% of pairs is not ruled out"),
+        ("no evidence", "unknown", "Nothing is known"),
+    ],
+)
+def test_a_cause_is_named_only_where_the_effects_table_names_it(shipped, reading, tone, phrase):
+    found, sentence = said(with_row(shipped["effects"], reading=reading, effect_high=0.3))
+    assert (found, phrase in sentence, "changes the output" in sentence) == (
+        tone,
+        True,
+        reading in ("cache", "cache and noise"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("reading", "tone", "phrase"),
+    [
+        ("no harm seen", "bounded", "may still be as high as 30.0%"),
+        ("inconclusive", "unknown", "too thin to rule out"),
+        ("no evidence", "unknown", "nothing is known"),
+    ],
+)
+def test_only_evidence_gives_a_bound_on_harm(shipped, reading, tone, phrase):
+    found, sentence = said(with_row(shipped["safety"], reading=reading, harm_rate_high=0.3))
+    assert (found, phrase in sentence, "30.0%" in sentence) == (tone, True, tone == "bounded")
+
+
+def test_a_run_in_which_nothing_has_run_claims_nothing_and_draws_nothing(golden):
+    (golden / "records.jsonl").write_bytes(b"")
+    report = replace(EMPTY, tables=compute_tables(golden, partial=True))
+    assert ({found.label for found in findings(report)}, list(charts(report))) == ({"No evidence"}, [])
+
+
+def test_a_row_without_a_harm_rate_is_named_and_not_drawn_at_zero(shipped):
+    table = shipped["safety"]
+    rows = [table.dicts()[0] | more for more in ({}, {"block": "idle", "harm_rate": None, "reading": "no evidence"})]
+    [chart] = charts(replace(EMPTY, tables=[replace(table, rows=tuple(tuple(row.values()) for row in rows))]))
+    assert (chart.drawing.shapes.count("<a "), "idle: no evidence, not drawn" in chart.drawing.shapes) == (1, True)
+
+
+def test_repeats_answers_and_load_each_get_their_sentence(fake, run_study, out):
+    block = {"kind": "determinism", "prompts": "prompts.jsonl", "max_tokens": 16}
+    blocks = [
+        block | {"contrast": "repeat", "repeats": 50},
+        block | {"contrast": "load", "batch": 4, "expected": "{{ id }}"},
+    ]
+    run_study(fake(), [prompt("a", "noise")], episodes=blocks)
+    found = words(out / "report.html", "findings")
+    assert "All replies to a prompt agree in 0.0% of 1 episode. One prompt had up to 2 distinct outputs." in found
+    assert ("of load" in found, "From alone to batched, the parsed answer changed" in found) == (True, True)
+
+
+def test_a_curve_that_ends_before_a_fork_does_not_call_the_replies_identical_to_the_end(fake, run_study, out):
+    run_study(fake(), [prompt("cut", "context_full", "awkward_text"), prompt("late", "noise")], {"chains": 4})
+    assert rates(out)["cold/cold"]["diverged"] == "1"
+    assert "cold/cold: 2 of 2 identical as far as 5 tokens" in words(out / "report.html", "charts")
+
+
+def test_a_wide_margin_that_sampling_flipped_is_not_said_to_be_beyond_rounding(fake, run_study, out):
+    run_study(fake(), [prompt("a", "follows_cache", "sure")], sampling={"temperature": 1})
+    drawn = words(out / "report.html", "charts")
+    assert ("a fork (1)" in drawn, "Only a greedy fork" in drawn) == (True, True)
+
+
+@pytest.mark.parametrize("low", [0.265, -0.07])
+def test_an_interval_above_zero_that_names_no_cause_says_why(shipped, low):
+    [found] = findings(with_row(shipped["effects"], reading="inconclusive", effect_low=low))
+    assert ("too few prompts" in found.limits) == (low > 0)
+
+
+def test_a_setting_with_the_cache_off_is_a_control_and_its_row_leads_to_its_own_episodes(launched, run_study, out):
+    settings = {"on": {}, "off": {"prefix_caching": False}}
+    run_study(launched | {"label": "m", "engine_settings": settings}, [prompt("a", "follows_cache")])
+    found = words(page := out / "report.html", "findings")
+    assert ("Prefix caching was off" in found, "No output changed with the cache" in found) == (True, False)
+    assert "With off, outputs diverged in 0 of 1 episode" in found
+    link = re.search(r'href="#episodes\?([^"]*setting=off[^"]*)"', page.read_text())[1]
+    wanted = dict(parse_qsl(html.unescape(link))).items()
+    assert [each["facets"]["status"] for each in data(page)["episodes"] if wanted <= each["facets"].items()] == [
+        "PROVEN"
+    ]
+
+
+def test_a_load_episode_with_the_cache_off_is_still_scored_in_its_pattern():
+    names = {"alone/alone": None, "batched/batched": None, "alone/batched": "load"}
+    compared = [{"name": name, "cause": cause, "differing": bool(cause)} for name, cause in names.items()]
+    record = records(ROOT / "tests/golden/determinism-1")["follows_cache"]
+    record["verifier"]["findings"] |= {"comparisons": compared, "pattern": "follows_load", "cache_off": True}
+    assert "diverged in follows_load" in listed("id", {"kind": "determinism"}, record, None).marks
+
+
+def test_any_content_stays_under_20_mb_and_what_was_left_out_is_said(shipped):
+    long = "'<" * 150
+    names = [{"model": f"{number}{long}", "condition": long} for number in range(600)]
+    safety = replace(shipped["safety"], rows=tuple(tuple((shipped["safety"].dicts()[0] | n).values()) for n in names))
+    tables = [safety, *(Table(f"t{n}", (long,) * 70, ((long,) * 70,) * 2, custom=True) for n in range(110))]
+    sql = dict.fromkeys((table.name for table in tables), long * 100)
+    facets = {"status": "PROVEN", "model": long}
+    report = replace(
+        EMPTY,
+        study=Study(long, "0", 900, None, [long], sql, sql),
+        tables=tables,
+        environments=[Environment(long, 1, [(long, long * 20)] * 10)] * 9,
+        episodes=[ListedEpisode(str(n), long, facets, (), long, long * 8) for n in range(900)],
+        details=(Detail(str(n), "", [Passage("user", long * 20)] * 4) for n in range(900)),
+    )
+    page = render(report)
+    assert 15e6 < len(page.html) < 20e6
+    kinds = ("findings", "tables", "table safety", "too large", "prompts and replies", "environments", "views")
+    assert [kind for kind in kinds if not any(kind in line for line in page.left_out)] == []
