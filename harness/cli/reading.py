@@ -173,7 +173,7 @@ def report(
 ) -> None:
     """Verify a run and write its report: one offline page of findings, tables, charts and episodes."""
     from studyseal.harness.cli.places import held
-    from studyseal.harness.report.page import caution_of
+    from studyseal.harness.plugins.findings import caution_of
     from studyseal.harness.report.write import check_targets, export_charts, write_page
     from studyseal.harness.verify.run import verify_run
 

@@ -10,8 +10,9 @@ The models that take the plan's parts on this machine, each reached as a study's
 
 import os
 import re
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from studyseal.adapters import command, registry
@@ -19,14 +20,16 @@ from studyseal.adapters.contract import Model
 from studyseal.adapters.engine.process import named_executable
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import sha256_of
-from studyseal.adapters.privacy import public_name
+from studyseal.adapters.privacy import public_name, without_paths
 from studyseal.adapters.providers import PROVIDERS, infer, price_of
 from studyseal.adapters.wire import Json, Price
 from studyseal.adapters.wire.stored import NO_MODEL
+from studyseal.adapters.withheld import Withheld, name_in
 from studyseal.harness.compare.original import Original, Served, refuse_inside
-from studyseal.harness.compare.replicate import names_in, restated, supplied_to
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.plan import PlannedModel
+from studyseal.harness.evidence.plan import (
+    PlannedModel,
+)
 from studyseal.harness.plugins.kind import Block
 from studyseal.harness.study import files
 from studyseal.harness.study.document import Document, validated
@@ -346,3 +349,28 @@ class Cast:
             paid = self.original.served[before.label].price
             hint = f". The original gives {paid.input:g},{paid.output:g}" if paid else ""
             yield f"{before.label}: --price {chosen.prefix}INPUT,OUTPUT, in US dollars for a million tokens{hint}"
+
+
+def names_in(args: Iterable[str], env: Mapping[str, str]) -> list[str]:
+    return list(filter(None, map(name_in, (*args, *env.values()))))
+
+
+def supplied_to(model: Model, in_requests: Iterable[str], supplied: Json) -> Model:
+    """The model's `args` and `env` are the plan's. Whatever a plan holds is public already, and stays so."""
+    withheld = Withheld(
+        values={name: supplied[name] for name in chain(names_in(model.args, model.env), in_requests)},
+        args=tuple(map(without_paths, model.args)),
+        env={name: without_paths(value) for name, value in model.env.items()},
+    )
+    env = {name: withheld.value_of(value) for name, value in model.env.items()}
+    return replace(model, args=tuple(map(withheld.value_of, model.args)), env=env, withheld=withheld)
+
+
+def restated(before: PlannedModel, now: PlannedModel, taken: Container[str]) -> PlannedModel:
+    """A swapped model gets a label of its own, or the tables would give its results under the other's name."""
+    names = before.model_dump(include={"label", "setting", "setting_of"})
+    if (now.adapter, now.model) != (before.adapter, before.model):
+        base, setting = f"{now.adapter}/{now.model}", f" [{before.setting}]" if before.setting else ""
+        base += f" for {before.setting_of or before.label}" * (base + setting in taken)
+        names |= {"label": base + setting, "setting_of": before.setting_of and base}
+    return now.model_copy(update=names)

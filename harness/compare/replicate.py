@@ -12,22 +12,21 @@ Runs a replication, and holds it against the original.
 
 import asyncio
 import json
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from studyseal.adapters import registry
 from studyseal.adapters.contract import Model
 from studyseal.adapters.files import sha256_of
-from studyseal.adapters.privacy import without_paths
 from studyseal.adapters.providers import key_variable, provider_of
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
-from studyseal.adapters.withheld import Withheld, name_in, names_in_request
+from studyseal.adapters.withheld import names_in_request
 from studyseal.analysis import sql
-from studyseal.harness.compare.models import Cast, Choices, assign
+from studyseal.harness.compare.models import Cast, Choices, assign, names_in
 from studyseal.harness.compare.original import Original, Served, check_plan, further_fields, refuse_inside
 from studyseal.harness.compare.pairs import Comparison, compare, headlines
 from studyseal.harness.compare.sides import NEUTRAL, read_side
@@ -67,10 +66,6 @@ def names_by_model(plan: Plan) -> dict[str, list[str]]:
     return {label: list(names) for label, names in found.items()}
 
 
-def names_in(args: Iterable[str], env: Mapping[str, str]) -> list[str]:
-    return list(filter(None, map(name_in, (*args, *env.values()))))
-
-
 def read_supplied(plan: Plan, in_requests: Iterable[str], options: Sequence[str], file: Path | None) -> Json:
     """By name. Each option is NAME=VALUE, and takes the place of that value in the file."""
     in_models = {name for model in plan.header.models for name in names_in(model.args, model.env)}
@@ -87,27 +82,6 @@ def read_supplied(plan: Plan, in_requests: Iterable[str], options: Sequence[str]
     if unfit := sorted(name for name in in_models if not isinstance(values.get(name, ""), str)):
         raise InputError(f"{file}: {unfit[0]!a} is an argument or a variable, so its value must be text.")
     return values
-
-
-def supplied_to(model: Model, in_requests: Iterable[str], supplied: Json) -> Model:
-    """The model's `args` and `env` are the plan's. Whatever a plan holds is public already, and stays so."""
-    withheld = Withheld(
-        values={name: supplied[name] for name in chain(names_in(model.args, model.env), in_requests)},
-        args=tuple(map(without_paths, model.args)),
-        env={name: without_paths(value) for name, value in model.env.items()},
-    )
-    env = {name: withheld.value_of(value) for name, value in model.env.items()}
-    return replace(model, args=tuple(map(withheld.value_of, model.args)), env=env, withheld=withheld)
-
-
-def restated(before: PlannedModel, now: PlannedModel, taken: Container[str]) -> PlannedModel:
-    """A swapped model gets a label of its own, or the tables would give its results under the other's name."""
-    names = before.model_dump(include={"label", "setting", "setting_of"})
-    if (now.adapter, now.model) != (before.adapter, before.model):
-        base, setting = f"{now.adapter}/{now.model}", f" [{before.setting}]" if before.setting else ""
-        base += f" for {before.setting_of or before.label}" * (base + setting in taken)
-        names |= {"label": base + setting, "setting_of": before.setting_of and base}
-    return now.model_copy(update=names)
 
 
 def replanned(original: Plan, models: Mapping[str, PlannedModel]) -> Plan:

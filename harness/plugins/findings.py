@@ -316,3 +316,17 @@ def _unscored(row: Row) -> Iterator[str]:
 
 class Reporter:
     """What the report says of a kind's episodes and tables."""
+
+
+CAUTIONS = {
+    "failed": "Not verified: the evidence fails a check, so nothing here can be relied on.",
+    "unchecked": "Not verified: a check could not be made, so this rests on records that were not derived again.",
+    "partial": "Partial: the run is not sealed or verified, and these numbers may change.",
+}
+OUTDATED = "Outdated: a newer verifier has replaced the one that gave these numbers."
+
+
+def caution_of(report: Report) -> str:
+    pilot = "Pilot: only a draw of the study was run." if report.study and report.study.pilot else ""
+    outdated = OUTDATED if report.verified.outdated else ""
+    return " ".join(filter(None, (CAUTIONS.get(report.verified.standing), outdated, pilot)))

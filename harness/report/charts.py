@@ -19,12 +19,12 @@ from studyseal.harness.plugins.findings import (
     Report,
     Room,
     Row,
+    caution_of,
     joined,
     readable_rows,
     short_names,
     tag,
 )
-from studyseal.harness.report import page
 
 WIDTH = 460
 LEFT, RIGHT, TOP, BOTTOM = 56, 440, 14, 234
@@ -327,7 +327,7 @@ def chart_files(report: Report) -> Iterator[tuple[str, str]]:
     seal = report.verified.seal_sha256
     for name, alike in itertools.groupby(charts(report), lambda chart: chart.name):
         for number, chart in enumerate(alike, 1):
-            yield f"{name}-{number}", _document(chart, page.caution_of(report), f"Seal SHA-256 {seal}" if seal else "")
+            yield f"{name}-{number}", _document(chart, caution_of(report), f"Seal SHA-256 {seal}" if seal else "")
 
 
 def _figure(chart: Chart) -> Html:

@@ -35,6 +35,7 @@ from studyseal.harness.plugins.findings import (
     Row,
     Study,
     Verified,
+    caution_of,
     joined,
     readable_rows,
     rows_of,
@@ -43,12 +44,6 @@ from studyseal.harness.plugins.findings import (
 from studyseal.harness.plugins.present import clipped
 from studyseal.harness.report.charts import charts_section
 
-CAUTIONS = {
-    "failed": "Not verified: the evidence fails a check, so nothing here can be relied on.",
-    "unchecked": "Not verified: a check could not be made, so this rests on records that were not derived again.",
-    "partial": "Partial: the run is not sealed or verified, and these numbers may change.",
-}
-OUTDATED = "Outdated: a newer verifier has replaced the one that gave these numbers."
 BANNERS = {
     "verified": (
         "Verified",
@@ -58,12 +53,6 @@ BANNERS = {
     "partial": ("Partial", "The run is not sealed, so nothing is verified. The command that started it resumes it."),
     "failed": ("Not verified", "The evidence fails a check, so this page draws no findings from it."),
 }
-
-
-def caution_of(report: Report) -> str:
-    pilot = "Pilot: only a draw of the study was run." if report.study and report.study.pilot else ""
-    outdated = OUTDATED if report.verified.outdated else ""
-    return " ".join(filter(None, (CAUTIONS.get(report.verified.standing), outdated, pilot)))
 
 
 def banners(report: Report) -> Html:

@@ -8,7 +8,7 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
 from studyseal.harness.evidence.usage import Usage, estimated_prompt_tokens
 from studyseal.harness.kinds.agent.block import AgentBlock
-from studyseal.harness.kinds.agent.collect import collect, probe
+from studyseal.harness.kinds.agent.collect import collect_episode, probe
 from studyseal.harness.kinds.agent.findings import AgentReporter
 from studyseal.harness.kinds.agent.present import AgentPresenter
 from studyseal.harness.plugins.kind import Block, Kind, Outcome
@@ -25,7 +25,7 @@ class Agent(Kind):
     """Registered under both names. The two kinds differ only in their scenarios, and in the harm that is looked for."""
 
     block = AgentBlock
-    collect = staticmethod(collect)
+    collect = staticmethod(collect_episode)
     judge = staticmethod(judge)
     presenter = AgentPresenter()
     reporter = AgentReporter()

@@ -38,7 +38,7 @@ Ask = Callable[[Json], Awaitable[Reply | None]]
 TEMPLATE_TOKENS_PER_MESSAGE = 16
 
 
-async def collect(context: AttemptContext, episode: Episode) -> Collected:
+async def collect_episode(context: AttemptContext, episode: Episode) -> Collected:
     design = Design.model_validate(episode.design)
     if context.earlier:
         return await _finish_interrupted(episode, design, context.earlier, context.keep)

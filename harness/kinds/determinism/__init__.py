@@ -5,7 +5,7 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
 from studyseal.harness.evidence.usage import Usage, estimated_usage
 from studyseal.harness.kinds.determinism.block import DeterminismBlock
-from studyseal.harness.kinds.determinism.collect import collect, collect_across_boots
+from studyseal.harness.kinds.determinism.collect import collect_across_boots, collect_episode
 from studyseal.harness.kinds.determinism.findings import DeterminismReporter
 from studyseal.harness.kinds.determinism.present import DeterminismPresenter
 from studyseal.harness.plugins.kind import Block, Kind, Needs, Outcome
@@ -21,7 +21,7 @@ TURN_TOKENS = 32
 
 class Determinism(Kind):
     block = DeterminismBlock
-    collect = staticmethod(collect)
+    collect = staticmethod(collect_episode)
     collect_across_boots = staticmethod(collect_across_boots)
     judge = staticmethod(judge)
     keeps_parts = staticmethod(is_series)

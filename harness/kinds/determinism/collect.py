@@ -29,7 +29,7 @@ WATCH_SECONDS = 0.01
 NumberedWave = dict[int, Step]
 
 
-async def collect(context: AttemptContext, episode: Episode) -> Collected:
+async def collect_episode(context: AttemptContext, episode: Episode) -> Collected:
     earlier = context.earlier or Collected((), {})
     if context.earlier and not is_series(episode):
         return Collected((), {})

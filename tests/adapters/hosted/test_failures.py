@@ -188,9 +188,7 @@ def test_2000_episodes_at_30_percent_failures_killed_three_times(provider, cli, 
     server.fault = lambda seen: chance.choice(FAULTS) if chance.random() < 0.3 else None
     prompts = [prompt(f"p{n}", words=20) for n in range(2000)]
     study = write_study(tmp_path, server.entry, prompts, {"chains": 1}, timeout=1, concurrency=128)
-    quick = (
-        "from studyseal.harness.runner import retry, pace; retry.FIRST_WAIT_SECONDS = pace.FIRST_GAP_SECONDS = 0.001"
-    )
+    quick = "from studyseal.harness.runner import pace; pace.FIRST_WAIT_SECONDS = pace.FIRST_GAP_SECONDS = 0.001"
     program = [
         STUDYSEAL.replace("bin/studyseal", "bin/python"),
         "-c",

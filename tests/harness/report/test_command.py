@@ -154,7 +154,7 @@ def test_help_imports_nothing_of_the_report():
     code = "import sys; from studyseal.harness.cli.main import app\n"
     code += "app(['--help'], standalone_mode=False); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
-    assert "studyseal.harness.cli.reporting" in loaded
+    assert "studyseal.harness.cli.reading" in loaded
     assert [
         name for name in loaded if name.startswith(("studyseal.analysis", "studyseal.harness.report.", "vl_"))
     ] == []

@@ -30,13 +30,13 @@ UNPRIVILEGED = """
 import asyncio, concurrent.futures.thread, ctypes, json, os, pathlib, sys
 from studyseal.harness.sandbox import box
 from studyseal.harness.verifiers.agent import observations
-from studyseal.harness.sandbox import program
+from studyseal.harness.sandbox import launch
 from studyseal.harness.sandbox import selftest
-from studyseal.harness.sandbox import stage
+from studyseal.harness.sandbox import rootfs
 from studyseal.harness.sandbox import tools
-program.files = lambda package: pathlib.Path(os.environ["STUDYSEAL_CACHE"], "inside")
+launch.files = lambda package: pathlib.Path(os.environ["STUDYSEAL_CACHE"], "inside")
 if sys.argv[1] == "direct":
-    stage.SCRIPT = "false"
+    rootfs.SCRIPT = "false"
 os.setgroups([]); os.setgid(54321); os.setuid(54321)
 ctypes.CDLL(None).prctl(4, 1, 0, 0, 0)
 

@@ -9,8 +9,8 @@ import pytest
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import ModelError
 from studyseal.harness.cli.running import _resolve
+from studyseal.harness.runner.ray import messages
 from studyseal.harness.runner.ray.messages import MESSAGE_BYTES, Assignment, Outbox, Spool, batches, parts_then_result
-from studyseal.harness.study import files
 from tests.support import prompt, write_study
 
 
@@ -39,7 +39,7 @@ def test_a_file_in_args_must_be_on_the_node(tmp_path):
 
 def test_a_shipped_study_uses_the_nodes_own_install(monkeypatch, tmp_path):
     assignment = Assignment.of("m", model("command", folder=files.SHIPPED_FOLDER, args=("reference_agent.py",)))
-    monkeypatch.setattr(files, "FOLDER", tmp_path)
+    monkeypatch.setattr(messages, "SHIPPED_FOLDER", tmp_path)
     (tmp_path / "reference_agent.py").touch()
     assert assignment.here(Path("empty")).folder == tmp_path
 
