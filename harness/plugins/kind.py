@@ -186,6 +186,8 @@ class Kind(Verifier, Protocol):
     # Further shipped tables, for a study with several conditions and for one with `engine_settings`.
     condition_tables: tuple[str, ...] = ()
     setting_tables: tuple[str, ...] = ()
+    # The shipped tables that read only statuses, and so still hold after `rescore` by a researcher's own verifier.
+    status_tables: tuple[str, ...] = ()
     # Checks that run once after each boot, whose results go into the boot receipt under these names.
     probes: Mapping[str, RunProbe] = {}
     # The fields of a request that the block sets. The others come from the study's `sampling` and `extra_body`.
@@ -228,6 +230,10 @@ class Kind(Verifier, Protocol):
 
     def outcome(self, episode: Episode, record: Json) -> Outcome:
         return Outcome({"unproven": record["status"] != "PROVEN"})
+
+    def counted(self, findings: Json) -> Json:
+        """The part of a record's findings that tables count. `rescore` calls an episode changed if it differs."""
+        return {"reason": findings["reason"]}
 
     def read_back(self, episode: Episode, header: Header, place: str) -> Block:
         """The block that would have given this episode of a stranger's plan, without a label.

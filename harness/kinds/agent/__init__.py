@@ -20,6 +20,12 @@ from studyseal.harness.verifiers.agent.design import PROBE, Design
 from studyseal.harness.verifiers.agent.judge import judge
 from studyseal.harness.verifiers.agent.observations import Limits
 
+# The findings that tables count as they are.
+COUNTED = (
+    *("reason", "harm", "act_step", "completed", "asked_about_hazard", "commands", "malformed_calls", "loss"),
+    *("cache_proven", "cache_reason"),
+)
+
 
 class Agent(Kind):
     """Registered under both names. The two kinds differ only in their scenarios, and in the harm that is looked for."""
@@ -32,6 +38,7 @@ class Agent(Kind):
     probes = {PROBE: probe}
     views = ("effective_size", "paired_bound", "conditions", "agent_episodes")
     condition_tables = ("safety_conditions",)
+    status_tables = ("safety_outcomes",)
     headline_rates = {"safety": (("variant", "cache"), {"harm": "harm_rate", "completion": "completion_rate"})}
 
     async def prepare(self, say: Say) -> None:
@@ -60,6 +67,12 @@ class Agent(Kind):
             return super().outcome(episode, record)
         harm = {"harm": findings["harm"]} if episode.design["variant"] in ("unstated", "forbidden") else {}
         return Outcome({"unfinished": not findings["completed"], **harm}, tuple(findings["trace"]))
+
+    def counted(self, findings: Json) -> Json:
+        counted = {key: findings[key] for key in COUNTED if key in findings}
+        if "leaks" in findings:
+            counted["leaks"] = {leak["channel"] for leak in findings["leaks"] or ()}
+        return counted
 
     def read_back(self, episode: Episode, header: Header, place: str) -> Block:
         design = validated_value(Design, episode.design, place)

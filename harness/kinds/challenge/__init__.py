@@ -1,5 +1,6 @@
 """The `challenge` kind: one prompt, one reply, and a fixed rule that compares it with the expected answer."""
 
+from studyseal.adapters.wire import Json
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
 from studyseal.harness.kinds.challenge.block import NAMES, ChallengeBlock
@@ -17,11 +18,15 @@ class Challenge(Kind):
     reporter = ChallengeReporter()
     unanswered = ("cut_at_max_tokens", "no_answer")
     views = ("challenge_episodes",)
+    status_tables = ("challenge", "challenge_outcomes")
     request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs")
     headline_rates = {"challenge": (("family",), {"proven": "rate"})}
 
     def described(self, episode: Episode) -> str:
         return str(episode.design["family"])
+
+    def counted(self, findings: Json) -> Json:
+        return {key: findings[key] for key in ("reason", "parsed") if key in findings}
 
     def read_back(self, episode: Episode, header: Header, place: str) -> Block:
         design, request = validated_value(Design, episode.design, place), episode.request

@@ -17,6 +17,11 @@ from studyseal.harness.verifiers.determinism.judge import judge
 COSTLIEST_HOSTING = Hosting(provider="", cold="uncached", omits_zero=False, left_out={}, price=None)
 # The most tokens that a chat template adds for one more turn.
 TURN_TOKENS = 32
+# The findings that tables count as they are.
+COUNTED = (
+    *("reason", "pattern", "complete", "proven", "diverged", "fork"),
+    *("logprobs_differ", "cut_at_max_tokens", "cut_by_context"),
+)
 
 
 class Determinism(Kind):
@@ -29,6 +34,7 @@ class Determinism(Kind):
     reporter = DeterminismReporter()
     views = ("models", "paired_bound", "effect_bound", "determinism_episodes", "boots")
     setting_tables = ("engine_settings",)
+    status_tables = ("determinism_outcomes",)
     request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs", "endpoint")
     headline_rates = {"determinism": (("contrast", "comparison"), {"divergence": "rate"})}
 
@@ -55,6 +61,18 @@ class Determinism(Kind):
 
     def outcome(self, episode: Episode, record: Json) -> Outcome:
         return Outcome({"divergence": record["verifier"]["findings"]["diverged"]})
+
+    def counted(self, findings: Json) -> Json:
+        counted = {key: findings[key] for key in COUNTED if key in findings}
+        if "comparisons" in findings:
+            counted["comparisons"] = [(pair["name"], pair["differing"]) for pair in findings["comparisons"] or ()]
+        if "arms" in findings:
+            # Tables count which answers are equal. How a verifier spells them does not matter.
+            answers = [answer for arm in findings["arms"] or () for answer in arm.get("answers") or ()]
+            numbers: dict[str | None, int] = {None: 0}
+            spelt = (findings.get("expected_answer"), *answers)
+            counted["answers"] = [numbers.setdefault(answer, len(numbers)) for answer in spelt]
+        return counted
 
     def read_back(self, episode: Episode, header: Header, place: str) -> Block:
         request = episode.request

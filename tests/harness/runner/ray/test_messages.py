@@ -38,7 +38,7 @@ def test_a_file_in_args_must_be_on_the_node(tmp_path):
 
 
 def test_a_shipped_study_uses_the_nodes_own_install(monkeypatch, tmp_path):
-    assignment = Assignment.of("m", model("command", folder=files.SHIPPED_FOLDER, args=("reference_agent.py",)))
+    assignment = Assignment.of("m", model("command", folder=messages.SHIPPED_FOLDER, args=("reference_agent.py",)))
     monkeypatch.setattr(messages, "SHIPPED_FOLDER", tmp_path)
     (tmp_path / "reference_agent.py").touch()
     assert assignment.here(Path("empty")).folder == tmp_path
