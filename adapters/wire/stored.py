@@ -14,6 +14,15 @@ Json = dict[str, Any]
 State = Literal["cold", "warm"]
 # The label and the adapter under which claims that need no model run.
 NO_MODEL = "none"
+# What an adapter gets its replies from. `Adapter` in contract.py describes each.
+Reach = Literal["backend", "engine", "provider", "program", "nothing"]
+# Part of the run format: a plan states the reach of a plug-in adapter alone, and any other not listed is an engine's.
+BUILT_IN_REACH: dict[str, Reach] = {
+    "openai": "provider",
+    "litellm": "provider",
+    "command": "program",
+    NO_MODEL: "nothing",
+}
 
 
 def when_set() -> Any:
