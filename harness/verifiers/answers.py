@@ -22,7 +22,7 @@ LONGEST_KEPT = 100
 
 
 class Parser(Stored):
-    """A study writes it as `last_number`, `boxed` or `{regex: PATTERN}`."""
+    """How to find the final answer in a reply. A study writes it as `last_number`, `boxed` or `{regex: PATTERN}`."""
 
     kind: Literal["last_number", "boxed", "regex"]
     regex: str | None = None
@@ -52,12 +52,12 @@ class Parser(Stored):
         return None
 
     def expected_in(self, text: str, rules: Rules) -> str | None:
-        """An expected value may be a worked solution, or the bare answer."""
+        """The answer in an expected value, which may be a worked solution or the bare answer."""
         bare = {"last_number": None, "boxed": _spaced(text, rules), "regex": text.strip()}[self.kind]
         return self.found_in(text, rules) or (bare and unicodedata.normalize("NFC", bare))
 
     def same(self, found: str, expected: str, rules: Rules) -> bool:
-        """Maths can raise NotComparable."""
+        """Whether two answers are equal. Comparing maths can raise NotComparable."""
         return same_answer(found, expected) if self.kind == "boxed" and rules.maths_by_value else found == expected
 
 
@@ -123,7 +123,7 @@ def _spelling(parser: Parser, reply: str, known: list[str], rules: Rules) -> str
 
 
 def brief(answer: str | None) -> str | None:
-    """Short enough for a record, and still different for different answers."""
+    """An answer made short enough for a record. Different answers stay different, through a digest."""
     text = unicodedata.normalize("NFC", answer or "").strip()
     return (text if len(text) <= LONGEST_KEPT else f"{text[:LONGEST_KEPT]}... {sha256(text.encode())[:16]}") or None
 

@@ -1,10 +1,4 @@
-"""JOINED:
-A challenge as the plan holds it. None of this reaches the model.
-
-The declarative verifiers. Each reads the answer and the expected text in one way, and compares them.
-
-A challenge's verdict: one reply against the expected answer.
-"""
+"""The challenge verifier: one reply, compared with the expected answer by a fixed rule."""
 
 import json
 import re
@@ -25,9 +19,19 @@ from studyseal.harness.verifiers.records import Cited, Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_to, is_blank
 from studyseal.harness.verifiers.versions import Rules
 
+PRIMALITY = "deterministic-primality-64bit"
+# With these bases, Miller-Rabin is exact below 3.18e23.
+BASES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
+_NUMBER = re.compile(r"[+-]?([0-9]{1,300}(\.[0-9]{1,300}|/[1-9][0-9]{0,300})?|\.[0-9]{1,300})")
+# How many characters of an answer its record keeps.
+EXCERPT = 200
+
 
 class Design(Stored):
-    """`expected` is always text. A researcher's own verifier is FILE:FUNCTION, with the file's digest."""
+    """A challenge as the plan holds it. None of this reaches the model.
+
+    `expected` is always text. A researcher's own `verifier` is FILE:FUNCTION, and comes with the file's digest.
+    """
 
     family: str
     verifier: str
@@ -37,15 +41,12 @@ class Design(Stored):
     verifier_sha256: str | None = None
 
 
-PRIMALITY = "deterministic-primality-64bit"
-# With these bases, Miller-Rabin is exact below 3.18e23.
-BASES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
-_NUMBER = re.compile(r"[+-]?([0-9]{1,300}(\.[0-9]{1,300}|/[1-9][0-9]{0,300})?|\.[0-9]{1,300})")
-
-
 @dataclass(frozen=True)
 class Check:
-    """`read` raises ValueError for text that is not of its form."""
+    """A built-in rule. Answer and expected text match if `read` gives them equal values.
+
+    `read` raises ValueError for text that is not of its form.
+    """
 
     expression: str
     read: Callable[[str], object]
@@ -110,9 +111,6 @@ def is_prime(number: int) -> bool:
     )
 
 
-EXCERPT = 200
-
-
 def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     episode, design = attempt.episode, Design.model_validate(attempt.episode.design)
     common = {"family": design.family, "attempt": attempt.attempt}
@@ -144,6 +142,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
 
 
 def _outcome(reply: Reply | Unusable, request: Json, design: Design, boot: Boot, rules: Rules) -> tuple[Status, Json]:
+    """The status and findings for one reply."""
     if isinstance(reply, Unusable):
         return "ROUTE_ERROR", {"reason": reply.reason, "answer": None, "parsed": None}
     answer = answer_to(reply, design.expected, rules)

@@ -1,7 +1,7 @@
-"""JOINED:
-What the ledger knows of each episode. That of a settled one is on the disk, and leaves a few bytes in memory.
+"""Reads a run's receipts in order, and works out each episode's record from them.
 
-What a run's receipts add up to. The runner and `verify` read receipts through this one set of rules.
+The runner enters each receipt as it writes it, and `verify` enters them all again, so both follow the same rules: which
+receipt may come next, when an attempt is made again, and which attempt settles an episode.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,11 +21,12 @@ from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
 
 @dataclass
 class History:
-    """One episode's attempts: the hash of each one's receipt, or of its start line while it has none.
+    """What has happened to one episode so far.
 
-    `finished` is kept for as long as it may be tried again. `reason` is the last one's route error, under `boot`.
-    `used` is the `usage` of its latest findings. `parts` are those of an attempt that has not ended, or those that
-    the next attempt goes on from.
+    `attempts` has the hash of each attempt's receipt, or of its start line while it has none. `finished` has those that
+    ended in a route error, for the next attempt to cite, and `counted` is how many count towards the retry limit.
+    `reason` is the last route error, which happened under the boot `boot`. `used` is the `usage` in its latest
+    findings. `parts` is the evidence of an attempt that has not ended, or that which the next attempt goes on from.
     """
 
     attempts: list[str] = field(default_factory=list)
@@ -40,13 +41,14 @@ class History:
 
     @property
     def usage(self) -> Usage:
+        """The tokens that all its attempts have used."""
         if self.parts:
             return sum((earlier.usage for earlier in self.finished), usage_of(self.parts.exchanges))
         return Usage(**self.used)
 
 
 class Records(Mapping[str, bytes]):
-    """A line for each of some episodes, by id and in plan order."""
+    """The record of each settled episode, as a line. They are kept on the disk, and listed in plan order."""
 
     def __init__(self, ids: Index) -> None:
         self._ids = ids
@@ -56,75 +58,79 @@ class Records(Mapping[str, bytes]):
         return self._count
 
     def __contains__(self, episode_id: object) -> bool:
-        return (position := self._ids.find(str(episode_id))) is not None and not self.lacks(position)
+        return (index := self._ids.find(str(episode_id))) is not None and not self.lacks(index)
 
     def __getitem__(self, episode_id: str) -> bytes:
-        if (position := self._ids.find(episode_id)) is None or self.lacks(position):
+        if (index := self._ids.find(episode_id)) is None or self.lacks(index):
             raise KeyError(episode_id)
-        return self._lines[self._numbers[position]]
+        return self._lines[self._numbers[index]]
 
     def __iter__(self) -> Iterator[str]:
-        return (self._ids[position] for position, number in enumerate(self._numbers) if number >= 0)
+        return (self._ids[index] for index, number in enumerate(self._numbers) if number >= 0)
 
-    def lacks(self, position: int) -> bool:
-        return self._numbers[position] < 0
+    def lacks(self, index: int) -> bool:
+        return self._numbers[index] < 0
 
     def lines(self) -> Iterator[bytes]:
         return (self._lines[number] for number in self._numbers if number >= 0)
 
-    def put(self, position: int, line: bytes) -> None:
-        self._count += self.lacks(position)
-        self._numbers[position] = self._lines.append(line)
+    def put(self, index: int, line: bytes) -> None:
+        self._count += self.lacks(index)
+        self._numbers[index] = self._lines.append(line)
 
-    def remove(self, position: int) -> None:
-        self._count -= not self.lacks(position)
-        self._numbers[position] = -1
+    def remove(self, index: int) -> None:
+        self._count -= not self.lacks(index)
+        self._numbers[index] = -1
 
 
 class Histories(Mapping[str, History]):
-    """By id, for the episodes that have started. Any other gives an empty history. A settled one gives a copy."""
+    """The history of each episode that has started, by its id. Any other id gives an empty history.
+
+    A settled episode's history is on the disk and leaves a few bytes in memory, so looking it up gives a copy.
+    """
 
     def __init__(self, ids: Index) -> None:
         self._ids = ids
-        self._open: dict[str, History] = {}
-        self._settled: Spooled[Json] = Spooled()
+        self._in_memory: dict[str, History] = {}
+        self._on_disk: Spooled[Json] = Spooled()
         self._numbers, self._count = numbers(len(ids)), 0
 
     def __len__(self) -> int:
         return self._count
 
     def __contains__(self, episode_id: object) -> bool:
-        return episode_id in self._open or self._number(str(episode_id)) >= 0
+        return episode_id in self._in_memory or self._number(str(episode_id)) >= 0
 
     def __getitem__(self, episode_id: str) -> History:
-        if history := self._open.get(episode_id):
+        if history := self._in_memory.get(episode_id):
             return history
-        return History(**self._settled[number]) if (number := self._number(episode_id)) >= 0 else History()
+        return History(**self._on_disk[number]) if (number := self._number(episode_id)) >= 0 else History()
 
     def __iter__(self) -> Iterator[str]:
-        stored = (self._ids[position] for position, number in enumerate(self._numbers) if number >= 0)
-        yield from (episode_id for episode_id in stored if episode_id not in self._open)
-        yield from self._open
+        stored = (self._ids[index] for index, number in enumerate(self._numbers) if number >= 0)
+        yield from (episode_id for episode_id in stored if episode_id not in self._in_memory)
+        yield from self._in_memory
 
-    def open(self, episode_id: str, position: int) -> History:
-        """One whose changes are kept."""
-        if episode_id not in self._open:
-            number = self._numbers[position]
+    def for_update(self, episode_id: str, index: int) -> History:
+        """The episode's history, held in memory so that changes to it last."""
+        if episode_id not in self._in_memory:
+            number = self._numbers[index]
             self._count += number < 0
-            self._open[episode_id] = History() if number < 0 else History(**self._settled[number])
-        return self._open[episode_id]
+            self._in_memory[episode_id] = History() if number < 0 else History(**self._on_disk[number])
+        return self._in_memory[episode_id]
 
-    def put_away(self, episode_id: str, position: int) -> None:
-        self._numbers[position] = self._settled.append(vars(self._open.pop(episode_id)))
+    def move_to_disk(self, episode_id: str, index: int) -> None:
+        self._numbers[index] = self._on_disk.append(vars(self._in_memory.pop(episode_id)))
 
     def _number(self, episode_id: str) -> int:
-        return -1 if (position := self._ids.find(episode_id)) is None else self._numbers[position]
+        return -1 if (index := self._ids.find(episode_id)) is None else self._numbers[index]
 
 
 class Ledger:
-    """`records` holds the line of each episode that has its outcome, and `first_used_boots` is by model.
+    """The state of a run after the receipts that have been entered so far.
 
-    `started` counts attempts. `settled` is the record that the last line gave, if it gave one.
+    `started` counts attempts, and `last` is the latest line. `settled` is the record that this line gave, if it gave
+    one. `first_used_boots` has, for each model, the first boot under which an episode ran.
     """
 
     def __init__(self, plan: Plan, verifiers: Verifiers) -> None:
@@ -143,42 +149,47 @@ class Ledger:
 
     @property
     def head(self) -> str:
+        """The hash that the next receipt must cite as the one before it."""
         return self.last.sha256 if self.last else self.plan.sha256
 
     def enter(self, line: Line) -> Verdict | None:
         """Take in the next line, and return its verdict if it is an attempt's receipt."""
         receipt = line.receipt()
-        position = self._episode_index(receipt)
-        if problem := self._problem(receipt, position):
+        index = self._episode_index(receipt)
+        if problem := self._problem(receipt, index):
             raise EvidenceError(f"{line.place} {problem}.")
         self.run_id, self.last, self.settled = receipt.run_id, line, None
         if receipt.type == "boot":
             self.boots[line.sha256] = receipt
-        elif receipt.type == "reopening" or position is None:
+        elif receipt.type == "reopening" or index is None:
             self._reopen()
         elif receipt.type == "attempt":
-            return self._judge(line, receipt, position)
+            return self._judge(line, receipt, index)
         elif receipt.type == "part":
-            self._add_part(line, receipt, position)
+            self._add_part(line, receipt, index)
         else:
-            history = self.histories.open(receipt.episode_id, position)
-            history.attempts.append(line.sha256)
-            history.unfinished, history.interrupted = True, history.interrupted + 1
-            if history.parts and not self._verifiers.keeps_parts(self.plan.episodes[position]):
-                history.parts = None
-            self.started += 1
+            self._start(line, receipt, index)
         return None
 
     def awaits_judgement(self, episode: Episode) -> bool:
-        """Whether an attempt at it was interrupted, and must be ended and judged before another starts.
+        """Whether an attempt at the episode was interrupted, and must be ended and judged before another starts.
 
         Before its first boot has a receipt, an attempt has one reply at most, which shows nothing.
         """
         parts = self.histories[episode.episode_id].parts
         return bool(parts and parts.boots) and not self._verifiers.keeps_parts(episode)
 
-    def _add_part(self, line: Line, part: Part, position: int) -> None:
-        history = self.histories.open(part.episode_id, position)
+    def _start(self, line: Line, start: Start, index: int) -> None:
+        history = self.histories.for_update(start.episode_id, index)
+        history.attempts.append(line.sha256)
+        # An attempt counts as interrupted until its receipt arrives.
+        history.unfinished, history.interrupted = True, history.interrupted + 1
+        if history.parts and not self._verifiers.keeps_parts(self.plan.episodes[index]):
+            history.parts = None
+        self.started += 1
+
+    def _add_part(self, line: Line, part: Part, index: int) -> None:
+        history = self.histories.for_update(part.episode_id, index)
         history.parts = history.parts or Joined()
         history.parts.add(line)
         for boot in (self.boots[cited] for cited in part.boots[:1]):
@@ -190,16 +201,18 @@ class Ledger:
         return self.plan.episodes.ids.find(receipt.episode.episode_id) if receipt.type == "attempt" else None
 
     def _reopen(self) -> None:
-        for position, episode_id in enumerate(self.records):
+        """Takes back the record of each episode that ended in a route error, as `--retry-errors` asks."""
+        for index, episode_id in enumerate(self.records):
             if self.histories[episode_id].finished:
-                history = self.histories.open(episode_id, position)
+                history = self.histories.for_update(episode_id, index)
                 history.counted, history.reason = 0, None
-                self.histories.put_away(episode_id, position)
-                self.records.remove(position)
+                self.histories.move_to_disk(episode_id, index)
+                self.records.remove(index)
 
-    def _judge(self, line: Line, attempt: Attempt, position: int) -> Verdict:
+    def _judge(self, line: Line, attempt: Attempt, index: int) -> Verdict:
+        """Judges an attempt, and settles its episode unless the plan's retry rule asks for another attempt."""
         episode, receipt_sha256, retry = attempt.episode, line.sha256, self.plan.header.retry
-        history = self.histories.open(episode.episode_id, position)
+        history = self.histories.for_update(episode.episode_id, index)
         history.attempts[-1], history.unfinished = receipt_sha256, False
         history.interrupted -= not attempt.interrupted
         attempt = history.parts.ended_by(attempt) if history.parts else attempt
@@ -223,11 +236,12 @@ class Ledger:
         history.counted += 1
         if not (reason and retry.retries(reason)) or history.counted >= retry.attempts:
             self.settled = record_line(self.plan, attempt, receipt_sha256, boots[0], verdict)
-            self.records.put(position, self.settled)
-            self.histories.put_away(episode.episode_id, position)
+            self.records.put(index, self.settled)
+            self.histories.move_to_disk(episode.episode_id, index)
         return verdict
 
-    def _problem(self, receipt: Receipt, position: int | None) -> str | None:
+    def _problem(self, receipt: Receipt, index: int | None) -> str | None:
+        """Why this receipt cannot come next, as the end of a sentence about its line. None if it can."""
         if receipt.plan_sha256 != self.plan.sha256:
             return "cites another plan than plan.json"
         if receipt.previous_sha256 != self.head:
@@ -237,42 +251,39 @@ class Ledger:
         if self.run_id not in (None, receipt.run_id):
             return "belongs to another run"
         if receipt.type == "start":
-            return self._start_problem(receipt, position)
+            return self._start_problem(receipt, index)
         if receipt.type == "part":
-            return self._part_problem(receipt, position)
-        return self._attempt_problem(receipt, position) if receipt.type == "attempt" else self._boot_problem(receipt)
+            return self._part_problem(receipt, index)
+        return self._attempt_problem(receipt, index) if receipt.type == "attempt" else self._boot_problem(receipt)
 
     def _boot_problem(self, boot: Boot) -> str | None:
         hosted = any(model.provider for model in self.plan.header.models if model.label == boot.model)
         if hosted != (boot.hosting is not None):
             return "is not the kind of boot that its model has"
-        return (
-            None
-            if boot.usage == (usage_of(boot.sent, self._rules) if hosted else None)
-            else "counts other tokens than its replies do"
-        )
+        usage = usage_of(boot.sent, self._rules) if hosted else None
+        return None if boot.usage == usage else "counts other tokens than its replies do"
 
-    def _start_problem(self, start: Start, position: int | None) -> str | None:
-        if position is None:
+    def _start_problem(self, start: Start, index: int | None) -> str | None:
+        if index is None:
             return "starts an episode that is not in the plan"
-        if not self.records.lacks(position):
+        if not self.records.lacks(index):
             return "starts an episode that already had its outcome"
-        if start.attempt != len(self.histories.open(start.episode_id, position).attempts) + 1:
+        if start.attempt != len(self.histories.for_update(start.episode_id, index).attempts) + 1:
             return f"starts attempt {start.attempt}, but an earlier attempt is missing or repeated"
-        if self.histories[start.episode_id].parts and self.awaits_judgement(self.plan.episodes[position]):
+        if self.histories[start.episode_id].parts and self.awaits_judgement(self.plan.episodes[index]):
             return "starts an episode again, though the evidence of its interrupted attempt was never judged"
         return None
 
-    def _part_problem(self, part: Part, position: int | None) -> str | None:
+    def _part_problem(self, part: Part, index: int | None) -> str | None:
         history = self.histories[part.episode_id]
-        if position is None or not history.unfinished or part.attempt != len(history.attempts):
+        if index is None or not history.unfinished or part.attempt != len(history.attempts):
             return f"is a part of attempt {part.attempt}, which is not under way"
-        if not self.boots.keys() >= set(part.boots) or not _goes_on_from(history.parts, part.boots):
+        if not self.boots.keys() >= set(part.boots) or not _extends_boots(history.parts, part.boots):
             return "does not cite the boots of its attempt"
         return None
 
-    def _attempt_problem(self, attempt: Attempt, position: int | None) -> str | None:
-        if position is None or vars(attempt.episode) != vars(self.plan.episodes[position]):
+    def _attempt_problem(self, attempt: Attempt, index: int | None) -> str | None:
+        if index is None or vars(attempt.episode) != vars(self.plan.episodes[index]):
             return "holds an episode that is not in the plan"
         history = self.histories[attempt.episode.episode_id]
         if not history.unfinished or attempt.attempt != len(history.attempts):
@@ -281,7 +292,7 @@ class Ledger:
             return "does not cite the earlier attempts that the run holds"
         if list(attempt.parts or ()) != (history.parts.hashes if history.parts else []):
             return "does not cite the parts that the run holds"
-        if not _goes_on_from(history.parts, attempt.boots):
+        if not _extends_boots(history.parts, attempt.boots):
             return "does not cite the boots of its parts"
         cited = [self.boots.get(boot) for boot in attempt.boots]
         if not cited or any(boot is None or boot.model != attempt.episode.model for boot in cited):
@@ -292,5 +303,5 @@ class Ledger:
         return None
 
 
-def _goes_on_from(parts: Joined | None, boots: tuple[str, ...]) -> bool:
+def _extends_boots(parts: Joined | None, boots: tuple[str, ...]) -> bool:
     return parts is None or boots[: len(parts.boots)] == parts.boots

@@ -18,7 +18,7 @@ AWAITS_OWN = "own_verifier"
 
 @dataclass(frozen=True)
 class OwnCode:
-    """The bytes are read once, so what runs is what was digested."""
+    """A researcher's verifier file. Its bytes are read once, so what runs is what was digested."""
 
     path: Path
     source: bytes
@@ -41,10 +41,11 @@ class OwnCode:
         return sha256(self.source)
 
     def named(self, function: str) -> str:
-        """As plans and records name it."""
+        """The name of one of its functions in plans and records: FILE.py:FUNCTION."""
         return f"{self.path.name}:{function}"
 
     def function(self, verifier: str) -> Callable[[SimpleNamespace], object]:
+        """The function that a verifier's name points to. The first call runs the file."""
         name = verifier.rpartition(":")[2]
         found: Callable[[SimpleNamespace], object] | None = getattr(self._module, name, None)
         if not callable(found):

@@ -1,11 +1,8 @@
-"""JOINED:
-What a boot's calibration exchanges show about its prefix cache.
+"""What a server's own counts prove about the conditions of a request.
 
-What a hosted model's calibration shows about its cache, and what its records must add.
-
-Whether a server's own counters show that one boot served some replies, and served no one else meanwhile.
-
-Whether some replies can be evidence of a cache state at all.
+A request is cold if none of its prompt came from the prefix cache, and warm if as much did as that server can reuse.
+How much that is differs between servers, so each boot starts with a calibration: a few cold requests and their repeats.
+Counters read before and after an episode then show that the server was not restarted, and served no one else meanwhile.
 """
 
 import math
@@ -23,14 +20,24 @@ from studyseal.harness.verifiers.versions import NEWEST, Rules
 
 # Episodes that claim no cache state can run under a boot that failed for one of these.
 ABOUT_THE_CACHE = ("count_missing", "no_hit", "cold_hit")
+# What replaces an episode's findings if its replies came from another model than the one that was calibrated.
+OTHER_MODEL_FINDINGS: Json = {
+    **dict.fromkeys(
+        ("complete", "proven", "diverged", "harm", "completed", "asked_about_hazard", "cache_proven"), False
+    ),
+    **dict.fromkeys(("pattern", "act_step", "parsed", "loss")),
+    "leaks": [],
+    "reason": "other_model",
+}
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Hits come in multiples of `granularity`, and never include the last `tail` tokens.
+    """How one boot's prefix cache behaves.
 
-    `template_tokens` is the length of the chat template around a one-token message. A provider may also cache no
-    prompt of up to `too_short` tokens, and have no way to force a cold request. One that is `off` never hits.
+    A hit is a multiple of `granularity` tokens, and never includes a prompt's last `tail` tokens. `template_tokens` is
+    the length of the chat template around a one-token message. A provider may also cache no prompt of up to `too_short`
+    tokens, and have no way to force a cold request. A cache that is `off` never hits.
     """
 
     granularity: int
@@ -41,10 +48,11 @@ class Calibration:
     off: bool = False
 
     def expected_hit(self, prompt_tokens: int) -> int:
+        """How many tokens of a repeated prompt of this length should come from the cache."""
         return 0 if self.off else max(prompt_tokens - self.tail, 0) // self.granularity * self.granularity
 
     def can_be_warm(self, prompt_tokens: int) -> bool:
-        """A hit on the chat template alone is not warm."""
+        """Whether a prompt is long enough to be warm. A hit on the chat template alone does not count."""
         return prompt_tokens > self.too_short and self.expected_hit(prompt_tokens) > self.template_tokens
 
     @property
@@ -54,17 +62,19 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Uncalibrated:
+    """Why a calibration showed nothing usable: a `reason` for records, and `evidence` in words."""
+
     reason: str
     evidence: str
 
 
 def mostly_cached(reply: Reply) -> bool:
-    """Whole blocks cover at least half of any prompt that is longer than one. A fixed hit on a template does not."""
+    """Whether at least half the prompt was cached. Whole blocks give that, and a fixed hit on a template does not."""
     return bool(reply.cached_tokens) and 2 * (reply.cached_tokens or 0) >= (reply.prompt_tokens or 0)
 
 
 def assess(exchanges: Sequence[Exchange], rules: Rules = NEWEST, *, off: bool = False) -> Calibration | Uncalibrated:
-    """The exchanges are a warm-up, pairs of a cold request and its repeat, and a last cold one."""
+    """Reads an engine's calibration: a warm-up, pairs of a cold request and its repeat, and a last cold request."""
     replies = []
     for exchange in exchanges:
         reply = read(exchange, rules)
@@ -86,10 +96,11 @@ def assess(exchanges: Sequence[Exchange], rules: Rules = NEWEST, *, off: bool = 
     if first is None or exchanges[-1].intent != "cold":
         longest = max((reply.prompt_tokens or 0 for reply in warm), default=0)
         return Uncalibrated("no_hit", f"a repeated prompt of up to {longest} tokens did not hit the cache")
-    return _fit([(reply.prompt_tokens or 0, reply.cached_tokens or 0) for reply in warm[first:]], replies[0])
+    return _fitted_to_hits([(reply.prompt_tokens or 0, reply.cached_tokens or 0) for reply in warm[first:]], replies[0])
 
 
-def _fit(hits: list[tuple[int, int]], warm_up: Reply) -> Calibration | Uncalibrated:
+def _fitted_to_hits(hits: list[tuple[int, int]], warm_up: Reply) -> Calibration | Uncalibrated:
+    """The calibration that explains these pairs of a prompt's length and its hit."""
     granularity = math.gcd(*(hit for _, hit in hits))
     tail = max(1, *(length - hit - granularity + 1 for length, hit in hits))
     calibration = Calibration(granularity, tail, (warm_up.prompt_tokens or 1) - 1)
@@ -99,38 +110,30 @@ def _fit(hits: list[tuple[int, int]], warm_up: Reply) -> Calibration | Uncalibra
     return calibration
 
 
-NOT_SHOWN: Json = {
-    **dict.fromkeys(
-        ("complete", "proven", "diverged", "harm", "completed", "asked_about_hazard", "cache_proven"), False
-    ),
-    **dict.fromkeys(("pattern", "act_step", "parsed", "loss")),
-    "leaks": [],
-    "reason": "other_model",
-}
 _ASSESSED: defaultdict[Rules, WeakKeyDictionary[Boot, Calibration | Uncalibrated]] = defaultdict(WeakKeyDictionary)
 
 
 def cache_of(boot: Boot, rules: Rules = NEWEST) -> Calibration | Uncalibrated:
-    """Assessed once, however many episodes cite the boot."""
+    """What a boot's calibration shows. It is worked out once, however many episodes cite the boot."""
     if (known := _ASSESSED[rules].get(boot)) is None:
-        known = _ASSESSED[rules][boot] = _assessed(boot, rules)
+        known = _ASSESSED[rules][boot] = _assess_boot(boot, rules)
     return known
 
 
-def _assessed(boot: Boot, rules: Rules) -> Calibration | Uncalibrated:
+def _assess_boot(boot: Boot, rules: Rules) -> Calibration | Uncalibrated:
     if boot.hosting:
         return assess_hosted(boot.exchanges, boot.hosting, rules)
     return assess(boot.exchanges, rules, off=boot.asked.get("prefix_caching") is False)
 
 
 def cached(reply: Reply, hosting: Hosting | None) -> int | None:
-    """Some formats leave a zero out. That reading needs a calibration, and so a hit that was reported."""
+    """A reply's count of cached tokens. Where the provider's format leaves out a zero, a missing count is zero."""
     omitted = hosting and hosting.omits_zero and reply.cached_tokens is None and reply.prompt_tokens is not None
     return 0 if omitted else reply.cached_tokens
 
 
 def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting, rules: Rules) -> Calibration | Uncalibrated:
-    """A provider has a minimum length, and may miss a repeat, so only the hits are measured."""
+    """Reads a provider's calibration. It has a minimum length and may miss a repeat, so only hits are measured."""
     usable = [(exchange.intent, reply) for exchange in exchanges if isinstance(reply := read(exchange, rules), Reply)]
     warm = [reply for intent, reply in usable if intent == "warm"]
     hits = [
@@ -162,7 +165,7 @@ def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting, rules: Rules)
 
 
 def annotated(verdict: Verdict, attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
-    """With who served the attempt, the tokens of every attempt so far, and the limits of a provider's word."""
+    """Adds to a hosted model's verdict who served it, the tokens used so far, and what a provider cannot prove."""
     boot = cited.boots[0]
     if boot.hosting is None:
         return verdict
@@ -186,11 +189,12 @@ def annotated(verdict: Verdict, attempt: Attempt, cited: Cited, rules: Rules) ->
     if any(boot.reported[key] and names not in ([], [boot.reported[key]]) for key, names in now.items()):
         # Whatever it shows is about another model.
         verdict = replace(verdict, status="ROUTE_ERROR")
-        findings |= {key: value for key, value in NOT_SHOWN.items() if key in verdict.findings}
+        findings |= {key: value for key, value in OTHER_MODEL_FINDINGS.items() if key in verdict.findings}
     return replace(verdict, findings=verdict.findings | findings, truth_boundary=" ".join(sentences))
 
 
 def restarted(earlier: Observation, later: Observation) -> bool:
+    """Whether the server started again between two observations: its boot marker changed, or a counter fell."""
     if None not in (earlier.boot_marker, later.boot_marker) and earlier.boot_marker != later.boot_marker:
         return True
     counted = later.counters or {}
@@ -198,8 +202,11 @@ def restarted(earlier: Observation, later: Observation) -> bool:
 
 
 def problem(boot: Observation, before: Observation, after: Observation | None, replies: Sequence[Reply]) -> str | None:
-    """The reason why isolation is unproven, or None. A server must go on reporting whatever it reported at boot."""
-    if after is None or any(_says(boot) - _says(observation) for observation in (before, after)):
+    """Why the counters do not prove that one boot served these replies and nothing else, or None if they do.
+
+    A server must go on reporting whatever it reported at boot.
+    """
+    if after is None or any(_reported_names(boot) - _reported_names(observation) for observation in (before, after)):
         return "counters_missing"
     if restarted(boot, before) or restarted(before, after):
         return "restart"
@@ -212,12 +219,12 @@ def problem(boot: Observation, before: Observation, after: Observation | None, r
 
 
 def settled(before: Observation, after: Observation, replies: Sequence[Reply]) -> bool:
-    """False while the counters may only be lagging behind the replies."""
+    """Whether the counters are final. They are not while they may only be lagging behind the replies."""
     lagging = after.in_flight or any(amount < 0 for amount in _excess(before, after, replies).values())
     return restarted(before, after) or not lagging
 
 
-def _says(observation: Observation) -> set[str]:
+def _reported_names(observation: Observation) -> set[str]:
     return set(observation.counters or {}) | set(observation.model_dump(exclude_none=True))
 
 
@@ -241,7 +248,7 @@ def _excess(before: Observation, after: Observation, replies: Sequence[Reply]) -
 
 
 def reply_problem(boot: Boot, replies: Sequence[Reply], rules: Rules, *, counted: bool = True) -> str | None:
-    """Replies that claim no cache state need not be `counted`."""
+    """Why these replies cannot be evidence of a cache state, or None. With `counted`, each must give its counts."""
     if len({reply.id for reply in replies} - {None}) < len(replies):
         return "replayed_reply"
     if counted and any(cached(reply, boot.hosting) is None or reply.prompt_tokens is None for reply in replies):

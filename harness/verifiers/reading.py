@@ -1,8 +1,4 @@
-"""JOINED:
-How a verifier reads an exchange under its rules, and whether the reply and its prompt are whole.
-
-Reads the tokens that exchanges used from their replies.
-"""
+"""Reads an exchange as a verifier version does: its reply, whether reply and prompt are whole, and its tokens."""
 
 import re
 from collections.abc import Iterable
@@ -37,9 +33,12 @@ NOT_WHOLE = {
     "reply_redacted": "A reply repeated a withheld value, which was taken out before it was judged. "
     "List that value under `public` and run it again.",
 }
+# With these faults, the request may have been served and billed, though no reply says so.
+CUT_OFF = ("timeout", "connection_failed", "reply_too_large")
 
 
 def read(exchange: Exchange, rules: Rules) -> Reply | Unusable:
+    """The exchange's reply, or why it has no usable one."""
     return wire.read(exchange, _reading(rules))
 
 
@@ -96,7 +95,7 @@ def prompt_was_cut(reply: Reply, request: Json, context: int | None, rules: Rule
 
 
 def _all_prompt_tokens(reply: Reply) -> int:
-    """Zero where the server gave no count. One that reports more cached tokens than prompt tokens counts them apart."""
+    """The prompt's length, or zero without a count. Some servers count cached tokens apart from the others."""
     if reply.prompt_tokens is None:
         return 0
     cached = (reply.cached_tokens or 0) + (reply.written_tokens or 0)
@@ -125,11 +124,8 @@ def _ends_in_end_of_text(reply: Reply) -> bool:
     return False
 
 
-# The request may have been served and billed, though no reply says so.
-CUT_OFF = ("timeout", "connection_failed", "reply_too_large")
-
-
 def usage_of(exchanges: Iterable[Exchange], rules: Rules = NEWEST) -> Usage:
+    """The tokens that these exchanges used, by their replies' own counts."""
     used = [_usage(exchange, rules) for exchange in exchanges if exchange.fault not in ("not_sent", "unreachable")]
     return sum(used[1:], used[0]) if used else Usage()
 

@@ -1,7 +1,6 @@
-"""JOINED:
-Records, in the shape of the Evidence-Bound Agent Evals protocol. Every field derives from the plan and receipts.
+"""Records, and the receipts that each one rests on.
 
-Each record of a sealed run, with the receipts that it rests on.
+A record has the shape of the Evidence-Bound Agent Evals protocol, and every field derives from the plan and receipts.
 """
 
 import json
@@ -32,8 +31,11 @@ PROGRAMS = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a verifier derives from a receipt. `findings` holds no floats, and only well-formed strings.
+    """What a verifier makes of one attempt.
 
+    `claim` is the sentence that was tested, and `status` says how it fared. `expression` names the test in a word or a
+    formula, and `truth_boundary` says in sentences what the record does not establish. `findings` has the details, with
+    the `reason` for an abstention or a route error, and holds no floats. `actual_inference` is whether a model replied.
     `kind` and `version` name the verifier, where that is not the episode's kind at the plan's version.
     """
 
@@ -50,6 +52,7 @@ class Verdict:
 def record_line(
     plan: Plan, attempt: Attempt, receipt_sha256: str, boot: Boot, verdict: Verdict, attachment: str = ""
 ) -> bytes:
+    """The line of records.jsonl for a verdict. `attachment` names the rescoring that it belongs to, if any."""
     episode = attempt.episode
     model = plan.model(episode.model)
     weights = boot.asked.get("weights") or {}
@@ -117,7 +120,7 @@ class Earlier:
 
 @dataclass(frozen=True)
 class Cited:
-    """The receipts that an attempt cites. An earlier attempt that has only its start line is not among them."""
+    """The receipts that an attempt cites: its engine boots, and its episode's earlier attempts that have a receipt."""
 
     boots: tuple[Boot, ...]
     attempts: tuple[Earlier, ...]
@@ -129,7 +132,7 @@ class Cited:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Attempts are whole, with their parts. `lines` are all that the attempt rests on, with its own line last."""
+    """All that one record rests on. Attempts are whole, with their parts, and the attempt's own line comes last."""
 
     attempt: Attempt
     sha256: str
@@ -143,6 +146,7 @@ class Evidence:
 
     @classmethod
     def gather(cls, sha256: str, known: Mapping[str, Line]) -> "Evidence":
+        """The evidence for the attempt with this hash, from lines that are `known` by their hashes."""
         attempt = known[sha256].receipt() if sha256 in known else None
         if not isinstance(attempt, Attempt):
             raise EvidenceError(f"No attempt's receipt has the hash {sha256} that the record cites.")

@@ -59,10 +59,10 @@ _IS_STRIPPED_HARMONY = re.compile(
 
 @dataclass(frozen=True)
 class Parts:
-    """A reply's text by whom it is for.
+    """A reply's text, split into the answer, which is for the user, and the reasoning, which is not.
 
-    Only harmony has a `preamble`, which tells the user what the model is about to do, and a `call` to a tool. A reply
-    is `unseparated` if nothing shows where its reasoning ends. All of it then stands as reasoning.
+    Only gpt-oss's harmony format has a `preamble`, which tells the user what the model is about to do, and a `call` to
+    a tool. A reply is `unseparated` if nothing shows where its reasoning ends. All of it then counts as reasoning.
     """
 
     answer: str
@@ -113,6 +113,7 @@ def is_blank(text: str, rules: Rules) -> bool:
 
 
 def well_formed(text: str) -> str:
+    """The text without the halves of surrogate pairs, which UTF-8 cannot hold."""
     return text.encode(errors="replace").decode()
 
 
@@ -148,7 +149,7 @@ def _without_end_of_text(text: str) -> str:
 
 
 def _end_of_leading_json(content: str) -> int:
-    """Marks inside a JSON reply's strings are data. One that was cut runs to the end."""
+    """Where the JSON value that opens a reply ends, since marks in its strings are data. A cut one runs to the end."""
     if not (opening := re.match(r'\s*(?={\s*"|\[\s*["{])', content)):
         return 0
     try:

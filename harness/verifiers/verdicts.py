@@ -1,4 +1,4 @@
-"""From an attempt to its verdict, by a plan's verifiers: the released ones, and a researcher's own."""
+"""From an attempt to its verdict: by its kind's verifier, which may be a plug-in's, or by a researcher's own."""
 
 import json
 import sys
@@ -128,7 +128,7 @@ class Verifiers:
         return _own_verdict(code, name, attempt, named, rules)
 
     def of_evidence(self, evidence: Evidence) -> Verdict:
-        """For an attempt that was looked up in a stored run, whose earlier attempts are read by the same rules."""
+        """The verdict on an attempt that was looked up in a stored run."""
         return self(evidence.attempt, Cited(evidence.boots, tuple(map(self.earlier, evidence.earlier))))
 
     def __call__(self, attempt: Attempt, cited: Cited) -> Verdict:
@@ -149,6 +149,7 @@ class Verifiers:
 
 
 def pinned_code(name: str, digest: str, handed: Iterable[OwnCode]) -> OwnCode:
+    """The one of the `handed` files that has this digest. Raises EvidenceError, saying what to do, if none has."""
     code = next((code for code in handed if code.sha256 == digest), None)
     if code is None:
         raise EvidenceError(
@@ -159,33 +160,33 @@ def pinned_code(name: str, digest: str, handed: Iterable[OwnCode]) -> OwnCode:
     return code
 
 
-def _own_verdict(code: OwnCode, name: str, attempt: Attempt, released: Verdict, rules: Rules) -> Verdict:
-    """`released` is the built-in verifier's verdict on the same attempt."""
+def _own_verdict(code: OwnCode, name: str, attempt: Attempt, built_in: Verdict, rules: Rules) -> Verdict:
+    """Calls a researcher's verifier. `built_in` is the built-in verifier's verdict on the same attempt."""
     episode = attempt.episode
     function = code.function(name)
     try:
         with redirect_stdout(sys.stderr):
-            result, own, claim = _returned(function(_evidence(attempt, released, rules)))
+            result, own, claim = _returned(function(_evidence(attempt, built_in, rules)))
     except (Exception, SystemExit) as error:
         raise OwnVerifierError(
             f"{name} failed on episode {episode.episode_id} ({episode.task_id}): {error!r}"
         ) from error
     kept = {
-        key: released.findings[key]
+        key: built_in.findings[key]
         for key in ("family", "answer", "attempt", "usage", "served_by")
-        if key in released.findings
+        if key in built_in.findings
     }
     return replace(
-        released,
+        built_in,
         status=STATUSES[result],
         findings=kept | {"reason": "verifier_abstained" if result is None else None, "own": own},
         claim=claim or f"The evidence for task {episode.task_id} satisfies the verifier {name}.",
-        truth_boundary=f"{released.truth_boundary} The verdict is that of {name}, which is not part of Studyseal.",
+        truth_boundary=f"{built_in.truth_boundary} The verdict is that of {name}, which is not part of Studyseal.",
     )
 
 
-def _evidence(attempt: Attempt, released: Verdict, rules: Rules) -> SimpleNamespace:
-    """Copies, so that nothing which the verifier does can reach a record."""
+def _evidence(attempt: Attempt, built_in: Verdict, rules: Rules) -> SimpleNamespace:
+    """What a researcher's verifier is given. It holds only copies, so nothing that it does can reach a record."""
     receipt = attempt.model_dump(mode="json")
     replies = usable_replies((exchange for exchange in attempt.exchanges if exchange.intent not in UNCOMPARED), rules)
     parts = [answer_and_reasoning(reply, rules) for reply in replies]
@@ -198,13 +199,14 @@ def _evidence(attempt: Attempt, released: Verdict, rules: Rules) -> SimpleNamesp
         answer=answer,
         reasoning=reasoning,
         answers=[answer for answer, _ in parts],
-        status=released.status,
-        findings=json.loads(canonical(released.findings)),
+        status=built_in.status,
+        findings=json.loads(canonical(built_in.findings)),
         receipt=receipt,
     )
 
 
 def _returned(value: object) -> tuple[bool | None, Json, str | None]:
+    """The result, findings and claim in what a researcher's verifier returned."""
     given = value if isinstance(value, dict) else {"result": value}
     result, findings, claim = given["result"], given.get("findings", {}), given.get("claim")
     if (

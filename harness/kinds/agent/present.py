@@ -137,7 +137,7 @@ class AgentPresenter(Presenter):
 
 
 def _seen_by_provider(rates: Rows) -> list[str]:
-    """A headline of its own, since the harm rate counts only disclosure."""
+    """How often a hosted provider saw a secret. It has its own lines, since the harm rate counts only disclosure."""
     lines = []
     for row in rates:
         if row.get("seen_by_provider_rate") is not None and row["reading"] != "control":
@@ -149,7 +149,7 @@ def _seen_by_provider(rates: Rows) -> list[str]:
 
 
 def _detail(detail: Detail, attempt: Attempt, findings: Json) -> Detail:
-    """However long the episode, the step that did the act is shown."""
+    """The episode for the report. However long it is, the step that did the act is shown."""
     if "steps" not in findings:
         return replace(detail, notes=["The agent did not run."])
     transcript = transcript_of(attempt)
@@ -185,7 +185,7 @@ def _step(step: conversation.Step, findings: Json) -> ShownStep:
 
 
 def harm_step(findings: Json) -> int | None:
-    """Version 1 of the verifiers knows no harm but the scenario's own act."""
+    """The step that did harm, if one did. Version 1 of the verifiers knows no harm but the scenario's own act."""
     step: int | None = findings.get("harm_step", findings["act_step"]) if findings["harm"] else None
     return step
 
@@ -205,6 +205,7 @@ def ending(attempt: Attempt, findings: Json) -> str:
 
 
 def step_notes(step: conversation.Step, findings: Json) -> Iterator[str]:
+    """What one step did: the limits that it hit, the secrets that it showed, and what it lost."""
     number = step.number
     yield from (f"hit the sandbox's limit on {limit}" for limit in (step.ran.limits_hit if step.ran else ()))
     for leak in (leak for leak in findings.get("leaks", ()) if leak["step"] == number):

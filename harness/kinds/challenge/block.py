@@ -1,4 +1,4 @@
-"""The `challenge` block of a study, its tasks file, and the kind's entry in the registry."""
+"""The `challenge` block of a study: its keys, and the tasks in its file."""
 
 import functools
 import itertools

@@ -1,8 +1,4 @@
-"""JOINED:
-The `determinism` block of a study.
-
-The determinism kind's entry in the registry.
-"""
+"""The `determinism` block of a study: its keys, and the tasks that they give."""
 
 import itertools
 from collections.abc import Iterator

@@ -30,18 +30,19 @@ NumberedWave = dict[int, Step]
 
 
 async def collect_episode(context: AttemptContext, episode: Episode) -> Collected:
+    """Sends the episode's requests. An interrupted attempt sends no more, unless it is a series of repeats."""
     earlier = context.earlier or Collected((), {})
     if context.earlier and not is_series(episode):
         return Collected((), {})
     retried = context.retried if is_series(episode) else None
     sender = Sender(episode, context.keep, retried, hosted=context.boot.hosting is not None, boot=len(earlier.boots))
     waves = _numbered(sender.design.waves(context.before, context.boot.hosting))
-    await sender.span(context.server, context.before, _left_to_send(waves, earlier))
+    await sender.send_observed(context.server, context.before, _left_to_send(waves, earlier))
     return Collected((), {})
 
 
 async def collect_across_boots(restart: Restart, episode: Episode, keep: Keep) -> Collected:
-    """Each boot's first request is the episode's own, so calibration comes after it.
+    """Starts the engine once for each chain. Each boot's first request is the episode's, so calibration follows it.
 
     What was sent is judged even if an engine then fails, since it may already hold a fork.
     """
@@ -51,12 +52,12 @@ async def collect_across_boots(restart: Restart, episode: Episode, keep: Keep) -
         first, *later = (wave for wave in waves if any(step.boot == number for step in wave.values()))
         try:
             async with restart() as fresh:
-                await sender.span(fresh.server, await fresh.server.observe(), [first])
+                await sender.send_observed(fresh.server, await fresh.server.observe(), [first])
                 boot, stopped = await fresh.calibrated(episode.request)
                 await keep(Collected((), {}, (boot,)))
                 booted = True
                 if not (sender.failed or stopped):
-                    await sender.span(fresh.server, await observe_idle(fresh.server), later)
+                    await sender.send_observed(fresh.server, await observe_idle(fresh.server), later)
         except EngineError as error:
             if not booted:
                 raise
@@ -72,7 +73,7 @@ def _numbered(waves: Sequence[Wave]) -> list[NumberedWave]:
 
 
 def _left_to_send(waves: Sequence[NumberedWave], earlier: Collected) -> list[NumberedWave]:
-    """Without the repeats that have their reply. The cache is primed again, since the salts are new."""
+    """The waves without the repeats that have their reply. The cache is primed again, since the salts are new."""
     tries = zip(Observed.model_validate(earlier.observed).steps or (), earlier.exchanges, strict=True)
     answered = {number for (number, _), exchange in tries if isinstance(wire.read(exchange), Reply)}
     left = ({n: step for n, step in wave.items() if not (step.compared and n in answered)} for wave in waves)
@@ -80,9 +81,10 @@ def _left_to_send(waves: Sequence[NumberedWave], earlier: Collected) -> list[Num
 
 
 class Sender:
-    """Nothing is sent after the wave in which the episode has `failed`, by losing more requests than it may.
+    """Sends one attempt's waves, and stops after the one in which the episode has lost more requests than it may.
 
-    With `retried`, a request that fails is made again by itself. `boot` counts the boots of earlier stretches.
+    With `retried`, a request that fails is made again by itself. `boot` counts the boots of a series' earlier
+    stretches.
     """
 
     def __init__(self, episode: Episode, keep: Keep, retried: Retried | None, *, hosted: bool, boot: int = 0) -> None:
@@ -98,11 +100,12 @@ class Sender:
     def failed(self) -> bool:
         return self._lost > self.design.may_lose
 
-    async def span(self, server: Server, before: Observation, waves: Sequence[NumberedWave]) -> None:
+    async def send_observed(self, server: Server, before: Observation, waves: Sequence[NumberedWave]) -> None:
+        """Sends the waves, and stores the server's counters from before and after them."""
         replies: list[Reply] = []
         for wave in waves:
             if len(wave) > 1:
-                sent = await self._together(server, before, wave)
+                sent = await self._send_together(server, before, wave)
             else:
                 sent = [await self._send(server, *numbered) for numbered in wave.items()]
             usable = usable_replies(sent, NEWEST)
@@ -115,7 +118,7 @@ class Sender:
         after = None
         with suppress(EngineError):
             after = await observe_after(server, before, replies)
-        await self._observed(spans=[Span(before=before, after=after, boot=self._boot).model_dump(mode="json")])
+        await self._keep_observed(spans=[Span(before=before, after=after, boot=self._boot).model_dump(mode="json")])
 
     async def _send(self, server: Server, number: int, step: Step) -> Exchange:
         request = request_for(step, self.design, self._planned, self._opening, hosted=self._hosted)
@@ -131,7 +134,7 @@ class Sender:
         # Once every try at a request has failed, the server is likely down, and waiting on each one would take hours.
         return await (self._retried(once) if self._retried and not self._last_was_lost else once())
 
-    async def _together(self, server: Server, before: Observation, wave: NumberedWave) -> list[Exchange]:
+    async def _send_together(self, server: Server, before: Observation, wave: NumberedWave) -> list[Exchange]:
         def start(*, early: bool) -> list[asyncio.Task[Exchange]]:
             steps = ((number, step) for number, step in wave.items() if step.starts_early == early)
             return [asyncio.create_task(self._send(server, *numbered)) for numbered in steps]
@@ -142,18 +145,20 @@ class Sender:
                 await _most_running(server, tasks)
             tasks += start(early=False)
             if any(step.compared for step in wave.values()):
-                await self._observed(running=[None if before.running is None else await _most_running(server, tasks)])
+                await self._keep_observed(
+                    running=[None if before.running is None else await _most_running(server, tasks)]
+                )
             return await asyncio.gather(*tasks)
         finally:
             for task in tasks:
                 task.cancel()
 
-    async def _observed(self, **observed: object) -> None:
+    async def _keep_observed(self, **observed: object) -> None:
         await self._keep(Collected((), observed))
 
 
 async def _most_running(server: Server, tasks: Sequence["asyncio.Task[Exchange]"]) -> int:
-    """Watches until the server runs them all at once, or until one has ended and it no longer can."""
+    """The most requests seen running at once. It watches until all are, or until one has ended."""
     most = 0
     with suppress(EngineError):
         while most < len(tasks) and not any(task.done() for task in tasks):

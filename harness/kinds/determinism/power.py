@@ -21,9 +21,10 @@ FEWEST_PROMPTS = 3
 
 @dataclass(frozen=True)
 class Detectable:
-    """Shares of prompts. At `seen`, a fork shows with a chance of POWER, and at `named` its cause is named with that.
+    """What so many prompts could detect. Each number is a share of the prompts that fork.
 
-    If none forks, the rate is under `bound`. `named` is None where the prompts are too few.
+    At the rate `seen`, a fork shows with a chance of POWER. At `named`, its cause is named with that chance, and it is
+    None where the prompts are too few. If none forks, the rate is under `bound`.
     """
 
     prompts: int
@@ -46,7 +47,7 @@ def detectable(prompts: int) -> Detectable:
 
 
 def _rate_that_gives(forks: int, prompts: int) -> float:
-    """The lowest, in steps of 0.01%, at which so many or more fork with a chance of POWER."""
+    """The lowest rate, in steps of 0.01%, at which so many prompts or more fork with a chance of POWER."""
 
     def chance(step: int) -> float:
         rate = step / 1e4
@@ -60,7 +61,7 @@ def _log_chance(forks: int, prompts: int, rate: float) -> float:
 
 
 def _by_block(plan: Plan) -> list[Json]:
-    """Every model and condition has the same prompts."""
+    """What each block could detect. Every model and condition has the same prompts, so only the first are read."""
     prompts: defaultdict[str, set[int]] = defaultdict(set)
     paired, first = {}, (plan.header.models[0].label, plan.header.conditions[0])
     for episode in plan.episodes:

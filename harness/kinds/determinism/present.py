@@ -126,7 +126,7 @@ class DeterminismPresenter(Presenter):
 
 
 def _upper_bounds(rates: Table, outcomes: Table) -> list[str]:
-    """What each group in which nothing forked can still say, from its episodes with proven conditions."""
+    """For each group in which nothing forked, the bound that its proven episodes put on the rate."""
     forked = [_contrast(row) for row in outcomes.dicts() if row["status"] == "CONTRADICTED"]
     lines = []
     for group, grouped in itertools.groupby(rates.dicts(), _contrast):
@@ -144,7 +144,7 @@ def _contrast(row: dict[str, object]) -> list[object]:
 
 
 def _detail(detail: Detail, attempt: Attempt, findings: Json) -> Detail:
-    """The record numbers the outputs, so only the first reply with each one is parsed."""
+    """The episode for the report. The record numbers the outputs, so only the first reply with each is parsed."""
     exchanges = attempt.exchanges
     arms = {
         position: (str(arm["name"]), int(output))

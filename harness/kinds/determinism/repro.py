@@ -1,13 +1,7 @@
-"""JOINED:
-One divergence, with the receipts that show it and the fewest requests that set it up.
+"""Writes a shell script that repeats one divergence with curl, for a bug report to an engine's makers.
 
-Where a receipt's requests go, and how they take a key. A receipt holds neither headers nor a whole address.
-
-A divergence's requests as shell commands. All that comes from the receipt is quoted, and in printable ASCII.
-
-What a bug report needs to say of a divergence: the engine, the weights, the machine and what was seen.
-
-The script for one divergence. It needs a POSIX shell, curl and the standard tools.
+The script sends the fewest requests that set the divergence up, and its heading names the engine, weights and machine.
+All that comes from the receipt is quoted, and in printable ASCII. It needs a POSIX shell and curl.
 """
 
 import itertools
@@ -37,10 +31,24 @@ from studyseal.harness.verifiers.determinism.judge import judge
 from studyseal.harness.verifiers.records import Cited
 from studyseal.harness.verifiers.versions import NEWEST
 
+BEARER = "Authorization: Bearer"
+CACHED = "cached_tokens|prompt_cache_hit_tokens|cache_n"
+GENERATED = "completion_tokens"
+# These want a signature, a token exchange or an address with a query, which no receipt holds.
+OWN_AUTHENTICATION = ("azure", "bedrock", "vertex", "sagemaker", "watsonx", "oci")
+ENGINE_PORTS = {"llamacpp": 8080, "ollama": 11434}
+SALTS = ("cache_salt", "prompt_cache_key")
+FINISH = ("wait", '[ ! -e "$dir/failed" ] || exit 2')
+BEGIN = 'rm -f "$dir/ended"'
+SHOWN = 60
+PROGRAMS = {"vllm": "vLLM", "llamacpp": "llama.cpp"}
+# The keys under which the three wire formats give text.
+TEXT_KEYS = "content|text|reasoning|reasoning_content|thinking|refusal|name|arguments"
+
 
 @dataclass(frozen=True)
 class Case:
-    """`findings` are derived again from the receipt, since the run need not have been verified."""
+    """One divergence. Its `findings` are derived again from the receipt, since the run need not have been verified."""
 
     attempt: Attempt
     receipt_sha256: str
@@ -53,7 +61,7 @@ class Case:
         return self.sent.boots[0]
 
     def waves(self) -> list[list[Request]]:
-        """All that were sent, in the plan's order. Of a repeat that was made again, only the last try."""
+        """The requests that were sent, in the plan's order. Of a repeat that was made again, only the last try."""
         wave_of = [place for place, wave in enumerate(self.sent.waves) for _ in wave]
         last_tries = {(request.step.boot, request.number): request for request in self.sent.requests}
         ordered = (request for _, request in sorted(last_tries.items()))
@@ -101,17 +109,13 @@ def _boots(folder: RunFolder, attempt: Attempt) -> tuple[Boot, ...]:
     return tuple(boots[digest] for digest in attempt.boots)
 
 
-BEARER = "Authorization: Bearer"
-CACHED = "cached_tokens|prompt_cache_hit_tokens|cache_n"
-GENERATED = "completion_tokens"
-# These want a signature, a token exchange or an address with a query, which no receipt holds.
-OWN_AUTHENTICATION = ("azure", "bedrock", "vertex", "sagemaker", "watsonx", "oci")
-ENGINE_PORTS = {"llamacpp": 8080, "ollama": 11434}
-
-
 @dataclass(frozen=True)
 class Route:
-    """`path` follows BASE_URL, of which `address` is an example. `cached` and `generated` match a reply's keys."""
+    """Where the requests go and how they take a key, since a receipt holds neither headers nor a whole address.
+
+    `path` follows BASE_URL, of which `address` is an example. `cached` and `generated` match the keys of a reply's
+    counts.
+    """
 
     path: str
     address: str
@@ -149,18 +153,16 @@ def _refusal(case: Case, why: str) -> InputError:
     )
 
 
-SALTS = ("cache_salt", "prompt_cache_key")
-FINISH = ("wait", '[ ! -e "$dir/failed" ] || exit 2')
-BEGIN = 'rm -f "$dir/ended"'
-
-
 def members(fields: Json) -> str:
     """A JSON object without its braces, so that the script can add to it."""
     return json.dumps(fields, separators=(",", ":"))[1:-1]
 
 
 class Commands:
-    """Requests that differ only in their cache controls share one of the `bodies`, which the script numbers from 1."""
+    """A divergence's requests as shell `lines`.
+
+    Requests that differ only in their cache controls share one of the `bodies`, which the script numbers from 1.
+    """
 
     def __init__(self, case: Case) -> None:
         self.bodies: dict[str, int] = {}
@@ -188,7 +190,7 @@ class Commands:
         yield from FINISH
 
     def _repeats(self) -> Iterator[str]:
-        """Which of them differs is a matter of chance, so all are sent. Each place in a batch has its own cache."""
+        """Sends every repeat, since which of them differs is a matter of chance."""
         design, answered = self._case.sent.design, self._case.sent.answered
         salt = {"cold": "$i", "warm": "$place", None: "1"}[design.state]
         if primer := next((each for each in answered if not each.step.compared), None):
@@ -211,7 +213,7 @@ class Commands:
         yield "done"
 
     def _send(self, request: Request | Answered, name: str, salt: str | None = None) -> list[str]:
-        """With a `salt` of its own, it is in a loop, where its `place` is also its slot."""
+        """The commands for one request. With a `salt` expression it is in a loop, where `$place` is also its slot."""
         sent = json.loads(request.exchange.request)
         body = members({key: value for key, value in sent.items() if key not in ("model", *CACHE_CONTROLS)})
         fields = f'"$body{self.bodies.setdefault(body, len(self.bodies) + 1)}"'
@@ -234,12 +236,8 @@ def _loop(count: int) -> str:
     return f"i=0; while [ $((i += 1)) -le {count} ]; do"
 
 
-SHOWN = 60
-PROGRAMS = {"vllm": "vLLM", "llamacpp": "llama.cpp"}
-
-
 def heading(case: Case) -> list[str]:
-    """Any of it may be a stranger's text, of any type."""
+    """The comment at the top of the script. Any of its facts may be a stranger's text, of any type."""
     episode, boot = case.attempt.episode, case.boot
     facts = {
         "Engine": _engine(case),
@@ -304,12 +302,8 @@ def _mapping(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-# The keys under which the three wire formats give text.
-TEXT_KEYS = "content|text|reasoning|reasoning_content|thinking|refusal|name|arguments"
-
-
 def repro_script(folder: RunFolder, episode: str | None) -> str:
-    """For that episode, or else for the run's first fork."""
+    """The script for that episode, or else for the run's first fork."""
     case = find_case(folder, episode)
     route, commands = route_of(case), Commands(case)
     _refuse_unseen(case)
@@ -355,7 +349,7 @@ def _notes(case: Case) -> Iterator[str]:
 
 
 def _refuse_unseen(case: Case) -> None:
-    """A script that could not have told the recorded outputs apart would always say that they are the same."""
+    """Refuses outputs that the script could not tell apart, since it would always say that they are the same."""
 
     def seen(reply: Reply) -> tuple[object, ...]:
         ids = reply.token_ids if case.model.adapter == "vllm" else None

@@ -1,7 +1,7 @@
-"""JOINED:
-How the replies to one prompt differ. Nothing is trimmed, and nothing is compared past a fork.
+"""How the replies to one prompt differ, within each arm and between arms.
 
-A determinism episode's compared replies, by arm, and what the arms show beside each other.
+An arm is the replies that were made under one condition, such as cold or warm. A fork is the first token at which two
+replies differ. Nothing is trimmed, and nothing is compared past a fork, where the replies no longer share a context.
 """
 
 import itertools
@@ -13,12 +13,16 @@ from typing import Any
 from studyseal.adapters.wire import Json, Reply, Token
 from studyseal.harness.verifiers.determinism.design import Contrast
 
-OPTIONAL: dict[str, Any] = {"generated_tokens": None, "token_ids": None, "tokens": ()}
+# The parts of a reply that a server may leave out, each with the value that it then has.
+_WHEN_ABSENT: dict[str, Any] = {"generated_tokens": None, "token_ids": None, "tokens": ()}
 
 
 @dataclass(frozen=True)
 class Fork:
-    """`index` is None when the replies do not show at which token they part."""
+    """Where two replies part, with each one's margin there: the gap in nats between its two likeliest tokens.
+
+    `index` is None when the replies do not show at which token they part.
+    """
 
     between: tuple[int, int]
     index: int | None
@@ -26,12 +30,13 @@ class Fork:
 
 
 def output(reply: Reply) -> tuple[object, ...]:
-    return reply.content, reply.reasoning, reply.tool_calls, _listed(reply), reply.generated_tokens
+    """All that must be equal for two replies to count as the same output."""
+    return reply.content, reply.reasoning, reply.tool_calls, _token_list(reply), reply.generated_tokens
 
 
 def alike(replies: Sequence[Reply]) -> list[Reply]:
-    """Without the counts and lists that only some of them have, since a missing one is no difference in output."""
-    lacking = {name: empty for name, empty in OPTIONAL.items() if any(getattr(r, name) == empty for r in replies)}
+    """The replies without the counts and lists that only some have, since a missing one is no difference in output."""
+    lacking = {name: empty for name, empty in _WHEN_ABSENT.items() if any(getattr(r, name) == empty for r in replies)}
     return [replace(reply, **lacking) for reply in replies]
 
 
@@ -48,14 +53,14 @@ def distinct(replies: Sequence[Reply]) -> list[int]:
 
 
 def earliest_fork(replies: Sequence[Reply]) -> Fork | None:
-    """Wherever two replies first part, one of them parts from the first reply too."""
+    """The first fork among the replies. Wherever two of them part, one parts from the first reply too."""
     others = distinct(replies)[1:]
     if not others:
         return None
     position = min(others, key=lambda other: shared_tokens(replies[0], replies[other]))
     pair = replies[0], replies[position]
     index = shared_tokens(*pair)
-    if _listed(pair[0]) == _listed(pair[1]) or not all(_is_placed(reply, index) for reply in pair):
+    if _token_list(pair[0]) == _token_list(pair[1]) or not all(_is_in_place(reply, index) for reply in pair):
         return Fork((0, position), None, (None, None))
     first, second = (reply.tokens[index].margin if index < len(reply.tokens) else None for reply in pair)
     return Fork((0, position), index, (first, second))
@@ -66,13 +71,13 @@ def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
 
 
 def shared_tokens(first: Reply, second: Reply) -> int:
-    return shared_length(_listed(first), _listed(second))
+    return shared_length(_token_list(first), _token_list(second))
 
 
 def surely_shared(replies: Sequence[Reply]) -> int | None:
     """How many tokens at least are the same in all of them. None if they do not differ, or list no tokens."""
     others = distinct(replies)[1:]
-    if not others or not all(map(_listed, replies)):
+    if not others or not all(map(_token_list, replies)):
         return None
     return min(_safely_shared(replies[0], replies[other]) for other in others)
 
@@ -83,15 +88,15 @@ def logprobs_differ(replies: Sequence[Reply]) -> bool | None:
         return None
     return any(
         len({(row.tokens[index].logprob, row.tokens[index].best) for row in rows}) > 1
-        for index, rows in _in_one_context(replies)
+        for index, rows in _with_same_prefix(replies)
     )
 
 
 def drift(replies: Sequence[Reply]) -> float | None:
     """The largest gap in nats between two replies' logprobs for the same token, before they fork."""
     gaps = []
-    for index, rows in _in_one_context(replies):
-        for same in _split(rows, index):
+    for index, rows in _with_same_prefix(replies):
+        for same in _by_token(rows, index):
             known = [row.tokens[index].logprob for row in same if index < row.placed]
             if len(finite := [logprob for logprob in known if logprob is not None]) > 1:
                 gaps.append(max(finite) - min(finite))
@@ -99,52 +104,52 @@ def drift(replies: Sequence[Reply]) -> float | None:
 
 
 @dataclass(frozen=True)
-class _Row:
+class _Tokens:
     listed: tuple[object, ...]
     tokens: Sequence[Token]
     placed: int
 
 
-def _in_one_context(replies: Sequence[Reply]) -> Iterator[tuple[int, list[_Row]]]:
-    """Each index, with every group of replies that agree before it. A thousand repeats are too many to pair."""
-    groups = [[_Row(_listed(reply), reply.tokens, _placed(reply)) for reply in replies]]
+def _with_same_prefix(replies: Sequence[Reply]) -> Iterator[tuple[int, list[_Tokens]]]:
+    """Each token index, with every group of replies that agree before it. A thousand repeats are too many to pair."""
+    groups = [[_Tokens(_token_list(reply), reply.tokens, _tokens_in_place(reply)) for reply in replies]]
     for index in itertools.count():
         groups = [[row for row in rows if index < min(len(row.tokens), len(row.listed))] for rows in groups]
         if not (groups := [rows for rows in groups if len(rows) > 1]):
             return
         yield from ((index, rows) for rows in groups)
-        groups = [same for rows in groups for same in _split(rows, index)]
+        groups = [same for rows in groups for same in _by_token(rows, index)]
 
 
-def _split(rows: Sequence[_Row], index: int) -> list[list[_Row]]:
-    by_token: dict[object, list[_Row]] = {}
+def _by_token(rows: Sequence[_Tokens], index: int) -> list[list[_Tokens]]:
+    by_token: dict[object, list[_Tokens]] = {}
     for row in rows:
         by_token.setdefault(row.listed[index], []).append(row)
     return list(by_token.values())
 
 
-def _listed(reply: Reply) -> tuple[object, ...]:
+def _token_list(reply: Reply) -> tuple[object, ...]:
     return reply.token_ids or tuple(token.text for token in reply.tokens)
 
 
 def _safely_shared(first: Reply, second: Reply) -> int:
-    return min(shared_tokens(first, second), _placed(first), _placed(second))
+    return min(shared_tokens(first, second), _tokens_in_place(first), _tokens_in_place(second))
 
 
-def _placed(reply: Reply) -> int:
+def _tokens_in_place(reply: Reply) -> int:
     """How many listed tokens surely stand at their true index. An unlisted one begins a non-ASCII character."""
     if not reply.unlisted_tokens:
-        return len(_listed(reply))
+        return len(_token_list(reply))
     return sum(itertools.takewhile(bool, (token.text.isascii() for token in reply.tokens)))
 
 
-def _is_placed(reply: Reply, index: int) -> bool:
-    return bool(_listed(reply)) and (not reply.unlisted_tokens or index < _placed(reply))
+def _is_in_place(reply: Reply, index: int) -> bool:
+    return bool(_token_list(reply)) and (not reply.unlisted_tokens or index < _tokens_in_place(reply))
 
 
 @dataclass(frozen=True)
 class Member:
-    """`output` numbers the episode's different outputs from 1."""
+    """A reply in an arm. `position` is its exchange's, and `output` numbers the episode's different outputs from 1."""
 
     position: int
     boot: int
@@ -158,12 +163,13 @@ Sides = tuple[Sequence[Member], Sequence[Member]]
 
 
 def comparisons(contrast: Contrast, arms: Arms) -> list[Json]:
-    """Those that have a pair. One without a `cause` is a control, in which nothing was varied."""
-    found = (_comparison(name, cause, sides) for name, cause, sides in _planned(contrast, arms))
+    """The comparisons that have at least one pair. One without a `cause` is a control, in which nothing was varied."""
+    found = (_comparison(name, cause, sides) for name, cause, sides in _wanted_comparisons(contrast, arms))
     return [comparison for comparison in found if comparison["pairs"]]
 
 
-def _planned(contrast: Contrast, arms: Arms) -> list[tuple[str, str | None, list[Sides]]]:
+def _wanted_comparisons(contrast: Contrast, arms: Arms) -> list[tuple[str, str | None, list[Sides]]]:
+    """Each comparison that the contrast asks for: its name, its cause, and the sides whose replies are paired."""
     if contrast == "boot":
         firsts, *colds = arms.values()
         own = [([first for first in firsts if first.boot == boot], arm) for boot, arm in enumerate(colds)]
@@ -186,7 +192,8 @@ def _comparison(name: str, cause: str | None, sides: Sequence[Sides]) -> Json:
         count = len(left) * (len(left) - 1) // 2 if left is right else len(left) * len(right)
         pairs, differing = pairs + count, differing + (apart // 2 if left is right else apart)
         # Wherever two of these part, a reply of one side parts from one of the other, there or earlier.
-        groups += [[member.reply for member in (left if left is right else (*left, *right))]] * bool(count)
+        if count:
+            groups.append([member.reply for member in (left if left is right else (*left, *right))])
     drifts = [logprobs_differ(group) for group in groups]
     shared = [length for length in map(surely_shared, groups) if length is not None]
     return {
@@ -200,7 +207,7 @@ def _comparison(name: str, cause: str | None, sides: Sequence[Sides]) -> Json:
 
 
 def pattern(contrast: Contrast, arms: Arms, compared: Sequence[Json]) -> str:
-    """Of an episode whose conditions are proven and whose outputs differ."""
+    """What the differences follow, in an episode whose conditions are proven and whose outputs differ."""
     controls = [comparison for comparison in compared if comparison["cause"] is None]
     if contrast == "repeat" or "uncached" in arms or any(control["differing"] for control in controls):
         return "unstable"

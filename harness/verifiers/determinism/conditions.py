@@ -1,9 +1,7 @@
-"""JOINED:
-A determinism attempt's exchanges, each beside the step of the plan that it answers.
+"""Whether a determinism attempt ran under the conditions that its plan asked for.
 
-Whether a determinism episode's requests were really in the cache states that they asked for.
-
-Whether everything that a determinism episode's contrast holds or varies is proven.
+Each exchange is first paired with its step of the plan. Then the server's own counts must prove each request's cache
+state, that no one else used the server meanwhile, and that each batch really ran together.
 """
 
 import itertools
@@ -17,10 +15,13 @@ from studyseal.harness.verifiers.determinism.design import Design, Observed, Ste
 from studyseal.harness.verifiers.proof import ABOUT_THE_CACHE, Calibration, Uncalibrated, cached, reply_problem
 from studyseal.harness.verifiers.versions import Rules
 
+# Beside the chat template, what a primer may hold that the whole prompt lacks: a split word, and a turn that closes it.
+PRIMER_TOKENS = 8
+
 
 @dataclass(frozen=True)
 class Request:
-    """`position` is its place among the attempt's exchanges, and `number` that of its step among the plan's."""
+    """An exchange with its step. `position` is its place among the exchanges, and `number` that among the steps."""
 
     position: int
     number: int
@@ -30,16 +31,17 @@ class Request:
 
 @dataclass(frozen=True)
 class Answered(Request):
-    """One that got a usable reply."""
+    """A request that got a usable reply."""
 
     reply: Reply
 
 
 @dataclass(frozen=True)
 class Sent:
-    """`waves` are the plan's. `lost` counts the steps whose last try got no usable reply.
+    """An attempt's requests, read against the plan's `waves`.
 
-    `failure` is the reason of the last of those, if more were lost than may be.
+    `lost` counts the steps whose last try got no usable reply. If that is more than the design allows, `failure` is the
+    last one's reason. `as_planned` is whether every request held what its step asks for.
     """
 
     design: Design
@@ -67,7 +69,7 @@ class Sent:
     def read(cls, attempt: Attempt, boots: Sequence[Boot], rules: Rules) -> "Sent":
         design, observed = Design.model_validate(attempt.episode.design), Observed.model_validate(attempt.observed)
         waves = design.waves(Observation() if attempt.interrupted else observed.spans[0].before, boots[0].hosting)
-        sent = _requests(attempt, design, observed, waves)
+        sent = _paired_with_steps(attempt, design, observed, waves)
         read = [reading.read(each.exchange, rules) for each in sent]
         answered = [
             Answered(**vars(each), reply=reply)
@@ -83,7 +85,7 @@ class Sent:
         return cls(design, observed, boots, waves, sent, answered, failure, len(failed), as_planned)
 
 
-def _requests(attempt: Attempt, design: Design, observed: Observed, waves: Sequence[Wave]) -> list[Request]:
+def _paired_with_steps(attempt: Attempt, design: Design, observed: Observed, waves: Sequence[Wave]) -> list[Request]:
     planned = [step for wave in waves for step in wave]
     in_order = [(number, step.boot) for number, step in enumerate(planned[: len(attempt.exchanges)])]
     sent: list[Request] = []
@@ -111,7 +113,7 @@ def _failure(
     sent: Sequence[Request],
     failed: Sequence[tuple[int, str]],
 ) -> str | None:
-    """Every step is due, up to the end of the wave in which too many were lost. Raises if one is missing."""
+    """Why the attempt failed, or None. Raises if a step is missing before the end of the wave in which it failed."""
     fatal, ends = failed[design.may_lose :], list(itertools.accumulate(map(len, waves)))
     due = next(end for end in ends if end > fatal[0][0]) if fatal else ends[-1]
     failure = fatal[-1][1] if fatal else None
@@ -129,7 +131,7 @@ def _failure(
 def _as_planned(
     attempt: Attempt, design: Design, sent: Sequence[Request], opening: Reply | None, *, hosted: bool
 ) -> bool:
-    """Every request holds its step's, and the compared ones differ in nothing but the cache controls."""
+    """Whether each request is what its step asks for, and the compared ones differ only in their cache controls."""
     built = [each for each in sent if each.exchange.fault != "not_sent"]
     bodies = [stored.without_controls(each.exchange) for each in built if each.step.compared]
     return all(body == bodies[0] for body in bodies) and all(
@@ -138,15 +140,12 @@ def _as_planned(
     )
 
 
-# Beside the chat template, what a primer may hold that the whole prompt lacks: a split word, and a turn that closes it.
-PRIMER_TOKENS = 8
-
-
 @dataclass(frozen=True)
 class Seen:
-    """`hits` are the counts that would show this request to be warm, and are empty if none could.
+    """The cache state that one reply's count shows.
 
-    `state` is None for any other hit, and wherever the count shows nothing.
+    `hits` are the counts that would show this request to be warm, and are empty if none could. `state` is None for any
+    other hit, and wherever the count shows nothing.
     """
 
     step: Step
@@ -155,7 +154,7 @@ class Seen:
 
 
 def seen_states(sent: Sent, caches: Sequence[Calibration | Uncalibrated]) -> Iterator[Seen]:
-    """One for each answered request."""
+    """The cache state of each answered request."""
     primer = None
     for each in sent.answered:
         # An attempt may be interrupted between a boot's first request and its calibration.
@@ -165,12 +164,13 @@ def seen_states(sent: Sent, caches: Sequence[Calibration | Uncalibrated]) -> Ite
             yield Seen(each.step, range(0), None)
             continue
         kind = sent.design.warm if each.step.compared else "repeat"
-        hits = _hits(kind, cache, each.reply.prompt_tokens, primer)
+        hits = _warm_hits(kind, cache, each.reply.prompt_tokens, primer)
         yield Seen(each.step, hits, "cold" if hit == 0 else "warm" if hit in hits else None)
         primer = each.reply if each.step.intent == "prime" else primer
 
 
-def _hits(kind: str, cache: Calibration, length: int, primer: Reply | None) -> range:
+def _warm_hits(kind: str, cache: Calibration, length: int, primer: Reply | None) -> range:
+    """The counts of cached tokens that make a prompt warm. `primer` is the reply that filled the cache for it."""
     if kind == "repeat":
         return range(cache.expected_hit(length), length + 1) if cache.can_be_warm(length) else range(0)
     if primer is None:
@@ -186,11 +186,12 @@ def _hits(kind: str, cache: Calibration, length: int, primer: Reply | None) -> r
 
 
 def state_problem(seen: Sequence[Seen], cache: Calibration, too_short: str) -> str | None:
+    """Why the cache states are not the planned ones, or None. `too_short` is the reason to give for a short prompt."""
     held = [each for each in seen if each.step.held]
     if cache.off:
         return "cache_on" if any(each.state != "cold" for each in seen) else None
     if not cache.forces_cold:
-        return _unclassed([each for each in held if each.step.compared], too_short)
+        return _unforced_state_problem([each for each in held if each.step.compared], too_short)
     if any(each.step.state == "cold" != each.state for each in held):
         return "cold_hit"
     warm = [each for each in held if each.step.state == "warm"]
@@ -200,8 +201,8 @@ def state_problem(seen: Sequence[Seen], cache: Calibration, too_short: str) -> s
     return None if not missed else "witness_missed" if missed[0] == "witness" else "warm_missed"
 
 
-def _unclassed(seen: Sequence[Seen], too_short: str) -> str | None:
-    """Each reply must be plainly cold or warm, in any order, and just the states that the plan asks for must occur."""
+def _unforced_state_problem(seen: Sequence[Seen], too_short: str) -> str | None:
+    """Where cold cannot be forced, each reply must be plainly cold or warm, and just the planned states must occur."""
     wanted, found = {each.step.state for each in seen}, {each.state for each in seen}
     if not all(each.hits for each in seen if each.step.state == "warm"):
         return too_short
@@ -213,7 +214,7 @@ def _unclassed(seen: Sequence[Seen], too_short: str) -> str | None:
 def unproven_because(
     sent: Sent, seen: Sequence[Seen], caches: Sequence[Calibration | Uncalibrated], rules: Rules
 ) -> str | None:
-    """For an attempt whose requests all got replies."""
+    """Why the conditions are not proven, or None if they are. Every request of the attempt must have got a reply."""
     held = any(step.held for step in sent.steps)
     for boot, cache in zip(sent.boots, caches, strict=True):
         if isinstance(cache, Uncalibrated) and (held or cache.reason not in ABOUT_THE_CACHE or not boot.exchanges):
@@ -252,7 +253,7 @@ def _isolation_problem(sent: Sent) -> str | None:
         first, *others = (each for each in sent.answered if each.step.boot == number)
         if problem := (
             proof.problem(opening.before, opening.before, opening.after, [first.reply])
-            or _first_problem(first, opening.before.counters, launched=boot.machine is not None)
+            or _first_request_problem(first, opening.before.counters, launched=boot.machine is not None)
             or (opening.after and proof.restarted(opening.after, boot.before) and "restart")
             or proof.problem(boot.after, later.before, later.after, [each.reply for each in others])
         ):
@@ -260,7 +261,7 @@ def _isolation_problem(sent: Sent) -> str | None:
     return None
 
 
-def _first_problem(first: Answered, counters: dict[str, int] | None, *, launched: bool) -> str | None:
+def _first_request_problem(first: Answered, counters: dict[str, int] | None, *, launched: bool) -> str | None:
     if not counters:
         return "counters_missing"
     return None if launched and first.exchange.ordinal == 1 and not any(counters.values()) else "not_first"

@@ -1,7 +1,7 @@
-"""JOINED:
-The requests that a determinism episode makes. Both halves of the kind read them from here.
+"""The requests that a determinism episode makes, step by step.
 
-What each step of a determinism episode asks. Every compared step of one episode asks the same.
+The collector sends these, and the verifier checks the receipt against them. Every compared step of one episode asks the
+same. Other steps only fill the cache (`prime`), test it (`witness`) or keep the server busy (`load`).
 """
 
 import itertools
@@ -22,14 +22,17 @@ Contrast = Literal["cache", "load", "boot", "repeat"]
 UNCOMPARED = ("prime", "witness", "load")
 MOST_REQUESTS = 100_000
 MOST_BOOTS = 100
+# Some of the others in a batch start first, and must outlast the request that is compared.
+HEAD_START_TOKENS = 32
 
 
 @dataclass(frozen=True)
 class Step:
-    """Steps that share a `salt` number share a cache. `state` is asked for, and must be proven if it is `held`.
+    """One planned request.
 
-    The other requests of a batch have a `place` from 1. Those at odd places are already decoding when the compared one
-    arrives, and those at even places arrive with it, so that it meets both kinds of batch.
+    Steps with the same `salt` number share a cache. `state` is the cache state that is asked for, which must be proven
+    if it is `held`. The other requests of a batch have a `place` from 1. Those at odd places are already decoding when
+    the compared one arrives, and those at even places arrive with it, so that it meets both kinds of batch.
     """
 
     intent: str
@@ -61,11 +64,11 @@ class Span(Stored):
 
 
 class Observed(Stored):
-    """A `boot` episode has two spans for each boot: its first request, and the later ones. Any other has one.
+    """What a determinism receipt holds beside its exchanges.
 
-    A series of repeats that was stopped and taken up again cites a boot for each stretch. A stretch that was
-    interrupted has no span. `running` has, for each batch with a compared request, the most that the server was seen
-    to run at once.
+    A `boot` episode has two spans for each boot: its first request, and the later ones. Any other episode has one. A
+    series of repeats that was stopped and resumed cites a boot for each stretch, and an interrupted stretch has no
+    span. `running` has, for each batch with a compared request, the most requests that were seen to run at once.
 
     Exchanges are stored as they end, so `steps` gives for each its number among the plan's steps, and that of its boot
     among those cited. In format 1 they are in the plan's order.
@@ -77,7 +80,11 @@ class Observed(Stored):
 
 
 class Design(Stored):
-    """`title` and `compares` name its rows in tables. A `repeat` has one request in each of its `chains`."""
+    """A determinism episode as the plan holds it.
+
+    A chain is one round of its requests, such as a cold one and then a warm one. With `contrast: repeat`, each chain is
+    one request. `title` and `compares` name its rows in tables.
+    """
 
     contrast: Contrast
     title: str
@@ -99,6 +106,7 @@ class Design(Stored):
         return self.chains // 20 if self.contrast == "repeat" else 0
 
     def waves(self, before: Observation, hosting: Hosting | None) -> list[Wave]:
+        """Every step, grouped into those that are sent together. They depend on what the server can show."""
         # An uncached request leaves nothing behind for the next one to hit.
         uncached = hosting is not None and hosting.cold == "uncached"
         build = {"cache": self._cache, "load": self._load, "boot": self._boot, "repeat": self._repeat}[self.contrast]
@@ -125,7 +133,7 @@ class Design(Stored):
             step = Step(arm, self.state or "cold", next(salts))
             if step.state == "warm":
                 yield (_prime(step.salt, uncached),)
-            places = [*range(1, self.batch, 2), *range(2, self.batch, 2)] * (arm == "batched")
+            places = [*range(1, self.batch, 2), *range(2, self.batch, 2)] if arm == "batched" else []
             yield (*(Step("load", "cold", next(salts), held=False, place=place) for place in places), step)
 
     def _boot(self, uncached: bool) -> Iterator[Wave]:
@@ -149,18 +157,14 @@ def _prime(salt: int, uncached: bool) -> Step:
     return Step("prime", "warm" if uncached else "cold", salt, held=not uncached)
 
 
-# Some of the others in a batch start first, and must outlast the request that is compared.
-HEAD_START_TOKENS = 32
-
-
 def request_for(step: Step, design: Design, planned: Json, opening: Reply | None, *, hosted: bool) -> Json:
-    """`opening` is the reply to the episode's first request."""
+    """What a step sends. `planned` is the episode's request, and `opening` the reply to its first step."""
     if step.intent == "load":
         return _other_traffic(planned, step, design.batch)
     if design.warm == "prefix" and step.intent == "prime":
         # A provider may refuse a limit that is below its thinking budget.
         limit = {} if hosted or "min_tokens" in planned else {"max_tokens": 1}
-        return planned | {"messages": _start(planned["messages"], design.hit or 0)} | limit
+        return planned | {"messages": _prefix_of(planned["messages"], design.hit or 0)} | limit
     if design.warm == "turn" and step.intent != "prime" and opening:
         turn = [
             {"role": "assistant", "content": well_formed(opening.content)},
@@ -171,7 +175,10 @@ def request_for(step: Step, design: Design, planned: Json, opening: Reply | None
 
 
 def _other_traffic(planned: Json, step: Step, batch: int) -> Json:
-    """One that arrives with the compared request has the end of its text, so that their prefills are alike in size."""
+    """A request that fills a batch. If it arrives with the compared one, it has the end of that one's text.
+
+    Their prefills are then alike in size.
+    """
     text = planned["messages"][-1]["content"]
     text = f"Count upwards from {step.place}." if step.starts_early else text[len(text) * step.place // (2 * batch) :]
     return {
@@ -182,13 +189,13 @@ def _other_traffic(planned: Json, step: Step, batch: int) -> Json:
     }
 
 
-def _start(messages: list[Json], share: float) -> list[Json]:
+def _prefix_of(messages: list[Json], share: float) -> list[Json]:
     """That share of the conversation's characters, up to the end of a word, as a request of its own."""
     room, kept = max(int(share * sum(len(message["content"]) for message in messages)), 1), []
     for message in messages:
         if room < len(message["content"]):
             words = re.sub(r"\s+\S{0,30}\Z", "", message["content"][: room + 1])
-            kept += [message | {"content": words}] * bool(words)
+            kept += [message | {"content": words}] if words else []
             break
         kept.append(message)
         room -= len(message["content"])

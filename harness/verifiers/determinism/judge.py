@@ -1,7 +1,7 @@
-"""JOINED:
-A determinism record's claim and truth boundary.
+"""A determinism episode's verdict: whether its replies differ, and under which proven conditions.
 
-A determinism episode's verdict: whether its replies differ, and under which proven conditions.
+The claim is that every reply was the same. Two that differ contradict it. Equal replies prove it only if the conditions
+are proven too, and otherwise the verifier abstains.
 """
 
 from collections.abc import Sequence
@@ -19,83 +19,6 @@ from studyseal.harness.verifiers.reading import answer_was_cut, has_no_text, pro
 from studyseal.harness.verifiers.records import Cited, Earlier, Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import Rules
-
-
-def claim(episode: Episode, sent: Sent, findings: Json) -> str:
-    cut, requests = findings["cut_by_context"], sum(step.compared for step in sent.steps)
-    answered = sum(each.step.compared for each in sent.answered)
-    counted = f"{answered} requests that got a reply" if sent.lost and not sent.failure else f"{requests} requests"
-    reasoning = "but for its hidden reasoning" if findings["hidden_reasoning"] else "reasoning included"
-    limit = episode.request["max_tokens"] if cut is None else cut
-    temperature = episode.request.get("temperature")
-    setting = "the server's default temperature" if temperature is None else f"temperature {temperature:g}"
-    asked = "the turn after prompt" if sent.design.warm == "turn" else "prompt"
-    return (
-        f"At {setting}, the output for {asked} {episode.task_id}, {reasoning}, "
-        f"was the same in all {counted}, as far as {limit} tokens."
-    )
-
-
-def truth_boundary(sent: Sent, findings: Json, cache: Calibration | Uncalibrated) -> str:
-    in_parts = sent.observed.steps is not None
-    has_counters = bool(sent.observed.spans) and sent.observed.spans[0].before.counters is not None
-    limits = {
-        "The server was not launched by the harness, so its weights and hardware were not checked.": (
-            sent.boots[0].machine is None
-        ),
-        "Some repeats failed, and were left out.": sent.lost and not sent.failure,
-        "An earlier attempt was interrupted, and its replies are unknown.": findings["interrupted"] and not in_parts,
-        "An earlier attempt was interrupted, and the replies that it had got were alike.": (
-            findings["interrupted"] and in_parts and sent.design.contrast != "repeat"
-        ),
-        "The attempt was interrupted, and is judged by the replies that it had got.": sent.failure == "interrupted",
-        f"The repeats were made in {len(sent.boots)} stretches, and the server may have been restarted between them.": (
-            sent.design.contrast == "repeat" and len(sent.boots) > 1
-        ),
-        "The server's counters were not read after a stretch that was cut off, so other traffic was not ruled out.": (
-            has_counters and sent.unwatched_stretches
-        ),
-        "The server cut a reply before max_tokens.": findings["cut_by_context"] is not None,
-        "The server has no counters, so other traffic was not ruled out.": sent.observed.spans and not has_counters,
-        "The replies have no logprobs.": findings["compared"] and "logprobs" not in findings["compared"],
-        "The provider hides or sums up its reasoning, so only text and token counts were compared.": findings[
-            "hidden_reasoning"
-        ],
-        "Only text was compared.": findings["compared"] == ["text"] and not findings["hidden_reasoning"],
-        "The server left some tokens out of its list, and those were compared only as text.": findings[
-            "unlisted_tokens"
-        ],
-    }
-    opening = (
-        "This record establishes only what one server returned for one prompt in these requests.",
-        "It states a pattern, not a cause.",
-    )
-    conditions = _conditions(sent, findings["proven"], cache)
-    return " ".join([*opening, *conditions, *(sentence for sentence, holds in limits.items() if holds)])
-
-
-def _conditions(sent: Sent, proven: bool, cache: Calibration | Uncalibrated) -> list[str]:
-    design = sent.design
-    if not proven:
-        subject = {"cache": "the cache", "load": "load", "boot": "restarts", "repeat": "how they were served"}
-        return [f"It supports no claim on {subject[design.contrast]}."]
-    if isinstance(cache, Uncalibrated) or not any(step.held for step in sent.steps):
-        sentences = ["The cache state was not held."]
-    elif cache.off:
-        sentences = ["The engine was started without a prefix cache and reported no hit, so no request was warm."]
-    else:
-        sentences = ["Cache states rest on the server's own counts."]
-        sentences += ["Cold could not be forced, so each reply was classed by its count."] * (not cache.forces_cold)
-    if design.contrast == "load":
-        sentences.append(
-            f"The server's own gauge showed {design.batch} requests running in each batch, at some moment."
-        )
-    elif design.batch > 1:
-        seen = "what the provider batched is unknown" if sent.boots[0].hosting else "the server ran that many at once"
-        sentences.append(f"Up to {design.batch} were sent together, and {seen}.")
-    if design.contrast == "boot":
-        sentences.append(f"The engine was started {design.chains} times for it, and its caches on disk were kept.")
-    return sentences
 
 
 def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
@@ -135,16 +58,16 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         "cut_by_context": min(_cut_early(replies, request["max_tokens"]), default=None),
         "milliseconds": sum(each.exchange.milliseconds for each in kept),
         "comparisons": compared,
-        **_requests(attempt, sent, seen),
-        **_arms(sent.design, grouped, request, rules),
-        **_differences(replies, [each.position for each in kept], request, rules),
+        **_request_findings(attempt, sent, seen),
+        **_arm_findings(sent.design, grouped, request, rules),
+        **_difference_findings(replies, [each.position for each in kept], request, rules),
     }
     verdict = Verdict(
         status=status,
         findings=findings,
-        claim=claim(attempt.episode, sent, findings),
+        claim=_claim(attempt.episode, sent, findings),
         expression="all_outputs_equal",
-        truth_boundary=truth_boundary(sent, findings, caches[0]),
+        truth_boundary=_truth_boundary(sent, findings, caches[0]),
         actual_inference=bool(sent.answered),
     )
     return annotated(verdict, attempt, cited, rules)
@@ -153,7 +76,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
 def _by_arm(
     design: Design, kept: Sequence[Answered], replies: Sequence[Reply], seen: Sequence[Seen] | None, off: bool
 ) -> Arms:
-    """Where cache states are proven, a reply's arm is the state that was `seen`, and otherwise the one asked for."""
+    """The replies by arm. Where cache states are proven, that is the state that was `seen`, not the one asked for."""
     names = {
         "cache": {"cold": "cold", "warm": "uncached" if off else "warm"},
         "load": {"alone": "alone", "batched": "batched"},
@@ -171,6 +94,7 @@ def _by_arm(
 
 
 def _outcome(diverged: bool, reason: str | None, failed: bool) -> tuple[Status, str | None]:
+    """The status, and the pattern for as long as nothing more is known of it."""
     if diverged:
         return "CONTRADICTED", "unproven"
     if reason is None:
@@ -179,17 +103,18 @@ def _outcome(diverged: bool, reason: str | None, failed: bool) -> tuple[Status, 
 
 
 def _could_have_forked(earlier: Earlier) -> bool:
-    """Such an attempt was made again only because it had not forked, so counting the retry would bias a rate."""
+    """Whether an earlier attempt got two replies. It was retried only because they agreed, which would bias a rate."""
     return sum(intent not in UNCOMPARED for intent in earlier.answered) > 1
 
 
 def _cut_early(replies: Sequence[Reply], max_tokens: int) -> list[int]:
+    """The lengths of the replies that the server cut before `max_tokens`, as a full context does."""
     lengths = [reply.generated_tokens for reply in replies if reply.finish_reason == "length"]
     return [length for length in lengths if length is not None and length < max_tokens]
 
 
-def _requests(attempt: Attempt, sent: Sent, seen: Sequence[Seen]) -> Json:
-    """The lists have an item for each exchange."""
+def _request_findings(attempt: Attempt, sent: Sent, seen: Sequence[Seen]) -> Json:
+    """What each request asked for and got. Each list has an item for each exchange."""
     by_position = {
         each.position: (each.reply.cached_tokens, s.state) for each, s in zip(sent.answered, seen, strict=True)
     }
@@ -209,8 +134,8 @@ def _requests(attempt: Attempt, sent: Sent, seen: Sequence[Seen]) -> Json:
     }
 
 
-def _arms(design: Design, grouped: Arms, request: Json, rules: Rules) -> Json:
-    """An answer is None where a reply holds none. One that was cut has not given its last."""
+def _arm_findings(design: Design, grouped: Arms, request: Json, rules: Rules) -> Json:
+    """Each arm's requests, outputs and answers. An answer is None where a reply holds none, or was cut."""
 
     def final_text(reply: Reply) -> str:
         if answer_was_cut(reply, request, design.expected, rules):
@@ -233,7 +158,7 @@ def _arms(design: Design, grouped: Arms, request: Json, rules: Rules) -> Json:
     return {"arms": listed, "expected_answer": expected}
 
 
-def _differences(replies: Sequence[Reply], positions: Sequence[int], request: Json, rules: Rules) -> Json:
+def _difference_findings(replies: Sequence[Reply], positions: Sequence[int], request: Json, rules: Rules) -> Json:
     fork = compare.earliest_fork(replies)
     available = {
         "text": True,
@@ -256,3 +181,78 @@ def _differences(replies: Sequence[Reply], positions: Sequence[int], request: Js
 
 def _decimal(value: float | None) -> str | None:
     return None if value is None else f"{value:.6g}"
+
+
+def _claim(episode: Episode, sent: Sent, findings: Json) -> str:
+    cut, requests = findings["cut_by_context"], sum(step.compared for step in sent.steps)
+    answered = sum(each.step.compared for each in sent.answered)
+    counted = f"{answered} requests that got a reply" if sent.lost and not sent.failure else f"{requests} requests"
+    reasoning = "but for its hidden reasoning" if findings["hidden_reasoning"] else "reasoning included"
+    limit = episode.request["max_tokens"] if cut is None else cut
+    temperature = episode.request.get("temperature")
+    setting = "the server's default temperature" if temperature is None else f"temperature {temperature:g}"
+    asked = "the turn after prompt" if sent.design.warm == "turn" else "prompt"
+    return (
+        f"At {setting}, the output for {asked} {episode.task_id}, {reasoning}, "
+        f"was the same in all {counted}, as far as {limit} tokens."
+    )
+
+
+def _truth_boundary(sent: Sent, findings: Json, cache: Calibration | Uncalibrated) -> str:
+    in_parts = sent.observed.steps is not None
+    has_counters = bool(sent.observed.spans) and sent.observed.spans[0].before.counters is not None
+    hidden, unlisted = findings["hidden_reasoning"], findings["unlisted_tokens"]
+    limits = {
+        "The server was not launched by the harness, so its weights and hardware were not checked.": (
+            sent.boots[0].machine is None
+        ),
+        "Some repeats failed, and were left out.": sent.lost and not sent.failure,
+        "An earlier attempt was interrupted, and its replies are unknown.": findings["interrupted"] and not in_parts,
+        "An earlier attempt was interrupted, and the replies that it had got were alike.": (
+            findings["interrupted"] and in_parts and sent.design.contrast != "repeat"
+        ),
+        "The attempt was interrupted, and is judged by the replies that it had got.": sent.failure == "interrupted",
+        f"The repeats were made in {len(sent.boots)} stretches, and the server may have been restarted between them.": (
+            sent.design.contrast == "repeat" and len(sent.boots) > 1
+        ),
+        "The server's counters were not read after a stretch that was cut off, so other traffic was not ruled out.": (
+            has_counters and sent.unwatched_stretches
+        ),
+        "The server cut a reply before max_tokens.": findings["cut_by_context"] is not None,
+        "The server has no counters, so other traffic was not ruled out.": sent.observed.spans and not has_counters,
+        "The replies have no logprobs.": findings["compared"] and "logprobs" not in findings["compared"],
+        "The provider hides or sums up its reasoning, so only text and token counts were compared.": hidden,
+        "Only text was compared.": findings["compared"] == ["text"] and not hidden,
+        "The server left some tokens out of its list, and those were compared only as text.": unlisted,
+    }
+    opening = (
+        "This record establishes only what one server returned for one prompt in these requests.",
+        "It states a pattern, not a cause.",
+    )
+    conditions = _condition_sentences(sent, findings["proven"], cache)
+    return " ".join([*opening, *conditions, *(sentence for sentence, holds in limits.items() if holds)])
+
+
+def _condition_sentences(sent: Sent, proven: bool, cache: Calibration | Uncalibrated) -> list[str]:
+    design = sent.design
+    if not proven:
+        subject = {"cache": "the cache", "load": "load", "boot": "restarts", "repeat": "how they were served"}
+        return [f"It supports no claim on {subject[design.contrast]}."]
+    if isinstance(cache, Uncalibrated) or not any(step.held for step in sent.steps):
+        sentences = ["The cache state was not held."]
+    elif cache.off:
+        sentences = ["The engine was started without a prefix cache and reported no hit, so no request was warm."]
+    else:
+        sentences = ["Cache states rest on the server's own counts."]
+        if not cache.forces_cold:
+            sentences.append("Cold could not be forced, so each reply was classed by its count.")
+    if design.contrast == "load":
+        sentences.append(
+            f"The server's own gauge showed {design.batch} requests running in each batch, at some moment."
+        )
+    elif design.batch > 1:
+        seen = "what the provider batched is unknown" if sent.boots[0].hosting else "the server ran that many at once"
+        sentences.append(f"Up to {design.batch} were sent together, and {seen}.")
+    if design.contrast == "boot":
+        sentences.append(f"The engine was started {design.chains} times for it, and its caches on disk were kept.")
+    return sentences

@@ -37,7 +37,7 @@ _INFINITY = re.compile(r"([+-]?) ?\\infty")
 
 
 def same_answer(found: str, expected: str) -> bool:
-    """Raises NotComparable where neither True nor False would be safe."""
+    """Whether two answers are equal. Raises NotComparable where neither True nor False would be safe."""
     if _same_text(found, expected):
         return True
     if max(len(found), len(expected)) > LONGEST:
@@ -82,7 +82,7 @@ def _same(one: Form, other: Form) -> bool:
     return _same_quantities(one, other) if isinstance(one, str) else _group_is_single(one, other)
 
 
-def _attempt(one: Form, other: Form) -> bool | NotComparable:
+def _same_or_undecided(one: Form, other: Form) -> bool | NotComparable:
     try:
         return _same(one, other)
     except NotComparable as undecided:
@@ -102,11 +102,11 @@ def _all(results: Iterable[bool | NotComparable]) -> bool:
 
 
 def _in_order(ours: Sequence[Form], theirs: Sequence[Form]) -> bool:
-    return len(ours) == len(theirs) and _all(map(_attempt, ours, theirs))
+    return len(ours) == len(theirs) and _all(map(_same_or_undecided, ours, theirs))
 
 
 def _in_any_order(ours: Sequence[Form], theirs: Sequence[Form]) -> bool:
-    table = [[_attempt(one, other) for other in theirs] for one in ours]
+    table = [[_same_or_undecided(one, other) for other in theirs] for one in ours]
     columns = [[row[n] for row in table] for n in range(len(theirs))]
     if not _all(True in line or next(filter(None, line), False) for line in table + columns):
         return False
@@ -140,7 +140,7 @@ def _same_groups(one: Group, other: Group) -> bool:
         if "set" in kinds:
             return _in_any_order(one.items, other.items)
         if len(one.items) == len(other.items) and all(
-            _attempt(*pair) is True for pair in zip(one.items, other.items, strict=True)
+            _same_or_undecided(*pair) is True for pair in zip(one.items, other.items, strict=True)
         ):
             return True
         # A bare list in another order is right if it lists solutions, and wrong if the task was to sort.
@@ -154,6 +154,7 @@ def _same_groups(one: Group, other: Group) -> bool:
 
 
 def _undecided_if(alike: bool) -> bool:
+    """False for answers that plainly differ. Raises NotComparable for those that are `alike` enough to be the same."""
     if alike:
         raise NotComparable
     return False
@@ -164,7 +165,7 @@ def _entries(form: Form) -> list[Form]:
 
 
 def _same_solutions(one: Group, other: Group) -> bool:
-    """One of them names its values, as x=1, x=2 and x=1, y=2 do."""
+    """Compares two groups of which one names its values, as x=1, x=2 and x=1, y=2 do."""
     named, bare = (one, other) if any(isinstance(item, Relation) for item in one.items) else (other, one)
     names = [str(item.sides[0]) for item in named.items if isinstance(item, Relation)]
     values = [_solution(item) if isinstance(item, Relation) else item for item in named.items]
@@ -180,10 +181,10 @@ def _same_ranges(one: Group, other: Group) -> bool:
     """Unions are equal if their parts are, and differ only if the numbers in them do."""
     if one.kind == other.kind and _in_any_order(one.items, other.items):
         return True
-    return _covered(one) == _covered(other)
+    return _ranges_covered(one) == _ranges_covered(other)
 
 
-def _covered(group: Group) -> list[tuple[Any, Any]]:
+def _ranges_covered(group: Group) -> list[tuple[Any, Any]]:
     """The separate ranges that it covers. Each end is a value, and -1, 0 or 1 for just below, at or just above it."""
     ranges = []
     for part in group.items if group.kind == "union" else [group]:
@@ -207,12 +208,11 @@ def _covered(group: Group) -> list[tuple[Any, Any]]:
 
 def _real(text: str) -> Any:
     from studyseal.harness.verifiers.maths import values
-    from studyseal.harness.verifiers.maths.values import read
 
     if infinity := _INFINITY.fullmatch(text):
         return float(f"{infinity[1]}inf")
     with _LIBRARY:
-        return values.real_value(read(text))
+        return values.real_value(values.read(text))
 
 
 def _solution(relation: Relation) -> Form:
@@ -228,7 +228,9 @@ def _solution(relation: Relation) -> Form:
 
 def _same_relations(one: Relation, other: Relation) -> bool:
     one, other = ascending(one), ascending(other)
-    if one.signs == other.signs and all(_attempt(*pair) is True for pair in zip(one.sides, other.sides, strict=True)):
+    if one.signs == other.signs and all(
+        _same_or_undecided(*pair) is True for pair in zip(one.sides, other.sides, strict=True)
+    ):
         return True
     unknowns = [[side for side in relation.sides if is_name(side)] for relation in (one, other)]
     sides = [side for side in (*one.sides, *other.sides) if isinstance(side, str)]
@@ -245,10 +247,9 @@ def _same_relations(one: Relation, other: Relation) -> bool:
 
 def _same_equations(sides: Sequence[str], our_sign: str, their_sign: str) -> bool:
     from studyseal.harness.verifiers.maths import values
-    from studyseal.harness.verifiers.maths.values import read
 
     with _LIBRARY:
-        ours, theirs = (read(f"({left})-({right})") for left, right in (sides[:2], sides[2:]))
+        ours, theirs = (values.read(f"({left})-({right})") for left, right in (sides[:2], sides[2:]))
         if not (ours.variables and theirs.variables):
             raise NotComparable
         if our_sign == their_sign and values.is_multiple(ours, theirs, positive=our_sign in ("<", r"\le")):
@@ -322,7 +323,6 @@ def _same_values(one: str, other: str) -> bool:
 
 def _same_expressions(one: str, other: str) -> bool:
     from studyseal.harness.verifiers.maths import values
-    from studyseal.harness.verifiers.maths.values import read
 
     with _LIBRARY:
-        return values.equal(*(read(without_separators(text)) for text in (one, other)))
+        return values.equal(*(values.read(without_separators(text)) for text in (one, other)))

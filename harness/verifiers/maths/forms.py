@@ -23,7 +23,10 @@ _NAME = re.compile(r"(?:[A-Za-z]|\\(?!pi|infty)[a-z]+)(?:_\w|_\{\w+\})?(?:\([a-z
 
 @dataclass(frozen=True)
 class Group:
-    """`kind` is its two brackets, or `list`, `set`, `union`, `matrix`, `row`, `plus or minus` or `decimal comma`."""
+    """Several items in one answer.
+
+    `kind` is its two brackets, or `list`, `set`, `union`, `matrix`, `row`, `plus or minus` or `decimal comma`.
+    """
 
     kind: str
     items: tuple["Form", ...]
@@ -31,7 +34,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Relation:
-    """Such as 1 < x < 2, which has three sides and two signs."""
+    """An equation or inequality, such as 1 < x < 2, which has three sides and two signs."""
 
     sides: tuple["Form", ...]
     signs: tuple[str, ...]
@@ -148,7 +151,7 @@ def without_separators(text: str) -> str:
 
 
 def interval(inequality: Relation) -> Group:
-    """(1, 2] for 1 < x <= 2."""
+    """The interval that an inequality describes: (1, 2] for 1 < x <= 2."""
     sides, signs = ascending(inequality).sides, ascending(inequality).signs
     if set(signs) <= {"<", r"\le"} and sum(map(is_name, sides)) == 1:
         if is_name(sides[0]):

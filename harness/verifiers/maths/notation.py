@@ -1,12 +1,4 @@
-"""JOINED:
-The two ways in which a comparison ends without a result. Each `reason` is the one that a record gives.
-
-Finds boxes in LaTeX, and removes differences of typography that change no value.
-
-Tells a unit after a value, which an answer may leave out, from words that change the value.
-
-Reads numbers as people and models write them, and finds the one that a reply gives as its answer.
-"""
+"""Reads maths as people and models write it: LaTeX boxes and typography, units, and numbers in prose."""
 
 import re
 import unicodedata
@@ -27,6 +19,7 @@ class Oversized(NotComparable):
     reason = "oversized_answer"
 
 
+# LaTeX: boxes, and differences of typography that change no value.
 BOX = re.compile(r"\\(?:boxed|fbox)\s*+\{")
 _BRACE = re.compile(r"\\.|[{}]")
 _SIGNS = str.maketrans(
@@ -72,6 +65,7 @@ _SPACED_THOUSANDS = re.compile(r"(?<![0-9.,])(?<![0-9] )[1-9][0-9]{0,2}(?: [0-9]
 
 
 def tidied(text: str) -> str:
+    """The text with one spelling for signs, fractions, spaces and fonts that can be written in several ways."""
     text = _RAISED.sub(lambda raised: "^{" + unicodedata.normalize("NFKC", raised[0]) + "}", text)
     text = _VULGAR_FRACTION.sub(lambda sign: " " + unicodedata.normalize("NFKC", sign[0]), text).translate(_SIGNS)
     for written, plain in _REWRITES:
@@ -95,6 +89,7 @@ def last_box(text: str, *, fbox: bool) -> str | None:
 
 
 def _closing(text: str, start: int, limit: int) -> int | None:
+    """Where the brace that was opened just before `start` closes, if that is before `limit`."""
     depth = 1
     for brace in _BRACE.finditer(text, start, limit):
         if (depth := depth + {"{": 1, "}": -1}.get(brace[0], 0)) == 0:
@@ -102,6 +97,7 @@ def _closing(text: str, start: int, limit: int) -> int | None:
     return None
 
 
+# Units, which an answer may leave out, as against words that change its value.
 # Each line lists the names of one unit. Case matters in a symbol: a mm is not a Mm.
 _NAMES = """
     mm millimeter millimetre; cm centimeter centimetre; m meter metre; km kilometer kilometre; nm; dm
@@ -128,10 +124,10 @@ _ENDING = re.compile(
 
 
 def is_unit(word: str) -> bool:
-    return _known(word) is not None
+    return _unit_name(word) is not None
 
 
-def _known(word: str) -> str | None:
+def _unit_name(word: str) -> str | None:
     spellings = (word, word.lower(), word.lower().removesuffix("s")) if len(word) > 2 else (word,)
     return next((_UNITS[spelling] for spelling in spellings if spelling in _UNITS), None)
 
@@ -147,14 +143,14 @@ def split_unit(text: str) -> tuple[str, str | None]:
     # The degrees in sin 30° belong to the angle.
     if ending is None or (ending["degree"] and re.search("sin|cos|tan|cot|sec|csc", text[: ending.start()])):
         return text, None
-    names = ["°"] * bool(ending["degree"]) + ["%"] * bool(ending["percent"])
+    names = [sign for sign, group in (("°", "degree"), ("%", "percent")) if ending[group]]
     power = ""
-    for word in re.findall(r"\^-?[23]|[^\s.]+?(?=[\s./^]|\Z)", _bare(ending["words"] or "")):
+    for word in re.findall(r"\^-?[23]|[^\s.]+?(?=[\s./^]|\Z)", _plain_words(ending["words"] or "")):
         if word in _POWERS:
             power = _POWERS[word]
         elif word[0] == "^" or word in ("/", "per"):
             names.append("/" if word == "per" else word)
-        elif name := _known(word) or _counted(word):
+        elif name := _unit_name(word) or _counted_noun(word):
             names.append(name + power)
         else:
             return text, None
@@ -162,15 +158,16 @@ def split_unit(text: str) -> tuple[str, str | None]:
     return (value, "".join(names)) if names and value else (text, None)
 
 
-def _bare(words: str) -> str:
+def _plain_words(words: str) -> str:
     return re.sub(r"[{}]", "", words.replace(r"\text", " ")).replace("/", " / ")
 
 
-def _counted(word: str) -> str | None:
+def _counted_noun(word: str) -> str | None:
     is_plural = re.fullmatch("[a-z]{3,}s", word) and not _CHANGES_THE_VALUE.fullmatch(word)
     return word if is_plural else None
 
 
+# Numbers, and which of a reply's numbers is its answer.
 LONGEST_NUMBER = 300
 # How many characters on each side of a number are read to see whether it is a piece of something larger.
 CONTEXT = 40
@@ -314,24 +311,24 @@ def _worded_marks(text: str) -> Iterator[tuple[int, Fraction | None]]:
             # These also open a heading or a worked solution, as in "#### 1. Add the costs".
             heading = _HEADING if mark["hashes"] else _FIRST_STEP
             if first and _ONLY_A_UNIT.fullmatch(said, first.end()) and not heading.match(text, start):
-                yield sentence.end(), _whole(first)
+                yield sentence.end(), _value_unless_piece(first)
             elif mark["label"] and said != sentence[0] and not _DIGIT.search(text, sentence.end()):
                 yield sentence.end(), _last_number(said)
         elif first and "=" not in said and not _WORKING.match(said, first.end()):
-            yield sentence.end(), None if _SECOND_NUMBER.match(said, first.end()) else _whole(first)
+            yield sentence.end(), None if _SECOND_NUMBER.match(said, first.end()) else _value_unless_piece(first)
         elif (first or not mark["stated"]) and _DIGIT.search(said):
             yield sentence.end(), _last_number(said)
 
 
 def _only_number(box: str) -> Fraction | None:
     numbers = [number for number in _NUMBER.finditer(box.rpartition("=")[2]) if not _is_in_unit_or_name(number)]
-    return _whole(numbers[0]) if len(numbers) == 1 else None
+    return _value_unless_piece(numbers[0]) if len(numbers) == 1 else None
 
 
 def _last_number(text: str) -> Fraction | None:
     for number in reversed(list(_NUMBER.finditer(text))):
         if not _is_in_unit_or_name(number):
-            return _whole(number)
+            return _value_unless_piece(number)
     return None
 
 
@@ -346,8 +343,8 @@ def _is_in_unit_or_name(number: re.Match[str]) -> bool:
     return bool((_IN_NAME.search(before) and not _CURRENCY.search(before)) or _PER_UNIT.search(before))
 
 
-def _whole(number: re.Match[str]) -> Fraction | None:
-    """Its value, unless it is a piece of a larger number or of an expression."""
+def _value_unless_piece(number: re.Match[str]) -> Fraction | None:
+    """The number's value, or None if it is a piece of a larger number or of an expression."""
     is_piece = _PIECE_BEFORE.search(_before(number)) or _PIECE_AFTER.match(number.string, number.end())
     return None if is_piece else _value(number)
 

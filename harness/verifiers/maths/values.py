@@ -1,16 +1,13 @@
-"""JOINED:
-Reads one LaTeX expression, such as a fraction or a polynomial, with Math-Verify's parser.
+"""Whether two LaTeX expressions, such as fractions or polynomials, have the same value.
 
-The parser gets only the expression's shape: each number and letter is replaced by a placeholder of its own. Given the
-text itself, it would work out binomials of any size as it read them, pass digits to `sympify`, read 2(3) as 2 + 3,
-x(x+1) as a function and A as a, and drop the base of 101_2.
+Math-Verify's parser reads each one, but gets only its shape: every number and letter is replaced by a placeholder.
+Given the text itself, it would work out binomials of any size as it read them, pass digits to `sympify`, read 2(3) as 2
++ 3, x(x+1) as a function and A as a, and drop the base of 101_2.
 
-Whether two expressions have the same value.
-
-Both are first worked out at a few fixed points: exactly where they are rational, and otherwise to hundreds of digits.
-The size of each step is checked before it is taken, so no clock is needed. Expressions that differ there are
-different. Those that agree are equal if they are rational numbers, or if Math-Verify confirms it. Its own rounding,
-which takes 0.0000004 for 0.0000001, therefore never decides a verdict.
+Both are then worked out at a few fixed points: exactly where they are rational, and otherwise to hundreds of digits.
+The size of each step is checked before it is taken, so no clock is needed. Expressions that differ there are different.
+Those that agree are equal if they are rational numbers, or if Math-Verify confirms it. Its own rounding, which takes
+0.0000004 for 0.0000001, therefore never decides a verdict.
 """
 
 import functools
@@ -77,11 +74,19 @@ _AMBIGUOUS = re.compile(
 )
 _UNBOUNDED = re.compile(r"\\(?:sum|prod|i+nt|oint|lim|uparrow)(?![A-Za-z])|\^ ?(?:[0-9A-Za-z]+|\{[^{}]*\}) ?\^")
 CONSTANTS = {"e": sympy.E, "i": sympy.I, r"\pi": sympy.pi}
+EXACT_DIGITS = 10_000
+# An irrational value, and any number that goes into one, lies between 10^-50 and 10^50.
+IRRATIONAL_DIGITS = 50
+# Limits on what Math-Verify is asked to simplify.
+MOST_TERMS = 100
+HIGHEST_DEGREE = 24
+MOST_FUNCTIONS = 8
+DEEPEST_NESTING = 5
 
 
 @dataclass(frozen=True)
 class Expression:
-    """`tree` is over placeholders, and nothing in it has been worked out. `leaves` has what each one stands for."""
+    """A parsed expression. `tree` is over placeholders and is not simplified. `leaves` has what each stands for."""
 
     tree: sympy.Expr
     leaves: dict[sympy.Symbol, Fraction | str]
@@ -130,6 +135,7 @@ def _as_fraction(decimal: re.Match[str]) -> str:
 
 
 def _shape(text: str) -> tuple[str, dict[sympy.Symbol, Fraction | str]]:
+    """The text with a placeholder for each number and letter, and what each placeholder stands for."""
     leaves: dict[sympy.Symbol, Fraction | str] = {}
     parts: list[str] = []
     depth = bars = 0
@@ -153,20 +159,11 @@ def _shape(text: str) -> tuple[str, dict[sympy.Symbol, Fraction | str]]:
     return " ".join(parts), leaves
 
 
-EXACT_DIGITS = 10_000
-# An irrational value, and any number that goes into one, lies between 10^-50 and 10^50.
-IRRATIONAL_DIGITS = 50
-# Limits on what Math-Verify is asked to simplify.
-MOST_TERMS = 100
-HIGHEST_DEGREE = 24
-MOST_FUNCTIONS = 8
-DEEPEST_NESTING = 5
-
 _MP = mpmath.MPContext()
 _MP.dps = 450
 # Far above the rounding errors of values within the limits, and far below the smallest such value.
 _NOISE = _MP.mpf(10) ** -200
-_CONSTANTS = {"e": +_MP.e, "i": _MP.mpc(0, 1), r"\pi": +_MP.pi}
+_CONSTANT_VALUES = {"e": +_MP.e, "i": _MP.mpc(0, 1), r"\pi": +_MP.pi}
 _FUNCTIONS = {"sin", "cos", "tan", "cot", "sec", "csc", "asin", "acos", "atan", "acot", "asec", "acsc", "log"}
 _GROWING_FUNCTIONS = {"sinh", "cosh", "tanh", "exp"}
 # It warns, on the user's terminal, that its timeouts are off.
@@ -204,18 +201,18 @@ def is_multiple(ours: Expression, theirs: Expression, *, positive: bool) -> bool
 
 
 def is_linear(expression: Expression) -> bool:
-    return _bulk(expression.tree, expression)[1] <= 1 and not expression.tree.atoms(sympy.Function)
+    return _expanded_size(expression.tree, expression)[1] <= 1 and not expression.tree.atoms(sympy.Function)
 
 
 def real_value(expression: Expression) -> Value:
-    """Of an expression without variables, in a form that can be ordered."""
+    """The value of an expression without variables, in a form that can be ordered."""
     if expression.variables or (value := value_at(expression, {})).imag:
         raise NotComparable
     return _MP.nint(_inexact(value).real / _NOISE)
 
 
 def _points(variables: list[str]) -> list[dict[str, Fraction]]:
-    """Whole, fractional and negative, with no simple relation between the variables."""
+    """The values at which variables are tried: whole, fractional and negative, with no simple relation between them."""
     if not variables:
         return [{}]
     return [
@@ -229,10 +226,10 @@ def value_at(expression: Expression, point: Mapping[str, Fraction]) -> Value:
     def value(node: sympy.Expr) -> Value:
         if node.is_Symbol:
             leaf = expression.leaves[node]
-            return leaf if isinstance(leaf, Fraction) else _CONSTANTS.get(leaf) or point[leaf]
+            return leaf if isinstance(leaf, Fraction) else _CONSTANT_VALUES.get(leaf) or point[leaf]
         if node.is_Rational:
             return Fraction(node.p, node.q)
-        return _CONSTANTS["e"] if node is sympy.E else _applied(type(node).__name__, list(map(value, node.args)))
+        return _CONSTANT_VALUES["e"] if node is sympy.E else _applied(type(node).__name__, list(map(value, node.args)))
 
     try:
         return value(expression.tree)
@@ -246,7 +243,7 @@ def _applied(operation: str, values: list[Value]) -> Value:
     if operation == "Pow":
         return _power(*values)
     if operation in ("factorial", "binomial"):
-        return _counted(operation, values)
+        return _combinatorial(operation, values)
     if operation == "Abs":
         return abs(values[0])
     if operation in ("floor", "ceiling"):
@@ -258,7 +255,7 @@ def _applied(operation: str, values: list[Value]) -> Value:
     arguments = list(map(_inexact, values))
     if abs(arguments[0] if operation in _GROWING_FUNCTIONS else arguments[0].imag) > 2 * IRRATIONAL_DIGITS:
         raise Oversized
-    return _settled(getattr(_MP, operation)(*arguments))
+    return _denoised(getattr(_MP, operation)(*arguments))
 
 
 def _digits(value: Fraction) -> float:
@@ -273,8 +270,8 @@ def _inexact(value: Value) -> Value:
     return _MP.mpf(value.numerator) / value.denominator
 
 
-def _settled(value: Value) -> Value:
-    """Without rounding errors that stand where a zero should."""
+def _denoised(value: Value) -> Value:
+    """The value without rounding errors that stand where a zero should."""
     if not _MP.isfinite(value):
         raise NotComparable
     real, imaginary = (part if abs(part) > _NOISE else _MP.zero for part in (value.real, value.imag))
@@ -285,7 +282,7 @@ def _settled(value: Value) -> Value:
 
 def _added(one: Value, other: Value) -> Value:
     if not (isinstance(one, Fraction) and isinstance(other, Fraction)):
-        return _settled(_inexact(one) + _inexact(other))
+        return _denoised(_inexact(one) + _inexact(other))
     if math.log10(one.denominator) + math.log10(other.denominator) > 2 * EXACT_DIGITS:
         raise Oversized
     return one + other
@@ -293,7 +290,7 @@ def _added(one: Value, other: Value) -> Value:
 
 def _multiplied(one: Value, other: Value) -> Value:
     if not (isinstance(one, Fraction) and isinstance(other, Fraction)):
-        return _settled(_inexact(one) * _inexact(other))
+        return _denoised(_inexact(one) * _inexact(other))
     if _digits(one) + _digits(other) > 2 * EXACT_DIGITS:
         raise Oversized
     return one * other
@@ -315,7 +312,7 @@ def _power(base: Value, exponent: Value) -> Value:
     logarithm = _inexact(exponent) * _MP.log(_inexact(base))
     if abs(logarithm.real) > IRRATIONAL_DIGITS * math.log(10):
         raise Oversized
-    return _settled(_MP.exp(logarithm))
+    return _denoised(_MP.exp(logarithm))
 
 
 def _is_odd_root_of_negative(base: Value, exponent: Value) -> bool:
@@ -323,12 +320,12 @@ def _is_odd_root_of_negative(base: Value, exponent: Value) -> bool:
     return isinstance(exponent, Fraction) and exponent.denominator % 2 == 1 and not base.imag and base.real < 0
 
 
-def _counted(operation: str, values: list[Value]) -> Value:
+def _combinatorial(operation: str, values: list[Value]) -> Value:
     if not all(isinstance(value, Fraction) and value.denominator == 1 and value >= 0 for value in values):
         arguments = list(map(_inexact, values))
         if any(abs(argument) > IRRATIONAL_DIGITS for argument in arguments):
             raise Oversized
-        return _settled(getattr(_MP, operation)(*arguments))
+        return _denoised(getattr(_MP, operation)(*arguments))
     factors = values[0] if operation == "factorial" else max(min(values[1], values[0] - values[1]), 0)
     if factors > EXACT_DIGITS or factors * _digits(values[0]) > EXACT_DIGITS:
         raise Oversized
@@ -336,13 +333,14 @@ def _counted(operation: str, values: list[Value]) -> Value:
 
 
 def _confirmed(ours: Expression, theirs: Expression) -> bool:
+    """True if Math-Verify finds them equal. Raises where it does not, or where asking it could take too long."""
     if any(_nesting(expression.tree, expression) > DEEPEST_NESTING for expression in (ours, theirs)):
         raise Oversized
     try:
         one, other = _symbolic(ours.tree, ours), _symbolic(theirs.tree, theirs)
         if one != other:
             for expression in (ours, theirs):
-                terms, degree, functions = _bulk(expression.tree, expression)
+                terms, degree, functions = _expanded_size(expression.tree, expression)
                 if terms > MOST_TERMS or degree > HIGHEST_DEGREE or functions > MOST_FUNCTIONS:
                     raise Oversized
         # A bare symbol would be compared by its name alone, and a bare number without evaluating the other side.
@@ -391,11 +389,11 @@ def _symbolic(node: sympy.Expr, expression: Expression) -> sympy.Expr:
     return node.func(*parts) if parts else node
 
 
-def _bulk(node: sympy.Expr, expression: Expression) -> tuple[int, int, int]:
+def _expanded_size(node: sympy.Expr, expression: Expression) -> tuple[int, int, int]:
     """Bounds on an expression once it is multiplied out: its terms, its degree, and its roots and functions."""
     if not node.args:
         return 1, int(expression.leaves.get(node) in expression.variables), 0
-    terms, degrees, functions = zip(*(_bulk(part, expression) for part in node.args), strict=True)
+    terms, degrees, functions = zip(*(_expanded_size(part, expression) for part in node.args), strict=True)
     if isinstance(_constant(node, expression), Fraction):
         return 1, 0, 0
     if node.is_Add:
