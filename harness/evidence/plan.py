@@ -16,7 +16,7 @@ from typing import Literal, overload
 from pydantic import Field, ValidationError
 
 from studyseal.adapters.wire import Json, Stored
-from studyseal.adapters.wire.stored import when_set
+from studyseal.adapters.wire.stored import BUILT_IN_REACH, Reach, when_set
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import DECODER, canonical, indented, sha256
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RunFolder
@@ -119,6 +119,12 @@ class PlannedModel(Stored):
     prefix_caching: Literal[False] | None = when_set()
     setting: str | None = when_set()
     setting_of: str | None = when_set()
+    plugin_reach: Reach | None = when_set()
+
+    @property
+    def reach(self) -> Reach:
+        """What its adapter gets replies from. This is known without the adapter being installed."""
+        return self.plugin_reach or BUILT_IN_REACH.get(self.adapter, "engine")
 
 
 class RetryRule(Stored):
