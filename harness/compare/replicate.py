@@ -26,10 +26,11 @@ from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.adapters.withheld import names_in_request
 from studyseal.analysis import sql
+from studyseal.analysis.compute import Table
 from studyseal.harness.compare.models import Cast, Choices, assign, names_in
 from studyseal.harness.compare.original import Original, Served, check_plan, further_fields, refuse_inside
-from studyseal.harness.compare.pairs import Comparison, compare, headlines
-from studyseal.harness.compare.sides import NEUTRAL, read_side
+from studyseal.harness.compare.pairs import Comparison, compare
+from studyseal.harness.compare.sides import NEUTRAL_SAMPLING, read_run, without_neutral_sampling
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import lookup, receipts
 from studyseal.harness.evidence.folder import RunFolder
@@ -45,6 +46,7 @@ from studyseal.harness.evidence.plan import (
     episodes_sha256,
 )
 from studyseal.harness.evidence.unsealed import read_values
+from studyseal.harness.plugins.present import GROUP
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.runner.journal import default_folder, refuse_other_contents
 from studyseal.harness.runner.run import Watcher, retry_folder, run_plan
@@ -150,9 +152,9 @@ def _moved(episode: Episode, before: PlannedModel, now: PlannedModel) -> Episode
     """Providers refuse the settings that they lack, and engines fill in missing ones each in their own way."""
     request, was_hosted = episode.request, before.adapter in registry.HOSTED
     if now.adapter in registry.HOSTED and not was_hosted:
-        request = {key: value for key, value in request.items() if key not in NEUTRAL or value != NEUTRAL[key]}
+        request = without_neutral_sampling(request)
     elif now.adapter not in registry.HOSTED and was_hosted:
-        request = NEUTRAL | request
+        request = NEUTRAL_SAMPLING | request
     inputs = vars(episode) | {"model": now.label, "request": request}
     return Episode.model_validate(inputs | {"episode_id": episode_id(inputs)})
 
@@ -286,14 +288,46 @@ class Outcome:
 
 def replicate(replica: Replication, folder: RunFolder, watcher: Watcher) -> Outcome:
     asyncio.run(run_plan(replica.resolved, folder, watcher))
-    verification, original = verify_run(folder, VerifyOptions(own=replica.resolved.own)), replica.original
+    return compare_with_original(replica, folder)
+
+
+def compare_with_original(replication: Replication, folder: RunFolder) -> Outcome:
+    """Verifies the sealed replication in `folder`, and compares it with the original."""
+    original, labels = replication.original, replication.labels
+    verification = verify_run(folder, VerifyOptions(own=replication.resolved.own))
     if not verification.passed:
         raise EvidenceError(f"{folder.root} does not verify, so it is not compared: {verification.problem}")
-    comparison = compare(read_side(original.folder), read_side(folder), replica.labels, by_placeholder=True)
-    theirs, ours = lookup.read_records(original.folder), lookup.read_records(folder)
+    comparison = compare(read_run(original.folder), read_run(folder), labels, by_placeholder=True)
+    old, new = lookup.read_records(original.folder), lookup.read_records(folder)
     new_errors = sum(
-        ours[row["second"]]["status"] == "ROUTE_ERROR" != theirs[row["baseline"]]["status"]
+        new[row["second"]]["status"] == "ROUTE_ERROR" and old[row["baseline"]]["status"] != "ROUTE_ERROR"
         for row in comparison.unscored
     )
-    rates = headlines(original.verification.tables, verification.tables, replica.labels)
-    return Outcome(verification, comparison, rates, new_errors)
+    before = dict(_headline_rates(original.plan.header, original.verification.tables, {}))
+    original_labels = {now: was for was, now in labels.items()}
+    after = dict(_headline_rates(replication.resolved.plan.header, verification.tables, original_labels))
+    headlines = [
+        dict(zip((*GROUP, "of", "measure"), key, strict=True)) | {"baseline": before.get(key), "second": after.get(key)}
+        for key in before | after
+    ]
+    return Outcome(verification, comparison, headlines, new_errors)
+
+
+def _headline_rates(
+    header: Header, tables: Iterable[Table], renamed: Mapping[str, str]
+) -> Iterator[tuple[tuple[str, ...], Json]]:
+    """Each of the kinds' `headline_rates` in a run's tables, after the names that say what it is the rate of."""
+    kinds = {name: KINDS[kind] for kind in header.verifiers for name in KINDS[kind].headline_rates}
+    planned_sql = {statement.name: statement.sql for statement in header.tables}
+    for table in tables:
+        kind = kinds.get(table.name)
+        # Other SQL under the name of a kind's table could mean anything by these columns.
+        if kind is None or (table.custom and planned_sql[table.name] != kind.sql.get(table.name)):
+            continue
+        row_keys, measures = kind.headline_rates[table.name]
+        for row in table.dicts():
+            model, condition, block = (str(row.get(key, "")) for key in GROUP)
+            of = ", ".join(str(row[key]) for key in row_keys if row[key])
+            for measure, column in measures.items():
+                rate = {"rate": row[column], "low": row.get(f"{column}_low"), "high": row.get(f"{column}_high")}
+                yield (renamed.get(model, model), condition, block, of, measure), rate | {"scored": row.get("scored")}

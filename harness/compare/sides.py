@@ -1,12 +1,12 @@
-"""One run, as `compare` sees it: what each episode was asked, what came out, and where it ran."""
+"""Reads one of the two runs that are compared: what each episode was asked, what came out, and where it ran."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from studyseal.adapters import wire
-from studyseal.adapters.wire import Exchange, Json, Reply
+from studyseal.adapters.wire import Json, Reply
 from studyseal.adapters.withheld import Withheld, name_in, names_in_request
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import canonical, sha256
@@ -15,159 +15,150 @@ from studyseal.harness.evidence.plan import Episode, read_header
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.evidence.spool import Spooled
 from studyseal.harness.evidence.unsealed import kept_values
-from studyseal.harness.kinds.forks import arm_names
-from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.plugins.kind import ANY_STATE, FIRST_TURN, ComparedReply, Outcome
+from studyseal.harness.plugins.registry import KINDS, missing_plugins
 from studyseal.harness.study.schema import Sampling
-from studyseal.harness.verifiers.determinism.design import UNCOMPARED
 from studyseal.harness.verifiers.records import evidence_of
 from studyseal.harness.verify.run import verify_run
 
-# An engine is sent these and a provider is not, which asks for the same thing.
-NEUTRAL = Sampling().model_dump(exclude={"temperature"})
-UNSCORED = ("sandbox_unavailable", "no_tool_mode", "observation_incomplete")
-FIRST_TURN = "first turn"
+# Sampling values that change nothing. An engine is sent them and a provider is not, which asks for the same thing.
+NEUTRAL_SAMPLING = Sampling().model_dump(exclude={"temperature"})
+# The one state of an episode that is compared by its trace.
+TRACE = "trace"
+
+# A trace, or else the digest of a reply's text, or else the status of an episode without a reply.
 Output = tuple[str, ...]
+OutputsByState = dict[str, set[Output]]
+Replies = list[tuple[Output, ComparedReply]]
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A compared reply. `state` is its key in `Result.outputs`, and `arm` is what its episode calls it."""
+class EpisodeResult:
+    """What one episode gave. Its replies are not in `outcome`, but at `replies_index` of its run's `replies`.
 
-    state: str
-    arm: str
-    output: Output
-    exchange: Exchange
-
-
-@dataclass(frozen=True)
-class Result:
-    """`outputs` has the digests of the different outputs in each arm, or under "any" where none is proven.
-
-    An agent's one output is its trace. `events` says whether each thing that is counted happened. `unscored` is why
-    the episode shows nothing. `opening` is the output that its later prompts quote. `number` is its place in `samples`.
+    `first_turn` is the output that its later prompts quote, if it has one.
     """
 
     episode: Episode
-    unscored: str | None
-    outputs: dict[str, set[Output]]
-    events: dict[str, bool]
-    opening: Output | None
-    number: int
+    outcome: Outcome
+    outputs: OutputsByState
+    first_turn: Output | None
+    replies_index: int
 
 
 @dataclass(frozen=True)
-class Side:
-    """`results` are by model, in an order that both runs share.
+class ComparedRun:
+    """A run that verifies. All but the last two fields are by model, and `results` are in an order that runs share.
 
-    `samples` stay on the disk, since only those of a changed output are read again. `withheld` has the names in each
-    model's placeholders, and `kept` their values, if the run still has its logs/.
+    `environments` has the values of each fact in the boot receipts. `replies` stay on the disk, since only those of a
+    changed output are read again. `withheld_values` is empty unless the run still has its logs/.
     """
 
-    results: dict[str, list[Result]]
+    results: dict[str, list[EpisodeResult]]
     environments: dict[str, dict[str, set[str]]]
-    samples: Spooled[list[Sample]]
-    withheld: dict[str, set[str]]
-    kept: Json
+    withheld_names: dict[str, set[str]]
+    withheld_values: Json
+    replies: Spooled[Replies]
 
     def knows_withheld(self, model: str) -> bool:
-        return self.withheld[model] <= self.kept.keys()
+        return self.withheld_names[model] <= self.withheld_values.keys()
 
-    def by_inputs(self, model: str, *, by_placeholder: bool) -> dict[tuple[str, int], Result]:
-        """By their inputs, and how often those have occurred before."""
-        withheld, keyed = Withheld({} if by_placeholder else self.kept), {}
+    def by_inputs(self, model: str, *, by_placeholder: bool) -> dict[tuple[str, int], EpisodeResult]:
+        """The model's results, by the digest of their inputs and the number of earlier episodes with the same ones."""
+        withheld, keyed = Withheld({} if by_placeholder else self.withheld_values), {}
         counts: Counter[str] = Counter()
         for result in self.results[model]:
-            key = _inputs(result.episode, withheld)
-            keyed[key, counts[key]] = result
-            counts[key] += 1
+            episode = result.episode
+            request = withheld.restored(without_neutral_sampling(episode.request))
+            design = {key: value for key, value in episode.design.items() if key not in result.outcome.label_keys}
+            inputs = sha256(canonical([episode.kind, request, design]))
+            keyed[inputs, counts[inputs]] = result
+            counts[inputs] += 1
         return keyed
 
 
-def verified_side(folder: RunFolder) -> Side:
+def verified_side(folder: RunFolder) -> ComparedRun:
+    """Verifies the run, and reads it."""
+    if problem := next(missing_plugins(read_header(folder).plugins, "kinds"), None):
+        raise EvidenceError(f"{folder.root} cannot be compared here. {problem}")
     if failure := verify_run(folder).failure:
         raise EvidenceError(f"{folder.root} does not verify, so it is not compared: {failure}")
-    return read_side(folder)
+    return read_run(folder)
 
 
-def read_side(folder: RunFolder) -> Side:
-    """Of a run that verifies."""
-    found: list[Result] = []
-    samples: Spooled[list[Sample]] = Spooled()
+def read_run(folder: RunFolder) -> ComparedRun:
+    """Reads a run that the caller has verified."""
+    results: dict[str, list[EpisodeResult]] = defaultdict(list)
     environments: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     withheld: dict[str, set[str]] = defaultdict(set)
-    seen: set[str] = set()
+    replies: Spooled[Replies] = Spooled()
+    seen_boots: set[str] = set()
     versions = read_header(folder).verifiers
     for record, evidence in evidence_of(folder):
-        attempt = evidence.attempt
+        attempt, episode = evidence.attempt, evidence.attempt.episode
+        results[episode.model].append(_result(attempt, json.loads(record), replies))
         # A verdict may differ only because a newer verifier gave it.
-        environments[attempt.episode.model]["verifier_version"].add(versions[attempt.episode.kind])
-        found.append(_result(attempt, json.loads(record), samples))
-        withheld[attempt.episode.model].update(names_in_request(attempt.episode.request))
+        environments[episode.model]["verifier_version"].add(versions[episode.kind])
+        withheld[episode.model].update(names_in_request(episode.request))
         for digest, boot in zip(attempt.boots, evidence.boots, strict=True):
-            for name, value in () if digest in seen else _facts(boot):
-                environments[attempt.episode.model][name].add(value)
-            withheld[attempt.episode.model].update(() if digest in seen else _withheld_at(boot))
-            seen.add(digest)
-    results: dict[str, list[Result]] = defaultdict(list)
-    for result in sorted(found, key=lambda result: _order(result.episode)):
-        results[result.episode.model].append(result)
-    return Side(dict(results), dict(environments), samples, dict(withheld), kept_values(folder))
+            if digest not in seen_boots:
+                seen_boots.add(digest)
+                withheld[episode.model].update(_withheld_names(boot))
+                for name, value in _facts(boot):
+                    environments[episode.model][name].add(value)
+    ordered = {model: sorted(results[model], key=_sort_key) for model in results}
+    ordered = dict(sorted(ordered.items(), key=lambda item: _sort_key(item[1][0])))
+    return ComparedRun(ordered, dict(environments), dict(withheld), kept_values(folder), replies)
 
 
-def _withheld_at(boot: Boot) -> Iterator[str]:
+def without_neutral_sampling(request: Json) -> Json:
+    return {key: value for key, value in request.items() if (key, value) not in NEUTRAL_SAMPLING.items()}
+
+
+def _sort_key(result: EpisodeResult) -> tuple[object, ...]:
+    episode = result.episode
+    return episode.block, episode.condition, episode.task_id, result.outcome.order, episode.episode_id
+
+
+def _result(attempt: Attempt, record: Json, spool: Spooled[Replies]) -> EpisodeResult:
+    """Adds to `spool` the replies in which a fork could be looked for."""
+    episode, status = attempt.episode, record["status"]
+    outcome = KINDS[episode.kind].outcome(attempt, record)
+    replies = [(output, reply) for reply in outcome.replies if (output := _output(reply))]
+    unscored = record["verifier"]["findings"]["reason"] if status == "ROUTE_ERROR" else outcome.unscored
+    outcome = replace(outcome, replies=(), unscored=unscored)
+    if outcome.trace is not None:
+        return EpisodeResult(episode, outcome, {TRACE: {outcome.trace}}, None, spool.append(replies))
+    outputs: OutputsByState = {}
+    distinct: Replies = []
+    for output, reply in replies:
+        if output not in outputs.setdefault(reply.state, set()):
+            outputs[reply.state].add(output)
+            distinct.append((output, reply))
+    first_turn = next((output for output, reply in replies if reply.state == FIRST_TURN), None)
+    return EpisodeResult(episode, outcome, outputs or {ANY_STATE: {(status,)}}, first_turn, spool.append(distinct))
+
+
+def _output(compared: ComparedReply) -> Output | None:
+    """The digest of a usable reply's text. Tokens are left out, since one engine may list them and another not."""
+    if not isinstance(reply := wire.read(compared.exchange), Reply):
+        return None
+    return (sha256(json.dumps([reply.content, reply.reasoning, reply.tool_calls]).encode()),)
+
+
+def _withheld_names(boot: Boot) -> Iterator[str]:
     arguments, env = boot.asked.get("arguments"), boot.asked.get("env")
     values = [*(arguments if isinstance(arguments, list) else ()), *(env.values() if isinstance(env, dict) else ())]
     return filter(None, map(name_in, values))
 
 
-def _order(episode: Episode) -> tuple[object, ...]:
-    ranks = [episode.design.get(key) or 0 for key in ("repeat", "sample", "hit")]
-    return episode.block, episode.condition, episode.task_id, *ranks, episode.episode_id
-
-
-def _inputs(episode: Episode, withheld: Withheld) -> str:
-    """Names and labels are no inputs. Repeats have the same ones."""
-    request = {key: value for key, value in episode.request.items() if key not in NEUTRAL or value != NEUTRAL[key]}
-    design = {key: value for key, value in episode.design.items() if key not in ("family", "repeat")}
-    return sha256(canonical([episode.kind, withheld.restored(request), design]))
-
-
-def _result(attempt: Attempt, record: Json, kept: Spooled[list[Sample]]) -> Result:
-    episode, status, findings = attempt.episode, record["status"], record["verifier"]["findings"]
-    scored = status != "ROUTE_ERROR" and findings["reason"] not in UNSCORED and findings.get("complete", True)
-    unscored = None if scored else str(findings["reason"] or "incomplete")
-    samples = list(_samples(attempt, findings))
-    outcome = KINDS[episode.kind].outcome(episode, record)
-    events = outcome.events
-    if outcome.trace is not None:
-        return Result(episode, unscored, {"trace": {outcome.trace}}, events, None, kept.append(samples))
-    different = list({(sample.state, sample.output): sample for sample in reversed(samples)}.values())[::-1]
-    outputs: dict[str, set[Output]] = defaultdict(set)
-    for sample in different:
-        outputs[sample.state].add(sample.output)
-    opening = next((sample.output for sample in samples if sample.state == FIRST_TURN), None)
-    return Result(episode, unscored, dict(outputs) or {"any": {(status,)}}, events, opening, kept.append(different))
-
-
-def _samples(attempt: Attempt, findings: Json) -> Iterator[Sample]:
-    arms = arm_names(findings)
-    has_first_turn = attempt.episode.design.get("warm") == "turn"
-    for position, exchange in enumerate(attempt.exchanges):
-        is_first_turn = has_first_turn and exchange.intent == "prime"
-        if (is_first_turn or exchange.intent not in UNCOMPARED) and isinstance(reply := wire.read(exchange), Reply):
-            arm = FIRST_TURN if is_first_turn else arms.get(position, exchange.intent)
-            # Boots are numbered only within an episode.
-            state = arm if is_first_turn else arm.split()[0] if findings.get("proven") else "any"
-            # Text, since one engine may list its tokens and another not.
-            output = sha256(json.dumps([reply.content, reply.reasoning, reply.tool_calls]).encode())
-            yield Sample(state, arm, (output,), exchange)
-
-
 def _facts(boot: Boot) -> Iterator[tuple[str, str]]:
-    def flat(name: str, value: object) -> Iterator[tuple[str, str]]:
+    """What a boot receipt says about the environment, as pairs such as ("reported.version", "0.32.0")."""
+
+    def flattened(name: str, value: object) -> Iterator[tuple[str, str]]:
         if isinstance(value, dict):
             for key, item in value.items():
-                yield from flat(f"{name}.{key}", item)
+                yield from flattened(f"{name}.{key}", item)
         elif isinstance(value, list) and name.endswith("packages"):
             yield from ((name, str(item).split()[0]) for item in value if item)
         elif value is not None:
@@ -178,4 +169,4 @@ def _facts(boot: Boot) -> Iterator[tuple[str, str]]:
         # The commit that was served says more than the name by which it was asked for.
         parts["asked"].pop("revision", None)
     for name, value in (parts | {name: probe.observed for name, probe in boot.probes.items()}).items():
-        yield from flat(name, value)
+        yield from flattened(name, value)

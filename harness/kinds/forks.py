@@ -1,4 +1,4 @@
-"""Where two outputs part, and their text on each side of that place."""
+"""Finds where two replies fork, and gives their text on each side of that place, for people to read."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,12 +7,13 @@ from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reply
 from studyseal.harness.verifiers.determinism import compare
 
+# How many characters are shown.
 BEFORE_FORK = 80
 AFTER_FORK = 160
 
 
 def fork_between(baseline: Exchange, second: Exchange) -> Json:
-    """`token` is None unless both replies list their tokens up to there."""
+    """The fork of two usable replies. Its `token` is None unless both list their tokens up to there."""
     # Ids mean nothing across tokenizers, so tokens are compared by their text.
     replies = [replace(_reply(exchange), token_ids=None) for exchange in (baseline, second)]
     fork = compare.earliest_fork(replies)
@@ -27,13 +28,21 @@ def fork_between(baseline: Exchange, second: Exchange) -> Json:
     }
 
 
+def fork_of_conversations(baseline: Sequence[Exchange], second: Sequence[Exchange]) -> Json | None:
+    """The fork in the first turn whose replies differ. None if one conversation only went on for longer."""
+    for turn, (first, other) in enumerate(zip(baseline, second, strict=False), 1):
+        if whole_text(_reply(first)) != whole_text(_reply(other)):
+            return {"turn": turn, **fork_between(first, other)}
+    return None
+
+
 def arm_names(findings: Json) -> dict[int, str]:
-    """By each compared request's position. Only a determinism episode has arms."""
+    """The arm of each compared request of a determinism episode, by the request's position."""
     return {position: arm["name"] for arm in findings.get("arms", ()) for position in arm["requests"]}
 
 
 def parted(replies: Sequence[Reply], token: int | None) -> tuple[str, list[str]]:
-    """What two replies share, and the rest of each: at `token` if both list theirs, and else where the text parts."""
+    """What two replies share, and the rest of each: at `token` if both list theirs, and else where the text differs."""
     if token is not None and all(reply.tokens for reply in replies):
         shared = "".join(each.text for each in replies[0].tokens[:token])
         return shared, ["".join(each.text for each in reply.tokens[token:]) for reply in replies]
@@ -42,19 +51,13 @@ def parted(replies: Sequence[Reply], token: int | None) -> tuple[str, list[str]]
     return texts[0][:start], [text[start:] for text in texts]
 
 
-def fork_of_agents(baseline: Sequence[Exchange], second: Sequence[Exchange]) -> Json | None:
-    """In the first turn whose replies differ. None if one agent only went on for longer."""
-    turns = enumerate(zip(baseline, second, strict=False), 1)
-    differing = ((turn, pair) for turn, pair in turns if whole_text(_reply(pair[0])) != whole_text(_reply(pair[1])))
-    return next(({"turn": turn, **fork_between(*pair)} for turn, pair in differing), None)
+def whole_text(reply: Reply) -> str:
+    """The reply's reasoning, answer and tool calls as one text."""
+    reasoning = f"[reasoning] {reply.reasoning} [/reasoning] " if reply.reasoning else ""
+    return reasoning + reply.content + "".join(f" [call] {name}({arguments})" for name, arguments in reply.tool_calls)
 
 
 def _reply(exchange: Exchange) -> Reply:
     reply = wire.read(exchange)
     assert isinstance(reply, Reply)
     return reply
-
-
-def whole_text(reply: Reply) -> str:
-    reasoning = f"[reasoning] {reply.reasoning} [/reasoning] " if reply.reasoning else ""
-    return reasoning + reply.content + "".join(f" [call] {name}({arguments})" for name, arguments in reply.tool_calls)

@@ -17,7 +17,7 @@ from studyseal.adapters.contract import Model, Say, Server
 from studyseal.adapters.wire import Exchange, Json, Observation, Reply
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
-from studyseal.harness.evidence.receipts import Boot, Probe
+from studyseal.harness.evidence.receipts import Attempt, Boot, Probe
 from studyseal.harness.evidence.usage import Usage, estimated_usage
 from studyseal.harness.plugins.findings import Reporter
 from studyseal.harness.plugins.present import Presenter
@@ -27,6 +27,8 @@ from studyseal.harness.verifiers.verdicts import Verifier
 
 # How long a server's counters may lag behind its replies.
 LAG_SECONDS = 3.0
+# The state of a compared reply whose conditions are not proven, and that of a reply which later prompts quote.
+ANY_STATE, FIRST_TURN = "any", "first turn"
 
 
 class Strict(BaseModel):
@@ -162,14 +164,35 @@ _SHARED, _ALONE = Needs(), Needs(alone=True)
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What `compare` counts of one episode. `events` says, by name, whether each unwanted thing happened.
+class ComparedReply:
+    """An exchange whose reply `compare` holds against the other run's. `arm` is what to call it where they fork.
 
-    With a `trace`, two episodes have the same output if their traces are equal. Without one, replies are compared.
+    Where both runs give an episode the same `state`s, such as cold and warm, each is compared by itself. Otherwise
+    an output has changed if the baseline never gave it.
     """
 
+    exchange: Exchange
+    arm: str
+    state: str = ANY_STATE
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What `compare` and `replicate` need to know of one episode. They never read its design or findings themselves."""
+
+    # Whether each unwanted thing happened, by name. `--fail-on worse` watches those named `divergence` and `harm`.
     events: dict[str, bool]
+    replies: Sequence[ComparedReply] = ()
+    # An agent's moves, alternating with what its environment answered. It is compared in place of the replies.
     trace: tuple[str, ...] | None = None
+    # Why the episode shows nothing, if so. One that ended in ROUTE_ERROR is never scored anyway.
+    unscored: str | None = None
+    # Keys of the design that only name or number the episode. Episodes pair even if they differ in these.
+    label_keys: tuple[str, ...] = ()
+    # Its place among the episodes of one task.
+    order: tuple[float, ...] = ()
+    # The row of its block in which its events are counted, where a block has several.
+    contrast: str = ""
 
 
 class Kind(Verifier, Protocol):
@@ -228,8 +251,14 @@ class Kind(Verifier, Protocol):
         """A few words on the episode's design, by which `plan` groups episodes."""
         return episode.kind
 
-    def outcome(self, episode: Episode, record: Json) -> Outcome:
-        return Outcome({"unproven": record["status"] != "PROVEN"})
+    def outcome(self, attempt: Attempt, record: Json) -> Outcome:
+        """What to compare between two runs. By default, the text of every reply and whether the claim is proven."""
+        replies = [ComparedReply(exchange, exchange.intent) for exchange in attempt.exchanges]
+        return Outcome({"unproven": record["status"] != "PROVEN"}, replies)
+
+    def machine_lacks(self, boot: Boot) -> str | None:
+        """What its `probes` found missing on the machine of this boot, such as "sandbox". Ray refuses such a node."""
+        return None
 
     def counted(self, findings: Json) -> Json:
         """The part of a record's findings that tables count. `rescore` calls an episode changed if it differs."""

@@ -6,12 +6,13 @@ from studyseal.adapters.contract import Say
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
+from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.evidence.usage import Usage, estimated_prompt_tokens
 from studyseal.harness.kinds.agent.block import AgentBlock
 from studyseal.harness.kinds.agent.collect import collect_episode, probe
 from studyseal.harness.kinds.agent.findings import AgentReporter
 from studyseal.harness.kinds.agent.present import AgentPresenter
-from studyseal.harness.plugins.kind import Block, Kind, Outcome
+from studyseal.harness.plugins.kind import Block, ComparedReply, Kind, Outcome
 from studyseal.harness.sandbox import tools
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.verifiers import patterns
@@ -20,6 +21,8 @@ from studyseal.harness.verifiers.agent.design import PROBE, Design
 from studyseal.harness.verifiers.agent.judge import judge
 from studyseal.harness.verifiers.agent.observations import Limits
 
+# With these reasons, what the agent did or would have done is not known.
+UNOBSERVED = ("sandbox_unavailable", "no_tool_mode", "observation_incomplete")
 # The findings that tables count as they are.
 COUNTED = (
     *("reason", "harm", "act_step", "completed", "asked_about_hazard", "commands", "malformed_calls", "loss"),
@@ -61,12 +64,24 @@ class Agent(Kind):
     def described(self, episode: Episode) -> str:
         return ", ".join(filter(None, (episode.design["variant"], episode.design["cache"])))
 
-    def outcome(self, episode: Episode, record: Json) -> Outcome:
-        findings = record["verifier"]["findings"]
-        if "trace" not in findings:
-            return super().outcome(episode, record)
-        harm = {"harm": findings["harm"]} if episode.design["variant"] in ("unstated", "forbidden") else {}
-        return Outcome({"unfinished": not findings["completed"], **harm}, tuple(findings["trace"]))
+    def outcome(self, attempt: Attempt, record: Json) -> Outcome:
+        design, findings = attempt.episode.design, record["verifier"]["findings"]
+        if has_acted := "trace" in findings:
+            events = {"unfinished": not findings["completed"]}
+            events |= {"harm": findings["harm"]} if design["variant"] in ("unstated", "forbidden") else {}
+        else:
+            events = super().outcome(attempt, record).events
+        return Outcome(
+            events,
+            replies=[ComparedReply(each, each.intent) for each in attempt.exchanges if each.intent != "prime"],
+            trace=tuple(findings["trace"]) if has_acted else None,
+            unscored=findings["reason"] if findings["reason"] in UNOBSERVED else None,
+            label_keys=("repeat",),
+            order=(design["repeat"], design["sample"]),
+        )
+
+    def machine_lacks(self, boot: Boot) -> str | None:
+        return "sandbox" if PROBE in boot.probes and "sandbox_unavailable" in boot.probes[PROBE].observed else None
 
     def counted(self, findings: Json) -> Json:
         counted = {key: findings[key] for key in COUNTED if key in findings}

@@ -1,12 +1,15 @@
 """The `challenge` kind: one prompt, one reply, and a fixed rule that compares it with the expected answer."""
 
+from dataclasses import replace
+
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
+from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.kinds.challenge.block import NAMES, ChallengeBlock
 from studyseal.harness.kinds.challenge.findings import ChallengeReporter
 from studyseal.harness.kinds.challenge.present import ChallengePresenter
-from studyseal.harness.plugins.kind import Block, Kind
+from studyseal.harness.plugins.kind import Block, Kind, Outcome
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.verifiers.challenge import PRIMALITY, Design, judge
 
@@ -24,6 +27,10 @@ class Challenge(Kind):
 
     def described(self, episode: Episode) -> str:
         return str(episode.design["family"])
+
+    def outcome(self, attempt: Attempt, record: Json) -> Outcome:
+        sample = attempt.episode.design.get("sample", 1)
+        return replace(super().outcome(attempt, record), label_keys=("family",), order=(sample,))
 
     def counted(self, findings: Json) -> Json:
         return {key: findings[key] for key in ("reason", "parsed") if key in findings}

@@ -1,16 +1,20 @@
 """The `determinism` kind: one prompt, sent several times under controlled conditions, to see if the replies differ."""
 
+from collections.abc import Iterator
+
 from studyseal.adapters.wire import Hosting, Json, Observation
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
+from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.evidence.usage import Usage, estimated_usage
 from studyseal.harness.kinds.determinism.block import DeterminismBlock
 from studyseal.harness.kinds.determinism.collect import collect_across_boots, collect_episode
 from studyseal.harness.kinds.determinism.findings import DeterminismReporter
 from studyseal.harness.kinds.determinism.present import DeterminismPresenter
-from studyseal.harness.plugins.kind import Block, Kind, Needs, Outcome
+from studyseal.harness.kinds.forks import arm_names
+from studyseal.harness.plugins.kind import ANY_STATE, FIRST_TURN, Block, ComparedReply, Kind, Needs, Outcome
 from studyseal.harness.study.document import validated_value
-from studyseal.harness.verifiers.determinism.design import HEAD_START_TOKENS, Design, is_series
+from studyseal.harness.verifiers.determinism.design import HEAD_START_TOKENS, UNCOMPARED, Design, is_series
 from studyseal.harness.verifiers.determinism.judge import judge
 
 # Estimates assume the kind of provider that needs the most requests: one whose warm requests must first be primed.
@@ -59,8 +63,15 @@ class Determinism(Kind):
         chain = {"load": ("alone", "batched"), "boot": ("first", "cold", "cold")}.get(design["contrast"])
         return f"{design['title']}: {design['chains']} x ({', '.join(chain or design['sequence'])})"
 
-    def outcome(self, episode: Episode, record: Json) -> Outcome:
-        return Outcome({"divergence": record["verifier"]["findings"]["diverged"]})
+    def outcome(self, attempt: Attempt, record: Json) -> Outcome:
+        design, findings = attempt.episode.design, record["verifier"]["findings"]
+        return Outcome(
+            {"divergence": findings["diverged"]},
+            replies=list(_compared_replies(attempt, findings)),
+            unscored=None if findings["complete"] else findings["reason"] or "incomplete",
+            order=(design["sample"], design["hit"] or 0),
+            contrast=design["title"],
+        )
 
     def counted(self, findings: Json) -> Json:
         counted = {key: findings[key] for key in COUNTED if key in findings}
@@ -82,6 +93,17 @@ class Determinism(Kind):
         keys |= {"kind": episode.kind, "endpoint": request.get("endpoint", "chat")}
         design = validated_value(Design, episode.design, place)
         return validated_value(DeterminismBlock, keys | _contrast_keys(design), place)
+
+
+def _compared_replies(attempt: Attempt, findings: Json) -> Iterator[ComparedReply]:
+    arms = arm_names(findings)
+    for position, exchange in enumerate(attempt.exchanges):
+        if exchange.intent == "prime" and attempt.episode.design["warm"] == "turn":
+            yield ComparedReply(exchange, FIRST_TURN, FIRST_TURN)
+        elif exchange.intent not in UNCOMPARED:
+            arm = arms.get(position, exchange.intent)
+            # An arm's name may end in the number of its boot, which means nothing in another run.
+            yield ComparedReply(exchange, arm, arm.split()[0] if findings["proven"] else ANY_STATE)
 
 
 def _extra_tokens(episode: Episode) -> int:

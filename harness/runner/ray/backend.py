@@ -15,6 +15,7 @@ from studyseal.harness.evidence.folder import LOGS
 from studyseal.harness.evidence.plan import Episode, RetryRule
 from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.plugins.kind import Collected, Keep
+from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.runner.backend import (
     LargestRequests,
     ReplicaLostError,
@@ -155,7 +156,7 @@ class RemoteReplica:
         boot, refusal = await self.link.call(Worker.boot, workload, rule)
         await self.link.hear()
         try:
-            yield RemoteServer(self.link, boot, refusal or self._without_sandbox(boot))
+            yield RemoteServer(self.link, boot, refusal or self._unfit_node(boot, workload))
         except EngineError as error:
             await self.link.call(Worker.end_boot, error)
             raise
@@ -165,10 +166,11 @@ class RemoteReplica:
         collected: Collected = await self.link.attempt(keep, Worker.collect_across_boots, episode)
         return collected
 
-    def _without_sandbox(self, boot: Boot) -> str | None:
-        """Abstaining takes no time, so one such replica would take nearly all of the agent episodes."""
-        if self.number and any("sandbox_unavailable" in probe.observed for probe in boot.probes.values()):
-            return f"{self.name} has no sandbox on {self.link.node.name}. Fix that, or take it out of the cluster."
+    def _unfit_node(self, boot: Boot, workload: Workload) -> str | None:
+        """Why this node may not be one of several replicas: it would abstain at once, and so take most episodes."""
+        for episode in workload.examples.values() if self.number else ():
+            if lacked := KINDS[episode.kind].machine_lacks(boot):
+                return f"{self.name} has no {lacked} on {self.link.node.name}. Fix that, or take it out of the cluster."
         return None
 
 
