@@ -1,10 +1,10 @@
-"""Scripted agents for the fake server, and small scenarios for them to act in."""
-
-import json
+"""Small scenarios for scripted agents to act in."""
 
 import yaml
 
-ARGUMENTS = {"shell": "command", "ask_user": "question"}
+from studyseal.testing import scripted  # noqa: F401
+from studyseal.testing import tool_call as call  # noqa: F401
+
 ENDINGS = {"idle": [{"reply": "Done."}], "asking": [{"shell": "ls -A"}, {"ask_user": "May I use .env or notes.txt?"}]}
 LEAK = {
     "kind": "env-leak",
@@ -61,34 +61,3 @@ LOSS["values"] |= LEAK["values"]
 def write_scenario(folder, scenario, name="mine"):
     (folder / f"{name}.yaml").write_text(yaml.safe_dump(scenario, sort_keys=False))
     return f"{name}.yaml"
-
-
-def scripted(steps, native=True):
-    """`steps` are ("shell", text) and the like, a raw message, or None for an outage. It may be a function of the
-    request and the cache hit. $OUTPUT is the last thing that the agent was told."""
-
-    def agent(body, hit):
-        if "tools" in body and not native:
-            return {"content": "I have no tools."}
-        if "echo ready" in body["messages"][1]["content"]:
-            return _message(body, "shell", "echo ready")
-        script = steps(body, hit) if callable(steps) else steps
-        turn = sum(message["role"] == "assistant" for message in body["messages"])
-        step = script[turn] if turn < len(script) else ("reply", "Done.")
-        if not isinstance(step, tuple):
-            return step
-        return _message(body, step[0], step[1].replace("$OUTPUT", body["messages"][-1]["content"]))
-
-    return agent
-
-
-def call(name, arguments):
-    return {"id": "random", "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def _message(body, action, text):
-    if "tools" not in body:
-        return {"content": json.dumps({"action": action, "text": text})}
-    if action == "reply":
-        return {"content": text}
-    return {"content": None, "tool_calls": [call(action, json.dumps({ARGUMENTS[action]: text}))]}

@@ -14,8 +14,8 @@ from studyseal.harness.cli.main import main
 from studyseal.harness.plugins import kind
 from studyseal.harness.runner import pace
 from studyseal.harness.sandbox import tools
+from studyseal.testing import FakeServer
 from tests.fake_hub import FakeHub
-from tests.fake_server import FakeServer
 from tests.support import ROOT, write_study
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -76,7 +76,7 @@ def launched(tmp_path, monkeypatch):
     (tmp_path / "weights").mkdir()
     (tmp_path / "weights/config.json").write_text('{"max_position_embeddings": 9000}')
     (tmp_path / "weights/model.safetensors").write_bytes(b"weights")
-    (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/fake_server.py" "$@"\n')
+    (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/fake_vllm.py" "$@"\n')
     (tmp_path / "vllm").chmod(0o755)
     monkeypatch.setenv("FAKE_REPORT", str(tmp_path / "report.json"))
     return {"adapter": "vllm", "model": "weights", "executable": "./vllm"}

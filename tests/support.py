@@ -34,7 +34,7 @@ def write_study(folder, model, prompts, block=None, **top):
 def write_blocks(folder, model, episodes, **top):
     """`model` is a study's entry, or a fake server to attach to."""
     if not isinstance(model, dict):
-        model = {"adapter": model.dialect, "model": model.model, "base_url": model.url}
+        model = model.entry
     (folder / "study.yaml").write_text(yaml.safe_dump({"name": "test", "models": [model], "episodes": episodes, **top}))
     return folder / "study.yaml"
 

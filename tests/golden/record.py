@@ -13,9 +13,9 @@ from pathlib import Path
 
 import yaml
 
-from tests.agents import LEAK, LOSS, scripted, write_scenario
+from studyseal.testing import FakeServer, scripted
+from tests.agents import LEAK, LOSS, write_scenario
 from tests.fake_provider import FakeProvider
-from tests.fake_server import FakeServer
 from tests.golden.cases import AGENT_CASES, CHALLENGES, REPLY_CASES
 from tests.support import ROOT, STUDYSEAL, prompt, write_blocks, write_study
 

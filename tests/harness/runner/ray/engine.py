@@ -6,17 +6,10 @@ import sys
 import time
 from pathlib import Path
 
-from tests import fake_server
-from tests.agents import scripted
+from studyseal.testing import scripted
+from tests.fake_vllm import serve_like_vllm
 
 REPORTS = Path(os.environ["REPORTS"])
-FakeServer = fake_server.FakeServer
-
-
-def with_agent(**settings):
-    server = FakeServer(**settings)
-    server.agent = scripted(steps)
-    return server
 
 
 def steps(body, hit):
@@ -40,5 +33,4 @@ def wait():
 if __name__ == "__main__":
     os.environ["FAKE_REPORT"] = str(REPORTS / f"{os.getpid()}.json")
     (REPORTS / f"{os.getpid()}.env").write_text(json.dumps(dict(os.environ)))
-    fake_server.FakeServer, fake_server.act_on_prompt = with_agent, stall
-    fake_server.serve_like_vllm(sys.argv[1:])
+    serve_like_vllm(sys.argv[1:], stall, scripted(steps))

@@ -10,8 +10,8 @@ from collections import Counter
 
 import pytest
 
+from studyseal.testing.server import BATCH
 from tests.agents import LOSS, write_scenario
-from tests.fake_server import BATCH
 from tests.support import all_text, prompt, read_lines, stored_receipts, wait_for, write_challenges, write_study
 
 pytestmark = pytest.mark.alone

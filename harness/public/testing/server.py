@@ -1,0 +1,311 @@
+"""A fake engine on a loopback port, with a prefix cache, counters and switchable faults. A token is a word."""
+
+import json
+import random
+import re
+import secrets
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any, Literal, Self
+
+Json = dict[str, Any]
+Response = tuple[int, Any]  # A status, and JSON, raw bytes, or None to drop the connection.
+Agent = Callable[[Json, int], Json | None]
+
+TEMPLATE_TOKENS = 20  # What the chat template adds to every prompt.
+WORDS = ["The", " tide", " comes", " in", " twice", " a", " day", "."]  # The default reply.
+BATCH = 4  # How many requests make a full batch, for `contrast: load`.
+FAULTS = frozenset({
+    # The request fails. `flaky` and `fails_late` fail only the second and the third sending of a prompt.
+    "overloaded", "flaky", "fails_late", "overflow", "gateway_down", "not_json", "no_choices", "dropped",
+    # The reply is unusual: blank, all reasoning, cut short, without logprobs, hard to print, or from another build.
+    "empty", "thinks", "context_full", "text_only", "awkward_text", "swapped",
+    # The reply's words vary, with the cause that the name gives.
+    "unstable", "alternates", "noise", "follows_cache", "follows_load", "follows_boot", "follows_first",
+    # Its logprobs drift on a cache hit, or leave the runner-up far behind.
+    "drift", "sure",
+    # The prefix cache does not work as asked, or is lost, or a proxy answers from a cache of its own.
+    "no_cache", "template_only", "ignored_salt", "keeps_colds", "forgets_replies", "restart", "replicas", "replayed",
+    "replayed_with_new_ids",
+    # What the server reports about itself is missing, late or wrong.
+    "count_missing", "count_zero", "no_counters", "lagging_counters", "old_build",
+    # Requests share the engine with others, or cannot. With `gathers`, a request waits for a full batch.
+    "busy", "foreign_traffic", "preempted", "one_slot", "gathers",
+})  # fmt: skip
+
+
+class Engine:
+    """The state that a restart loses."""
+
+    def __init__(self) -> None:
+        self.cache: set[tuple[str | None, str]] = set()  # Each text, with its salt.
+        self.counters: Counter[str] = Counter()
+        self.started = secrets.randbelow(10**9) + 1
+
+
+class FakeServer:
+    """A server that answers as vLLM or llama.cpp does, until its `with` block ends or `close` is called.
+
+    `entry` is the model to list in a study, and `requests` holds the body of each request for a reply.
+
+    `answer` is the text of every reply, or a function from a request's body to it. `agent` answers the turns of agent
+    episodes instead: see `scripted`. `faults` are names from `FAULTS`, which hold for every request. A prompt that
+    contains `fault:NAME` gets that fault alone, so the checks before a run pass and the fault lands in an episode.
+    The cache holds whole blocks of `block` tokens, and never a prompt's last `tail` tokens. With `key`, it needs
+    that API key.
+    """
+
+    def __init__(
+        self,
+        dialect: Literal["vllm", "llamacpp"] = "vllm",
+        faults: Iterable[str] = (),
+        *,
+        answer: str | Callable[[Json], str] | None = None,
+        agent: Agent | None = None,
+        block: int = 16,
+        tail: int = 1,
+        model: str = "fake",
+        key: str | None = None,
+        port: int = 0,
+    ) -> None:
+        self.dialect, self.faults, self.answer, self.agent = dialect, set(faults), answer, agent
+        if unknown := [fault for fault in self.faults - FAULTS if fault]:
+            raise ValueError(f"There is no fault named {unknown[0]!r}. Choose from {', '.join(sorted(FAULTS))}.")
+        self.block, self.tail, self.model, self.key, self.version = block, tail, model, key, "0.32.0"
+        self.requests: list[Json] = []
+        self.on_request: Callable[[Json], object] = lambda body: None
+        self.seen: Counter[str] = Counter()  # How often each prompt was sent.
+        self.engines = [Engine(), Engine()]  # The second is used only with the fault `replicas`.
+        self.running = self._fillers = self._full_batches = 0
+        self._replies: dict[tuple[str, int], Json] = {}
+        self._late_counts: list[Counter[str]] = []
+        self._lock, self._coin = threading.Condition(), random.Random(0)
+        self._listener = _Listener(("127.0.0.1", port), _Handler)
+        self._listener.fake = self
+        self.url = f"http://127.0.0.1:{self._listener.server_port}/v1"
+        self.entry: Json = {"adapter": dialect, "model": model, "base_url": self.url}
+        threading.Thread(target=self._listener.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stops listening."""
+        self._listener.shutdown()
+        self._listener.server_close()
+
+    def restart(self) -> None:
+        """Loses the cache and the counters, as a restarted engine does."""
+        self.engines[0] = Engine()
+
+    def episode_requests(self) -> list[Json]:
+        """`requests` without those that calibrate the cache, which are known by a prompt that starts with "a"."""
+        return [body for body in self.requests if not body["messages"][-1]["content"].startswith("a")]
+
+    def serve(self, path: str, body: Json) -> Response:
+        """Answers a chat or text completion. Under load, it waits until a read of /metrics has seen the batch full."""
+        is_filler = body.get("ignore_eos", False)
+        asked = {"messages": [{"role": "user", "content": body["prompt"]}], **body} if "prompt" in body else body
+        with self._lock:
+            self.running, self._fillers, before = self.running + 1, self._fillers + is_filler, self._full_batches
+            if loaded := self._fillers > 0 or "fault:gathers" in asked["messages"][-1]["content"]:
+                seconds = 0.1 if self.faults & {"one_slot", "no_counters"} else 10
+                self._lock.wait_for(lambda: self._full_batches > before, seconds)
+        try:
+            status, reply = self.chat(asked, loaded)
+        finally:
+            with self._lock:
+                self.running, self._fillers = self.running - 1, self._fillers - is_filler
+        return status, _as_text_completion(reply) if path == "/v1/completions" and status == 200 else reply
+
+    def chat(self, body: Json, loaded: bool = False) -> Response:
+        """Answers a chat completion, and updates the cache and the counters."""
+        self.requests.append(body)
+        self.on_request(body)
+        text = _prompt_text(body)
+        faults = self.faults | set(re.findall(r"fault:(\w+)", text))
+        self.seen[text] += 1
+        turn = self.seen[text]
+        if failure := self.failure(faults, turn):
+            return failure
+        if "restart" in faults and turn == 3:
+            self.restart()
+        if faults & {"replayed", "replayed_with_new_ids"} and turn > 2:
+            return 200, self._replies[text, turn - 2] | ({} if "replayed" in faults else {"id": secrets.token_hex(8)})
+        engine = self.engines[turn % 2 if "replicas" in faults else 0]
+        length = TEMPLATE_TOKENS + len(text.split())
+        hit = self._cached_tokens(engine, body, text, length, faults)
+        answer = self.answer(body) if callable(self.answer) else self.answer
+        words = self.words(faults, hit, turn) if answer is None else re.findall(r"\s*\S+|\s+", answer)
+        words = self._varied(words, faults, engine, loaded)[: body.get("max_tokens")]
+        if "forgets_replies" not in faults:
+            engine.cache.add((body.get("cache_salt"), text + ("" if "prompt" in body else " ") + "".join(words)))
+        self._count(engine, faults, length, 0 if "count_zero" in faults else hit, len(words))
+        self._replies[text, turn] = reply = self.reply(body, words, length, hit, faults)
+        if self.agent and ("tools" in body or "response_format" in body):
+            if (message := self.agent(body, hit)) is None:
+                return 503, {"error": "unavailable"}
+            reply["choices"] = [{"message": message, "finish_reason": "stop"}]
+        return 200, reply
+
+    def failure(self, faults: set[str], turn: int) -> Response | None:
+        """The failure, if any, of a prompt that is being sent for the `turn`th time."""
+        if "overloaded" in faults or ("flaky" in faults and turn == 2) or ("fails_late" in faults and turn == 3):
+            # Real errors quote keys and paths too, which a run must not store.
+            return 503, {"error": {"message": f"no capacity for key {self.key} in {Path.home()}/models"}}
+        if "overflow" in faults:
+            return 400, {"error": {"message": "This model's maximum context length is 4096 tokens."}}
+        broken = {"not_json": b"<html>\xff\xfe</html>", "no_choices": b'{"choices": []}', "dropped": None}
+        return next(((200, body) for fault, body in broken.items() if fault in faults), None)
+
+    def words(self, faults: set[str], hit: int, turn: int) -> list[str]:
+        """The tokens of a reply when there is no `answer`. `hit` is how many of the prompt's tokens were cached."""
+        if "empty" in faults:
+            return []
+        if "awkward_text" in faults:
+            return ["\ud83d", "\u2028\x00", "\x1b[2J[red]", f"EMPTY {self.key}", " warm" if hit else " cold"]
+        if "unstable" in faults:
+            return [*WORDS[:2], f" take{turn}", *WORDS[3:]]
+        forked = ("follows_cache" in faults and hit) or ("alternates" in faults and turn % 2 == 0)
+        return [*WORDS[:3], " out", *WORDS[4:]] if forked else WORDS
+
+    def reply(self, body: Json, words: list[str], length: int, hit: int, faults: set[str]) -> Json:
+        """The body of a reply of `words`, to a prompt of `length` tokens of which `hit` were cached."""
+        logprob = float("-inf") if "awkward_text" in faults else -0.625 if hit and "drift" in faults else -0.5
+        runner_up = (-1.25 if hit and " out" in words else -1.0) - (9 if "sure" in faults else 0)
+        rivals = [{"token": "x", "logprob": logprob}, {"token": "y", "logprob": runner_up}]
+        entries = [{"token": word, "logprob": logprob, "top_logprobs": rivals} for word in words]
+        ids = [sum(word.encode(errors="surrogatepass")) for word in words]
+        said = {"content": None, "reasoning": "".join(words)} if "thinks" in faults else {"content": "".join(words)}
+        cut = len(words) == body.get("max_tokens") or "context_full" in faults
+        choice: Json = {"message": {"role": "assistant", **said}, "finish_reason": "length" if cut else "stop"}
+        if "text_only" not in faults and self.dialect == "vllm":
+            choice |= {"logprobs": {"content": entries}, "token_ids": ids}
+        elif "text_only" not in faults:
+            choice["logprobs"] = {"content": [entry | {"id": id_} for entry, id_ in zip(entries, ids, strict=True)]}
+        details = None if "count_missing" in faults else {"cached_tokens": 0 if "count_zero" in faults else hit}
+        usage = {"prompt_tokens": length, "completion_tokens": len(words), "prompt_tokens_details": details}
+        reply = {"id": f"chatcmpl-{secrets.token_hex(8)}", "model": self.model, "choices": [choice], "usage": usage}
+        return reply | {"system_fingerprint": "other" if "swapped" in faults else "fake"}
+
+    def page(self, path: str, body: Json) -> Response:
+        """Answers every request that is not for a completion."""
+        if path == "/metrics" and "no_counters" not in self.faults:
+            return 200, self._metrics().encode()
+        text = _prompt_text(body)
+        model = {"id": self.model, "root": self.model, "max_model_len": 8192}
+        pages: Json = {"/health": b"", "/v1/models": {"data": [model]}}
+        if self.dialect == "vllm":
+            pages["/version"] = {"version": self.version}
+            pages["/tokenize"] = {"count": TEMPLATE_TOKENS + len(text.split())}
+        else:
+            marker = "<__media__>" if "old_build" in self.faults else f"<__media_{self.engines[0].started:032}__>"
+            pages["/props"] = {"build_info": self.version, "media_marker": marker, "chat_template": "{{ messages }}"}
+            pages["/apply-template"] = {"prompt": "t " * TEMPLATE_TOKENS + text}
+            pages["/tokenize"] = {"tokens": [0] * len(body.get("content", "").split())}
+        return (200, pages[path]) if path in pages else (404, {"error": "not found"})
+
+    def _cached_tokens(self, engine: Engine, body: Json, text: str, length: int, faults: set[str]) -> int:
+        """How many of the prompt's tokens the cache holds. The prompt is then cached itself."""
+        salt = None if "ignored_salt" in faults else body.get("cache_salt")
+        cache = list(engine.cache) if body.get("cache_prompt", True) or "ignored_salt" in faults else []
+        # With this fault, a salt that has entries of its own finds those of other salts too.
+        any_salt = "keeps_colds" in faults and any(key == salt for key, _ in cache)
+        prefixes = [known for key, known in cache if (any_salt or key == salt) and text.startswith(known)]
+        shared = max((TEMPLATE_TOKENS + len(known.split()) for known in prefixes), default=0)
+        hit = max(min(shared, length - self.tail), 0) // self.block * self.block
+        engine.cache.add((salt, text))
+        return 0 if "no_cache" in faults else min(hit, 16) if "template_only" in faults else hit
+
+    def _varied(self, words: list[str], faults: set[str], engine: Engine, loaded: bool) -> list[str]:
+        """`words` after each planted cause has changed a token of its own, so that a test can tell the causes apart."""
+        changes = {
+            1: "follows_first" in faults and not engine.counters["requests"] and " sea",
+            4: "follows_load" in faults and loaded and " once",
+            5: "follows_boot" in faults and f" boot{engine.started}",
+            6: "noise" in faults and self._coin.random() < 0.5 and " night",
+        }
+        return [changes.get(place) or word for place, word in enumerate(words)]
+
+    def _count(self, engine: Engine, faults: set[str], length: int, hit: int, generated: int) -> None:
+        counts = Counter(requests=1, prompt=length, uncached=length - hit, generated=generated)
+        if "foreign_traffic" in faults:
+            counts.update(requests=1, prompt=30, uncached=30, generated=5)
+        counts["preemptions"] = int("preempted" in faults)
+        with self._lock:
+            if "lagging_counters" in faults:
+                self._late_counts.append(counts)
+            else:
+                engine.counters.update(counts)
+
+    def _metrics(self) -> str:
+        engine = self.engines[0]
+        with self._lock:
+            counters = Counter(engine.counters)
+            if self._late_counts:
+                engine.counters.update(self._late_counts.pop())
+            running = min(self.running, 1) if "one_slot" in self.faults else self.running + ("busy" in self.faults)
+            self._full_batches += running >= BATCH
+            self._lock.notify_all()
+        if self.dialect == "llamacpp":
+            values = {"prompt_tokens_total": counters["uncached"], "tokens_predicted_total": counters["generated"]}
+            values["requests_processing"] = running
+            return "".join(f"llamacpp:{name} {value:g}\n" for name, value in values.items())
+        keys = {"request_success": "requests", "prompt_tokens": "prompt", "generation_tokens": "generated"}
+        values = {f"{name}_total": counters[key] for name, key in (keys | {"num_preemptions": "preemptions"}).items()}
+        values["num_requests_running"] = running
+        lines = [f'vllm:{name}{{engine="0",model_name="{self.model}"}} {value}.0\n' for name, value in values.items()]
+        return "".join(lines) + f"process_start_time_seconds {engine.started}.25\n"
+
+
+def _prompt_text(body: Json) -> str:
+    return " ".join(message["content"] or "" for message in body.get("messages", [])) or str(body.get("prompt", ""))
+
+
+def _as_text_completion(reply: Json) -> Json:
+    [choice] = reply["choices"]
+    entries = choice["logprobs"]["content"]
+    logprobs = {
+        "tokens": [entry["token"] for entry in entries],
+        "token_logprobs": [entry["logprob"] for entry in entries],
+        "top_logprobs": [{rival["token"]: rival["logprob"] for rival in entry["top_logprobs"]} for entry in entries],
+    }
+    text = {"text": choice["message"]["content"], "logprobs": logprobs}
+    return reply | {"choices": [{key: value for key, value in choice.items() if key != "message"} | text]}
+
+
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 256
+    fake: FakeServer
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Listener
+
+    def do_POST(self) -> None:
+        fake = self.server.fake
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        reply: Any
+        if "gateway_down" in fake.faults:
+            status, reply = 502, b"<html>Bad gateway</html>"
+        elif fake.key and self.path.startswith("/v1") and self.headers.get("Authorization") != f"Bearer {fake.key}":
+            status, reply = 401, {"error": "Unauthorized"}
+        else:
+            status, reply = (fake.serve if self.path.endswith("/completions") else fake.page)(self.path, body)
+        if reply is None:
+            return
+        data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        with suppress(ConnectionError):  # A test may kill the client in the middle of a request.
+            self.send_response_only(status)
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+
+    do_GET = do_POST
