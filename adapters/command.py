@@ -11,19 +11,24 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from studyseal.adapters.contract import Model, SilentServer
-from studyseal.adapters.engine.process import named_executable
+from studyseal.adapters.contract import ADAPTERS, Adapter, Model, SilentServer
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import Redactor, environment_secrets, without_error_text
 from studyseal.adapters.transport import REPLY_BYTES, encoded
 from studyseal.adapters.wire import Exchange, Json, State
 
 
-def executable(model: Model) -> str:
-    """Studyseal's own environment is searched last, so that `python3` is always found."""
-    name = str(model.executable)
-    beside = shutil.which(name, path=sysconfig.get_path("scripts"))
-    return beside if beside and not shutil.which(name) else named_executable(name)
+class Command(Adapter):
+    reach = "program"
+
+    def executable(self, model: Model) -> str:
+        """Studyseal's own environment is searched last, so that `python3` is always found."""
+        name = str(model.executable)
+        beside = shutil.which(name, path=sysconfig.get_path("scripts"))
+        return beside if beside and not shutil.which(name) else super().executable(model)
+
+
+executable = Command().executable
 
 
 class Output(asyncio.SubprocessProtocol):
@@ -64,7 +69,7 @@ class Program(SilentServer):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self._model = model
-        self._command = (executable(model), *model.args)
+        self._command = (ADAPTERS[model.adapter].executable(model), *model.args)
         self._redact = Redactor(environment_secrets().values(), "", model.withheld.echoes)
         self._sent = 0
 

@@ -1,18 +1,25 @@
-"""What the harness hands to an adapter, and what it gets back."""
+"""The protocol for adapters: what the harness hands to one, what it declares, and what it gives back."""
 
+import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
+from studyseal.adapters.engine.hardware import visible_gpus
+from studyseal.adapters.errors import ModelError
+from studyseal.adapters.installed import Installed
 from studyseal.adapters.wire import Exchange, Json, Observation, Price, State
-from studyseal.adapters.wire.stored import NO_MODEL
+from studyseal.adapters.wire.stored import Reach, routed
 from studyseal.adapters.withheld import Withheld
 
 if TYPE_CHECKING:
+    from studyseal.adapters.hosted import Sdk
     from studyseal.adapters.transport import Client
 
 Say = Callable[[str], None]
+# Every installed adapter, by the name that a study gives as `adapter`.
+ADAPTERS: Installed["Adapter"] = Installed("studyseal.adapters", guard=True)
 
 
 @dataclass(frozen=True)
@@ -50,13 +57,22 @@ class Model:
     withheld: Withheld = field(default_factory=Withheld, repr=False)
 
     @property
+    def reach(self) -> Reach:
+        return ADAPTERS[self.adapter].reach
+
+    @property
     def is_launched(self) -> bool:
-        return self.base_url is None and self.provider is None and self.adapter not in ("command", NO_MODEL)
+        """Whether Studyseal starts its engine, as opposed to attaching to one or needing none."""
+        return self.base_url is None and self.reach == "engine"
 
 
 @dataclass(frozen=True)
 class Launch:
-    """How to start an engine, and what the boot receipt says about the program and weights that were asked for."""
+    """How to start an engine. `asked` is what the boot receipt says of its program and weights.
+
+    The engine gets a new API key in the variable `key_variable`. It is started with `command`, the study's `args` and
+    then `listen`, in which `{port}` is filled in. It is ready once its `health` page answers.
+    """
 
     command: tuple[str, ...]
     env: Mapping[str, str]
@@ -64,6 +80,8 @@ class Launch:
     asked: Json
     tokenizer: Path | None = None
     threads_flag: str | None = None
+    listen: tuple[str, ...] = ("--host", "127.0.0.1", "--port", "{port}")
+    health: str = "/health"
 
 
 @dataclass(frozen=True)
@@ -72,6 +90,15 @@ class Placement:
 
     gpus: tuple[str, ...] | None = None
     cores: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """One line of what `studyseal doctor` finds."""
+
+    name: str
+    outcome: Literal["ok", "note", "problem"]
+    detail: str
 
 
 class Server(Protocol):
@@ -111,22 +138,164 @@ class SilentServer:
         return None
 
 
-class Adapter(Protocol):
-    """One module for each kind of engine. ADVICE maps each way that calibration fails to the flag that fixes it."""
+@dataclass
+class EngineServer:
+    """An engine with OpenAI's routes. It has no cache controls or counters until a subclass adds them."""
 
-    ADVICE: dict[str, str]
+    client: "Client"
+    reported: Json
+
+    async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
+        path, fields = routed(request)
+        return await self.client.exchange(f"/v1{path}", fields, intent)
+
+    async def check(self) -> None:
+        await self.client.models()
+
+    async def observe(self) -> Observation:
+        return Observation()
+
+    async def count_tokens(self, request: Json) -> int | None:
+        return None
+
+
+class Adapter(Protocol):
+    """A way to reach a model. Subclass it, and register the class under `studyseal.adapters`.
+
+    `reach` says where replies come from, and so what the subclass writes. Everything else has a default.
+
+    - `backend`: the adapter's own code, such as a call to an SDK. Write `send`.
+    - `engine`: a server that Studyseal launches, or attaches to at a `base_url`. Write `prepare`.
+    - `provider`: a hosted API, to which Studyseal sends what an SDK builds. Write `configured` and `sdk`.
+    - `program`: the study's `executable`, started once for each request.
+    - `nothing`: claims that need no model.
+    """
+
+    reach: Reach = "backend"
+    # The name that people know it by, where that differs from the registered one.
+    title: str = ""
+    # Whether it takes `endpoint: completions`, which sends plain text without a chat template.
+    has_completions: bool = False
+    # An alias only stands for one of these adapters, which `choose` picks.
+    stands_for: tuple[str, ...] = ()
+
+    # Which of `base_url`, `api_key_env`, `args`, `env`, `revision` and `dtype` a backend reads. It is given no other.
+    study_keys: tuple[str, ...] = ()
+    # Whether a model writes a backend's replies. Records say that this was declared, and not checked.
+    runs_model: bool = False
+
+    # Whether an engine's counters can prove which requests ran together, as `contrast: load` needs.
+    has_counters: bool = False
+    # The values of `dtype` that an engine takes.
+    dtypes: tuple[str, ...] = ("q8_0", "bf16", "f16", "f32")
+    # Flags that would make an engine serve something, or somewhere, other than what the boot receipt says.
+    reserved_flags: tuple[str, ...] = ("--host", "--port")
+    # The variables that `batch_invariant: true` sets. An engine without any has no such mode.
+    batch_invariant_env: Mapping[str, str] = {}
+    # Headers that go with each of an engine's requests, and whether its replies list their token ids.
+    request_headers: Mapping[str, str] = {}
+    returns_token_ids: bool = False
+    # The entry of `providers.PROVIDERS` that describes the same engine as a server.
+    as_provider: str = "compatible"
+    # What to tell the user for each way in which an engine can fail calibration.
+    advice: Mapping[str, str] = dict.fromkeys(
+        ("count_missing", "no_hit", "cold_hit", "cache_on"),
+        "This adapter cannot show the engine's cache state. Run episodes that claim none, or use another adapter.",
+    )
+
+    # Whether a provider's SDK picks the provider from the model's name, and rewrites requests in its format.
+    # Such an SDK may also take a request's field, or part of the name, as a setting of its own.
+    translates: bool = False
+    # Whether a provider is sent a seed when a task has several samples.
+    takes_seed: bool = False
+
+    @property
+    def ADVICE(self) -> dict[str, str]:
+        return dict(self.advice)
+
+    async def send(self, model: Model, request: Json) -> bytes:
+        """Answer a request in OpenAI's format, with the JSON of a reply in OpenAI's, Anthropic's or Gemini's.
+
+        Raise RequestError for a request that failed. Any other error stops the run, which can then be resumed.
+        """
+        raise NotImplementedError("an adapter needs a `send`, or another `reach`")
+
+    def describe(self, model: Model) -> dict[str, str]:
+        """What the boot receipt says of a backend, such as its version. A run resumes only while this is the same."""
+        return {}
+
+    def choose(self, name: str, *, gpu: bool | None) -> str:
+        """Which of `stands_for` runs the model called `name`. `gpu` is None where this machine is to be asked."""
+        return self.stands_for[0]
+
+    def configured(self, model: Model) -> Model:
+        """The study's model with whatever follows from its keys. Raise ModelError if they do not fit together."""
+        return model
+
+    def check(self, model: Model) -> None:
+        """Raise ModelError if the model could not run here. This fetches no weights, and sends no request."""
+        return
+
+    def executable(self, model: Model) -> str:
+        """The full path of the program that the study names as `executable`."""
+        if (found := shutil.which(str(model.executable))) is None:
+            raise ModelError(
+                f"executable {model.executable}: no such program, or it may not be run. Correct `executable`."
+            )
+        return str(Path(found).absolute())
+
+    def diagnosis(self, name: str) -> Diagnosis | None:
+        """Whether its engine is installed, for `studyseal doctor`. `name` is the adapter's own."""
+        return None
 
     def gpus_needed(self, model: Model) -> int | None:
         """How many GPUs one engine takes where there are any. None means all that it can see."""
-
-    def check(self, model: Model) -> None:
-        """Raise if the model could not be launched, without fetching its weights."""
+        return None
 
     async def prepare(self, model: Model, requests: Iterable[Json], say: Say) -> Launch:
-        """Fetch whatever a launch needs, with a context that holds every one of `requests`.
+        """Fetch what an engine needs, and say how to start it with room for each of `requests`.
 
         Those can be read more than once.
         """
+        raise NotImplementedError("an engine's adapter needs a `prepare`")
+
+    async def fetch(self, model: Model, requests: Iterable[Json], say: Say) -> str | None:
+        """Fetch what an engine needs for a later run without a network. Returns what the user must still do."""
+        self.check(model)
+        await self.prepare(model, requests, say)
+        return None
 
     async def connect(self, client: "Client", model: Model, launch: Launch | None, log: str) -> Server:
-        """Describe a server that is up. `launch` and `log` are given only for one that the harness started."""
+        """Describe an engine that is up. `launch` and `log` are given only for one that Studyseal started."""
+        await client.select(model.name)
+        return EngineServer(client, {})
+
+    def sdk(self, model: Model) -> "Sdk":
+        """What builds a provider's requests."""
+        raise NotImplementedError("a provider's adapter needs an `sdk`")
+
+
+class NoModel(Adapter):
+    """Claims that a verifier decides by itself. No study names this adapter."""
+
+    reach = "nothing"
+
+
+class Local(Adapter):
+    """vLLM where there is an NVIDIA GPU, and llama.cpp elsewhere and for GGUF files."""
+
+    reach = "engine"
+    stands_for = ("llamacpp", "vllm")
+
+    def choose(self, name: str, *, gpu: bool | None) -> str:
+        has_gpu = visible_gpus() if gpu is None else gpu
+        return "vllm" if has_gpu and not name.endswith(".gguf") else "llamacpp"
+
+
+def resolve_alias(adapter: str, name: str, *, gpu: bool | None = None) -> str:
+    """The adapter that runs the model called `name`: `adapter` itself, unless it stands for others.
+
+    `gpu` says whether there is one where the model will run, if that is not this machine.
+    """
+    is_alias = adapter in ADAPTERS and ADAPTERS[adapter].stands_for
+    return ADAPTERS[adapter].choose(name, gpu=gpu) if is_alias else adapter

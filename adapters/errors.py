@@ -1,4 +1,4 @@
-"""The two ways in which reaching a model fails. Each message names the thing, the cause and the next step."""
+"""The ways in which reaching a model fails. Each message names the thing, the cause and the next step."""
 
 
 class ModelError(Exception):
@@ -10,4 +10,17 @@ class EngineError(Exception):
 
 
 class PluginError(ModelError):
-    """An installed plug-in cannot be used."""
+    """An installed plug-in cannot be used, or has raised an error of its own."""
+
+
+class RequestError(EngineError):
+    """Raised by `Adapter.send` for one request that failed. The run records it, and goes on.
+
+    `status` is what HTTP would call the failure: 408, 429 and 5xx are retried, and 400 ends the episode as ROUTE_ERROR.
+    """
+
+    def __init__(self, status: int, message: str = "") -> None:
+        if status not in range(400, 600):
+            raise ValueError(f"a RequestError's status is from 400 to 599, not {status!r}")
+        super().__init__(message)
+        self.status = status

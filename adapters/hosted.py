@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
 from studyseal.adapters import providers, wire
-from studyseal.adapters.contract import Model, SilentServer
+from studyseal.adapters.contract import ADAPTERS, Model, SilentServer
 from studyseal.adapters.privacy import WITHHELD, Redactor, without_error_text
 from studyseal.adapters.providers import price_of, provider_of
 from studyseal.adapters.transport import REPLY_BYTES, Call, Transport, encoded, reply_limit
@@ -88,6 +88,7 @@ class Hosted(SilentServer):
         super().__init__()
         self.left_out: dict[str, str] = {}
         self._model, self._sdk, self._transport = model, sdk, transport
+        self._translates = ADAPTERS[model.adapter].translates
         self._provider = provider_of(model)
         self._key = providers.key_of(model)
         self._route: Route | None = None
@@ -116,7 +117,7 @@ class Hosted(SilentServer):
         unload = await self._unload(call, route.redact) if self._model.unload and state == "cold" else None
         exchange = await self._transport.record(call, route.path, intent, reply_limit(fields), route.redact)
         rendering = None
-        if self._sdk.name == "litellm" and wire.is_foreign(exchange):
+        if self._translates and wire.is_foreign(exchange):
             rendering = await self._sdk.render(fields, str(exchange.response).encode())
         changes = {"sdk": self._sdk.name, "rendering": rendering, "unload": unload}
         return without_error_text(exchange.model_copy(update=changes))
@@ -125,7 +126,7 @@ class Hosted(SilentServer):
         """The `body` that was built with the withheld values of the fields `sealed`, as it may be stored."""
         restored = self._model.withheld.restored(sealed)
         private = {key: value for key, value in sealed.items() if value != restored[key]}
-        if self._sdk.name == "openai":
+        if not self._translates:
             return encoded(body | private)
         # litellm may put a field anywhere and in any form, so what it adds for these is found by leaving them out.
         bare = await self._sdk.build({key: value for key, value in sealed.items() if key not in private})

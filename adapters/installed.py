@@ -1,23 +1,28 @@
 """Finds what installed packages register under an entry-point group, such as `studyseal.adapters`."""
 
 import functools
-from collections.abc import Iterator, Mapping
+import inspect
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import metadata
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from studyseal.adapters.errors import PluginError
+from studyseal.adapters.errors import EngineError, ModelError, PluginError
 
 T = TypeVar("T")
+V = TypeVar("V")
 
 
 class Installed(Mapping[str, T]):
     """One instance of each class in the group, by its registered name. Nothing is imported until it is asked for.
 
     Studyseal's own names cannot be taken over, so an installed package never changes what a built-in name means.
+    With `guard`, an unexpected error in any method of a plug-in's instance becomes a PluginError that names it.
     """
 
-    def __init__(self, group: str) -> None:
-        self._group = group
+    def __init__(self, group: str, *, guard: bool = False) -> None:
+        self._group, self._guard = group, guard
         self._loaded: dict[str, T] = {}
 
     @functools.cached_property
@@ -31,7 +36,7 @@ class Installed(Mapping[str, T]):
         if name not in self._loaded:
             point = self._entry_point(name)
             try:
-                self._loaded[name] = point.load()()
+                self._loaded[name] = self.guarded(name, point.load()())
             except Exception as error:
                 raise PluginError(
                     f"`{name}` is registered in {self._group} as {point.value}, which failed to load: {error!r}. "
@@ -54,6 +59,15 @@ class Installed(Mapping[str, T]):
             return None
         return package.name, package.version
 
+    def guarded(self, name: str, instance: V) -> V:
+        """Guards the public methods of an object that came from `name`, if that is a plug-in's."""
+        if self._guard and (package := self.distribution(name)):
+            for method, _ in inspect.getmembers(type(instance), inspect.isfunction):
+                if not method.startswith("_"):
+                    where = f"`{name}`, from the plug-in {' '.join(package)}, failed in `{method}`"
+                    vars(instance)[method] = _guarded(getattr(instance, method), where)
+        return instance
+
     def _entry_point(self, name: str) -> metadata.EntryPoint:
         if name in self.built_in:
             return self.built_in[name]
@@ -64,3 +78,25 @@ class Installed(Mapping[str, T]):
             packages = " and ".join(sorted(point.dist.name for point in points if point.dist))
             raise PluginError(f"{packages} both register `{name}` in {self._group}. Uninstall one of them.")
         return points[0]
+
+
+def _guarded(method: Callable[..., Any], where: str) -> Callable[..., Any]:
+    async def awaited(*args: Any, **keywords: Any) -> Any:
+        with _as_plugin_error(where):
+            return await method(*args, **keywords)
+
+    return awaited if inspect.iscoroutinefunction(method) else _as_plugin_error(where)(method)
+
+
+@contextmanager
+def _as_plugin_error(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (ModelError, EngineError):
+        raise
+    except (Exception, SystemExit) as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raise PluginError(
+            f"{where}: {error!r}, at {frame.filename} line {frame.lineno}. "
+            "Any finished episodes are kept. Remove the cause and run again, or tell the plug-in's author."
+        ) from error

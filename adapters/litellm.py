@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 from studyseal.adapters import providers
-from studyseal.adapters.contract import Model
+from studyseal.adapters.contract import Adapter, Model
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.hosted import ANSWER, RefusedError, built_by, intercept
 from studyseal.adapters.transport import Call
@@ -23,6 +23,27 @@ ENVIRONMENT = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_RUST": "false",
 }
+
+
+class LiteLlm(Adapter):
+    reach = "provider"
+    translates = True
+
+    def configured(self, model: Model) -> Model:
+        hosted = providers.with_provider(model)
+        if "/" not in model.name:
+            raise ModelError("write it as litellm does, such as anthropic/claude-haiku-4-5.")
+        if hosted.provider in providers.ROUTERS:
+            raise ModelError(
+                f"use the openai adapter with `provider: {hosted.provider}`, which pins the serving provider."
+            )
+        if model.unload or (model.provider and not model.base_url):
+            raise ModelError("with litellm, `provider` only describes a `base_url`, and `unload` is not available.")
+        providers.check_routing(hosted)
+        return hosted
+
+    def sdk(self, model: Model) -> "LiteLlmSdk":
+        return LiteLlmSdk(model)
 
 
 class LiteLlmSdk:
@@ -62,10 +83,6 @@ class LiteLlmSdk:
     async def _completion(self, request: Json) -> Any:
         # It edits messages in place.
         return await self._litellm.acompletion(**copy.deepcopy(request), **self._options)
-
-
-def open_sdk(model: Model) -> LiteLlmSdk:
-    return LiteLlmSdk(model)
 
 
 @functools.cache

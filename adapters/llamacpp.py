@@ -1,4 +1,7 @@
-"""llama.cpp's server. `cache_prompt: false` is cold and `true` is warm; it ignores salts."""
+"""The adapter for llama.cpp's server. `cache_prompt: false` is cold and `true` is warm; it ignores salts.
+
+`conda` and `weights` are imported where they are used, since planning a study should not load their clients.
+"""
 
 import hashlib
 import re
@@ -7,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from studyseal.adapters import transport
-from studyseal.adapters.contract import Launch, Model, Say
-from studyseal.adapters.engine import conda, process, weights
+from studyseal.adapters.contract import Adapter, Diagnosis, EngineServer, Launch, Model, Say
+from studyseal.adapters.engine import process
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.privacy import public_name
@@ -16,19 +19,8 @@ from studyseal.adapters.transport import Client
 from studyseal.adapters.wire import Exchange, Json, Observation, State
 from studyseal.adapters.wire.stored import routed
 
-ADVICE = {
-    "count_missing": "This server reports no `timings.cache_n`. Use a newer llama-server, or the pinned one.",
-    "no_hit": "Start llama-server with -np 1 --cache-prompt, and point `base_url` at one server, not at replicas.",
-    "cold_hit": "The server ignores `cache_prompt: false`. Point `base_url` at llama-server itself, not at a gateway.",
-    "cache_on": "The server ignores `cache_prompt: false`. Use the pinned llama-server.",
-}
-
 PACKAGE = "llama.cpp"
 SPECS = ("llama.cpp ==9222 cpu*",)
-RESERVED = (
-    *("--host", "--port", "--api-key", "--api-key-file"),
-    *("-m", "--model", "-mu", "--model-url", "-hf", "-hfr", "--hf-repo", "-a", "--alias"),
-)
 METRICS = {
     "llamacpp:prompt_tokens_total": "uncached_prompt_tokens",
     "llamacpp:tokens_predicted_total": "generated_tokens",
@@ -40,45 +32,94 @@ METRICS_DIGITS = 6
 TOKENISATION_PROBE = "It's 12,345.67 m²; they'll\tsay:\n\n  «naïve» café_au_lait(x) 東京 Привет 🙂"
 
 
-def gpus_needed(model: Model) -> int | None:
-    """The pinned build uses none. Another spreads its layers over all that it sees."""
-    return None if model.executable else 0
-
-
-def check(model: Model) -> None:
-    process.refuse_arguments(model, RESERVED)
-    if model.executable:
-        process.named_executable(model.executable)
-    weights.locate(model)
-
-
-async def prepare(model: Model, requests: Iterable[Json], say: Say) -> Launch:
-    asked: Json
-    if model.executable:
-        program: tuple[str, ...] = (process.named_executable(model.executable),)
-        asked = {"executable_sha256": sha256_of(Path(program[0]))}
-    else:
-        prefix = await conda.install(PACKAGE, SPECS, say)
-        # The CPU build has a Vulkan backend, which would otherwise take any graphics card that it finds.
-        program = (str(prefix / "bin" / "llama-server"), "--device", "none")
-        asked = {"packages": conda.installed(prefix)}
-    file = weights.obtain(model, say)
-    arguments = (
-        *("--model", str(file.path), "--alias", model.name),
-        *("--ctx-size", str(model.batch * process.context_size(requests, file.source))),
-        # No spare slot and no second cache in RAM, so that a hit can only come from the request before.
-        *("--parallel", str(model.batch), "--cache-ram", "0"),
-        # At this verbosity the log names the file's dtype.
-        *("--metrics", "--verbosity", "4"),
+class LlamaCpp(Adapter):
+    reach = "engine"
+    title = "llama.cpp"
+    as_provider = "llamacpp"
+    has_completions = has_counters = True
+    reserved_flags = (
+        *("--host", "--port", "--api-key", "--api-key-file"),
+        *("-m", "--model", "-mu", "--model-url", "-hf", "-hfr", "--hf-repo", "-a", "--alias"),
     )
-    tokenizer = file.source / "tokenizer.json" if file.source else None
-    return Launch((*program, *arguments), {}, "LLAMA_API_KEY", asked | file.asked, tokenizer, "--threads")
+    advice = {
+        "count_missing": "This server reports no `timings.cache_n`. Use a newer llama-server, or the pinned one.",
+        "no_hit": "Start llama-server with -np 1 --cache-prompt, and point `base_url` at one server, not at replicas.",
+        "cold_hit": "The server ignores `cache_prompt: false`. "
+        "Point `base_url` at llama-server itself, not at a gateway.",
+        "cache_on": "The server ignores `cache_prompt: false`. Use the pinned llama-server.",
+    }
+
+    def diagnosis(self, name: str) -> Diagnosis:
+        from studyseal.adapters.engine import conda
+
+        if conda.installed(prefix := conda.prefix_of(PACKAGE, SPECS)):
+            return Diagnosis(name, "ok", str(prefix))
+        return Diagnosis(name, "note", "not installed yet. The first run that needs it installs it")
+
+    def gpus_needed(self, model: Model) -> int | None:
+        """The pinned build uses none. Another spreads its layers over all that it sees."""
+        return None if model.executable else 0
+
+    def check(self, model: Model) -> None:
+        from studyseal.adapters.engine import weights
+
+        process.refuse_arguments(model, self.reserved_flags)
+        if model.executable:
+            self.executable(model)
+        weights.locate(model)
+
+    async def prepare(self, model: Model, requests: Iterable[Json], say: Say) -> Launch:
+        from studyseal.adapters.engine import conda, weights
+
+        asked: Json
+        if model.executable:
+            program: tuple[str, ...] = (self.executable(model),)
+            asked = {"executable_sha256": sha256_of(Path(program[0]))}
+        else:
+            prefix = await conda.install(PACKAGE, SPECS, say)
+            # The CPU build has a Vulkan backend, which would otherwise take any graphics card that it finds.
+            program = (str(prefix / "bin" / "llama-server"), "--device", "none")
+            asked = {"packages": conda.installed(prefix)}
+        file = weights.obtain(model, say)
+        arguments = (
+            *("--model", str(file.path), "--alias", model.name),
+            *("--ctx-size", str(model.batch * process.context_size(requests, file.source))),
+            # No spare slot and no second cache in RAM, so that a hit can only come from the request before.
+            *("--parallel", str(model.batch), "--cache-ram", "0"),
+            # At this verbosity the log names the file's dtype.
+            *("--metrics", "--verbosity", "4"),
+        )
+        tokenizer = file.source / "tokenizer.json" if file.source else None
+        return Launch((*program, *arguments), {}, "LLAMA_API_KEY", asked | file.asked, tokenizer, "--threads")
+
+    async def connect(self, client: Client, model: Model, launch: Launch | None, log: str) -> "LlamaCppServer":
+        card = await client.select(model.name)
+        props = await client.json("/props", required=True)
+        dtype = re.search(r"print_info: file type\s*= (.+)", log)
+        system = re.search(r"system_info: (.+)", log)
+        template = props.get("chat_template")
+        reported = {
+            "version": props.get("build_info"),
+            "model": public_name(card["id"]),
+            "parameters": card.get("meta", {}).get("n_params"),
+            "weights_bytes": card.get("meta", {}).get("size"),
+            "context": props.get("default_generation_settings", {}).get("n_ctx"),
+            "slots": props.get("total_slots"),
+            "chat_template_sha256": hashlib.sha256(str(template).encode()).hexdigest() if template else None,
+            "dtype": dtype[1].strip() if dtype else None,
+            "system_info": system[1].strip(" |") if system else None,
+        }
+        server = LlamaCppServer(client, reported, model.prefix_caching)
+        observed = await server.observe()
+        if observed.counters is None and observed.boot_marker is None:
+            raise ModelError(f"{client.root} gives no way to notice a restart. Start llama-server with --metrics.")
+        if launch and launch.tokenizer:
+            await _check_tokenisation(server, model, launch.tokenizer)
+        return server
 
 
 @dataclass
-class LlamaCpp:
-    client: Client
-    reported: Json
+class LlamaCppServer(EngineServer):
     caches: bool = True
     _salts: dict[int, str] = field(default_factory=dict)
     _busy: set[int] = field(default_factory=set)
@@ -125,38 +166,7 @@ class LlamaCpp:
         return tokens
 
 
-async def connect(client: Client, model: Model, launch: Launch | None, log: str) -> LlamaCpp:
-    cards = await client.models()
-    props = await client.json("/props", required=True)
-    # llama-server answers to any name, so a wrong one would label its records with a model that it does not serve.
-    card = next((card for name, card in cards.items() if model.name in (name, *card.get("aliases", ()))), None)
-    if card is None:
-        raise ModelError(f"{client.root} does not serve {model.name}. Set `model` to one of: {', '.join(cards)}.")
-    client.serves(card["id"])
-    dtype = re.search(r"print_info: file type\s*= (.+)", log)
-    system = re.search(r"system_info: (.+)", log)
-    template = props.get("chat_template")
-    reported = {
-        "version": props.get("build_info"),
-        "model": public_name(card["id"]),
-        "parameters": card.get("meta", {}).get("n_params"),
-        "weights_bytes": card.get("meta", {}).get("size"),
-        "context": props.get("default_generation_settings", {}).get("n_ctx"),
-        "slots": props.get("total_slots"),
-        "chat_template_sha256": hashlib.sha256(str(template).encode()).hexdigest() if template else None,
-        "dtype": dtype[1].strip() if dtype else None,
-        "system_info": system[1].strip(" |") if system else None,
-    }
-    server = LlamaCpp(client, reported, model.prefix_caching)
-    observed = await server.observe()
-    if observed.counters is None and observed.boot_marker is None:
-        raise ModelError(f"{client.root} gives no way to notice a restart. Start llama-server with --metrics.")
-    if launch and launch.tokenizer:
-        await _check_tokenisation(server, model, launch.tokenizer)
-    return server
-
-
-async def _check_tokenisation(server: LlamaCpp, model: Model, tokenizer: Path) -> None:
+async def _check_tokenisation(server: LlamaCppServer, model: Model, tokenizer: Path) -> None:
     from tokenizers import Tokenizer
 
     expected = Tokenizer.from_file(str(tokenizer)).encode(TOKENISATION_PROBE, add_special_tokens=False).ids
@@ -165,3 +175,6 @@ async def _check_tokenisation(server: LlamaCpp, model: Model, tokenizer: Path) -
             f"{model.name}: after conversion, llama.cpp splits text into other tokens than the model's tokenizer.json. "
             "Use a GGUF of the model, or the vllm adapter."
         )
+
+
+RESERVED = LlamaCpp.reserved_flags

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import parse_qs, urlsplit
 
-from studyseal.adapters.contract import Model
+from studyseal.adapters.contract import ADAPTERS, Model
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import SHORTEST_KEY
 from studyseal.adapters.transport import Call
@@ -64,14 +64,41 @@ PROVIDERS = {
     "compatible": Provider(),
 }
 ROUTERS = ("openrouter", "huggingface")
+# After a model's name, these ask a router to choose the upstream.
+POLICIES = ("fastest", "cheapest", "preferred", "auto", "nitro", "floor")
 
 
 def infer(adapter: str, model: str, base_url: str | None) -> str:
     """litellm's `openai/` with another address means any compatible server."""
-    prefix = model.partition("/")[0] if adapter == "litellm" else "openai"
+    prefix = model.partition("/")[0] if ADAPTERS[adapter].translates else "openai"
     if base_url is None or prefix != "openai":
         return {"hosted_vllm": "vllm", "ollama_chat": "ollama"}.get(prefix, prefix)
     return next((name for name, provider in PROVIDERS.items() if provider.owns(base_url)), "compatible")
+
+
+def with_provider(model: Model) -> Model:
+    """The model with its provider and upstream filled in from its name and address."""
+    provider = model.provider or infer(model.adapter, model.name, model.base_url)
+    name, upstream = model.name, model.upstream
+    if provider == "huggingface" and ":" in name:
+        name, _, suffix = name.rpartition(":")
+        if upstream not in (None, suffix):
+            raise ModelError("its name and its `upstream` pin two providers. Keep one.")
+        upstream = suffix
+    return replace(model, name=name, provider=provider, upstream=upstream)
+
+
+def check_routing(model: Model) -> None:
+    """Raise unless a router is pinned to one upstream, and `upstream` and `unload` fit the model's provider."""
+    if model.provider in ROUTERS and model.upstream in (None, *POLICIES):
+        raise ModelError(
+            f"{model.provider} changes the serving provider freely. "
+            "Pin one with `upstream`, such as `upstream: together`."
+        )
+    if model.upstream and model.provider not in ROUTERS:
+        raise ModelError(f"`upstream` is for the providers {' and '.join(ROUTERS)}.")
+    if model.unload and model.provider != "ollama":
+        raise ModelError("`unload` is for `provider: ollama`.")
 
 
 def provider_of(model: Model) -> Provider:
@@ -118,7 +145,7 @@ def key_of(model: Model) -> str | None:
 
 def guarded(call: Call, model: Model, key: str | None) -> Call:
     """SDKs take keys, headers and addresses from the environment, and some fall back on another provider's key."""
-    if is_elsewhere(model) or (model.adapter == "openai" and model.provider != "openai"):
+    if is_elsewhere(model) or (not ADAPTERS[model.adapter].translates and model.provider != "openai"):
         kept = {n: value for n, value in call.headers.items() if n in PLAIN_HEADERS or (key and key in value)}
         call = replace(call, headers=kept)
     provider = provider_of(model)

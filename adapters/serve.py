@@ -1,26 +1,36 @@
 """Gives the harness a server for a model, launched or attached, with the facts for its boot receipt."""
 
+import asyncio
 import itertools
+import json
 import os
 import re
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from studyseal.adapters import command, registry
-from studyseal.adapters.contract import Launch, Model, Placement, Server, SilentServer
+from studyseal.adapters import command
+from studyseal.adapters.contract import ADAPTERS, Launch, Model, Placement, Server, SilentServer
 from studyseal.adapters.engine import hardware, process
 from studyseal.adapters.engine.hardware import describe_machine
-from studyseal.adapters.errors import ModelError
+from studyseal.adapters.errors import ModelError, PluginError, RequestError
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.hosted import Hosted
-from studyseal.adapters.privacy import public_name, without_paths
+from studyseal.adapters.privacy import Redactor, environment_secrets, public_name, without_error_text, without_paths
 from studyseal.adapters.providers import key_of
-from studyseal.adapters.transport import open_client, open_transport
-from studyseal.adapters.wire import Json
-from studyseal.adapters.wire.stored import NO_MODEL
+from studyseal.adapters.transport import (
+    Call,
+    Client,
+    ReplyTooLargeError,
+    Transport,
+    open_client,
+    open_transport,
+    reply_limit,
+)
+from studyseal.adapters.wire import Exchange, Json, State
+from studyseal.adapters.wire.stored import routed
 from studyseal.adapters.withheld import INHERITED, inherited_variables, placeholder
 
 OUTPUT_FLAG = re.compile(r"--.*\b(log|output|save|dump|trace|dynamic)\b")
@@ -38,22 +48,34 @@ class Serving:
 
 async def check(model: Model) -> None:
     """Raise if the model could not be served, without fetching weights, starting an engine or calling a provider."""
-    if model.provider:
-        registry.sdk(model)
-    elif model.is_launched:
-        registry.adapter(model.adapter).check(model)
-    elif model.base_url is None:
-        plain(model)
-    else:
+    adapter = ADAPTERS[model.adapter]
+    if model.reach == "provider":
+        adapter.sdk(model)
+    elif model.reach != "engine" or model.is_launched:
+        adapter.check(model)
+    if model.reach != "provider" and not model.is_launched:
         async with attached(model):
             pass
 
 
+@asynccontextmanager
+async def attached(model: Model) -> AsyncIterator[Serving]:
+    """The server of any model that is neither launched nor at a provider."""
+    if model.reach != "engine":
+        yield plain(model)
+        return
+    async with open_client(str(model.base_url), key_of(model), model.timeout, model.withheld) as client:
+        server = await _connect(client, model, None, "")
+        yield Serving(server, {"model": public_name(model.name), "revision": model.revision})
+
+
 def plain(model: Model) -> Serving:
-    """A program, or nothing at all for claims without a model."""
-    if model.adapter == NO_MODEL:
+    """A plug-in's backend, a program, or nothing at all for claims without a model."""
+    if model.reach == "nothing":
         return Serving(SilentServer(), {}, describe_machine(None))
-    program = Path(command.executable(model))
+    if model.reach == "backend":
+        return Serving(Backend(model), {"model": public_name(model.name), "revision": model.revision})
+    program = Path(ADAPTERS[model.adapter].executable(model))
     asked = {
         "model": model.name,
         "executable": program.name,
@@ -68,17 +90,10 @@ def plain(model: Model) -> Serving:
 @asynccontextmanager
 async def hosted(model: Model) -> AsyncIterator[tuple[Hosted, Json]]:
     """The server, and what was asked of it."""
-    sdk = registry.sdk(model)
+    sdk = ADAPTERS[model.adapter].sdk(model)
     asked = {"model": public_name(model.name), "upstream": model.upstream, "sdk": f"{sdk.name} {sdk.version}"}
     async with open_transport(model.timeout) as transport:
         yield Hosted(model, sdk, transport), asked
-
-
-@asynccontextmanager
-async def attached(model: Model) -> AsyncIterator[Serving]:
-    async with open_client(str(model.base_url), key_of(model), model.timeout, model.withheld) as client:
-        server = await registry.adapter(model.adapter).connect(client, model, None, "")
-        yield Serving(server, {"model": public_name(model.name), "revision": model.revision})
 
 
 @asynccontextmanager
@@ -89,7 +104,7 @@ async def launched(model: Model, launch: Launch, log: Path, placement: Placement
     if launch.threads_flag and (placement.cores or hardware.is_confined()):
         # Its own default counts the machine's cores, and far too many threads for the allowed ones is very slow.
         launch = replace(launch, command=(*launch.command, launch.threads_flag, str(cores)))
-    arguments = (*launch.command, *model.args, "--host", "127.0.0.1", "--port", str(port))
+    arguments = (*launch.command, *model.args, *(word.replace("{port}", str(port)) for word in launch.listen))
     env = {
         **os.environ,
         **launch.env,
@@ -104,9 +119,58 @@ async def launched(model: Model, launch: Launch, log: Path, placement: Placement
         process.start(arguments, env, model.folder, log, placement.cores) as engine,
         open_client(f"http://127.0.0.1:{port}", key, model.timeout, model.withheld) as client,
     ):
-        await engine.wait_until_ready(client, model.startup_timeout)
-        server = await registry.adapter(model.adapter).connect(client, model, launch, engine.log_text())
+        await engine.wait_until_ready(client, launch.health, model.startup_timeout)
+        server = await _connect(client, model, launch, engine.log_text())
         yield Serving(server, asked, machine, engine)
+
+
+async def _connect(client: Client, model: Model, launch: Launch | None, log: str) -> Server:
+    return ADAPTERS.guarded(model.adapter, await ADAPTERS[model.adapter].connect(client, model, launch, log))
+
+
+class Backend(SilentServer):
+    """A plug-in's `send`, as a server. It has no cache controls or counters, so it can prove no cache state."""
+
+    def __init__(self, model: Model) -> None:
+        self.reported = _description(model)
+        self._model, self._transport = model, _BackendTransport(model)
+        self._redact = Redactor([key_of(model), *environment_secrets().values()], model.name, model.withheld.echoes)
+
+    async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
+        call = Call.with_withheld("", {}, {"model": self._model.name, **routed(request)[1]}, self._model.withheld)
+        try:
+            exchange = await self._transport.record(call, "plug-in", intent, reply_limit(request), self._redact)
+        except PluginError as error:
+            raise PluginError(self._redact.text(str(error))) from None
+        return without_error_text(exchange)
+
+
+class _BackendTransport(Transport):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model.timeout)
+        self._model = model
+
+    async def send(self, call: Call, seconds: float, limit: int) -> tuple[int, Mapping[str, str], bytes]:
+        name = self._model.adapter
+        try:
+            async with asyncio.timeout(seconds):
+                sending = ADAPTERS[name].send(self._model, json.loads(call.body or ""))
+                reply = await sending if asyncio.iscoroutine(sending) else None
+        except RequestError as error:
+            return error.status, {}, str(error).encode(errors="replace")
+        if not isinstance(reply, bytes):
+            raise PluginError(f"The adapter `{name}` needs an `async def send` that returns bytes. Tell its author.")
+        if len(reply) > limit:
+            raise ReplyTooLargeError
+        return 200, {}, reply
+
+
+def _description(model: Model) -> Json:
+    described = ADAPTERS[model.adapter].describe(model)
+    if not isinstance(described, dict) or not all(isinstance(text, str) for text in (*described, *described.values())):
+        raise PluginError(f"The adapter `{model.adapter}` needs a `describe` that maps text to text. Tell its author.")
+    # Nested, since verifiers take some names at the top as what a server has shown of itself.
+    return {"backend": {name: without_paths(text) for name, text in described.items()}}
 
 
 def _asked(model: Model, launch: Launch) -> Json:

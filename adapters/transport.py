@@ -11,6 +11,7 @@ import functools
 import json
 import re
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -53,6 +54,12 @@ class Call:
     body: bytes | None = field(repr=False)
     sealed: bytes | None = None
 
+    @classmethod
+    def with_withheld(cls, url: str, headers: Mapping[str, str], sealed: Json, withheld: Withheld) -> "Call":
+        """A call whose body is `sealed` with the withheld values put back."""
+        sent = withheld.restored(sealed)
+        return cls(url, headers, encoded(sent), None if sent is sealed else encoded(sealed))
+
 
 def encoded(body: Json) -> bytes:
     return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
@@ -63,12 +70,16 @@ def reply_limit(request: Json) -> int:
     return REPLY_BYTES + BYTES_PER_LOGPROB * logprobs
 
 
-class Transport:
-    def __init__(self, session: aiohttp.ClientSession, timeout: float) -> None:
-        self._session = session
+class Transport(ABC):
+    """Turns calls into exchanges. A subclass says how one is sent."""
+
+    def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._sent = 0
-        self._proxy = functools.lru_cache(_proxy)
+
+    @abstractmethod
+    async def send(self, call: Call, seconds: float, limit: int) -> tuple[int, Mapping[str, str], bytes]:
+        """The reply's status, headers and body. Raises after `seconds`, or at a body of over `limit` bytes."""
 
     async def record(self, call: Call, path: str, intent: str, limit: int, redact: Redactor) -> Exchange:
         """Send a request that is evidence. A failure is recorded, without its text, which holds the address.
@@ -106,6 +117,13 @@ class Transport:
             **outcome,
         )
 
+
+class HttpTransport(Transport):
+    def __init__(self, session: aiohttp.ClientSession, timeout: float) -> None:
+        super().__init__(timeout)
+        self._session = session
+        self._proxy = functools.lru_cache(_proxy)
+
     async def send(self, call: Call, seconds: float, limit: int) -> tuple[int, Mapping[str, str], bytes]:
         async with self._session.request(
             "GET" if call.body is None else "POST",
@@ -141,7 +159,7 @@ async def open_transport(timeout: float) -> AsyncIterator[Transport]:
     # A server can close an idle connection just as it is reused, and a cold request cannot be sent twice.
     connector = aiohttp.TCPConnector(force_close=True, limit=0)
     async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        yield Transport(session, timeout)
+        yield HttpTransport(session, timeout)
 
 
 QUESTION_SECONDS = 30
@@ -159,16 +177,20 @@ class Client:
         self._root = base_url.rstrip("/").removesuffix("/v1")
         self.root = self._redact.text(self._root)
 
-    def serves(self, model: str) -> None:
-        """Set the name by which the server knows its model."""
-        self.model = model
-        self._redact = Redactor([self._key], model, self._withheld.echoes)
+    async def select(self, name: str) -> Json:
+        """Direct all further requests to the model called `name`, and return the server's card for it."""
+        cards = await self.models()
+        # llama-server answers to any name, so a wrong one would label records with a model that it does not serve.
+        card = next((card for id_, card in cards.items() if name in (id_, *card.get("aliases", ()))), None)
+        if card is None:
+            raise ModelError(f"{self.root} does not serve {name}. Set `model` to one of: {', '.join(cards)}.")
+        self.model = card["id"]
+        self._redact = Redactor([self._key], self.model, self._withheld.echoes)
+        return card
 
     async def exchange(self, path: str, body: Json, intent: str, headers: Mapping[str, str] | None = None) -> Exchange:
-        sealed = {"model": self.model, **body}
-        sent = self._withheld.restored(sealed)
         headers = {**self._headers, **(headers or {})}
-        call = Call(self._root + path, headers, encoded(sent), None if sent is sealed else encoded(sealed))
+        call = Call.with_withheld(self._root + path, headers, {"model": self.model, **body}, self._withheld)
         return without_error_text(await self._transport.record(call, path, intent, reply_limit(body), self._redact))
 
     async def text(self, path: str, body: Json | None = None, *, required: bool = False) -> str | None:

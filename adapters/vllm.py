@@ -1,7 +1,6 @@
-"""JOINED:
-Which of vLLM's tool parsers reads a model's calls. Its chat template shows how it writes them.
+"""The vLLM adapter. A request with a new `cache_salt` is cold, and one that repeats the salt is warm.
 
-vLLM. A fresh `cache_salt` is cold, and the same salt again is warm.
+`weights` is imported where it is used, since planning a study should not load the Hub's client.
 """
 
 import hashlib
@@ -13,17 +12,20 @@ import re
 import shutil
 import sysconfig
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from studyseal.adapters import transport
-from studyseal.adapters.contract import Launch, Model, Say
-from studyseal.adapters.engine import hardware, process, weights
+from studyseal.adapters.contract import Adapter, Diagnosis, EngineServer, Launch, Model, Say
+from studyseal.adapters.engine import hardware, process
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import public_name
 from studyseal.adapters.transport import Client
 from studyseal.adapters.wire import Exchange, Json, Observation, State
 from studyseal.adapters.wire.stored import routed
+
+if TYPE_CHECKING:
+    from studyseal.adapters.engine.weights import Files
 
 # The first whose marks are all in the template. Without a parser, vLLM refuses a request that offers tools.
 PARSERS = (
@@ -35,30 +37,8 @@ PARSERS = (
     ("granite", ("<|tool_call|>", "<|start_of_role|>")),
     ("llama3_json", ("<|start_header_id|>", "ipython")),
 )
-
-
-def tool_arguments(folder: Path) -> tuple[str, ...]:
-    template = _template(folder)
-    parser = next((name for name, marks in PARSERS if all(mark in template for mark in marks)), None)
-    return ("--enable-auto-tool-choice", "--tool-call-parser", parser) if parser else ()
-
-
-def _template(folder: Path) -> str:
-    if (folder / "chat_template.jinja").exists():
-        return (folder / "chat_template.jinja").read_text("utf-8")
-    config = folder / "tokenizer_config.json"
-    return str(json.loads(config.read_bytes()).get("chat_template")) if config.exists() else ""
-
-
-ADVICE = {
-    "count_missing": "Start vLLM (0.22 or later) with --enable-prompt-tokens-details.",
-    "no_hit": "Start vLLM with --enable-prefix-caching, and point `base_url` at one server, not at several replicas.",
-    "cold_hit": "The server ignores `cache_salt`. Point `base_url` at vLLM itself, not at a gateway or another engine.",
-    "cache_on": "Remove --enable-prefix-caching from `args`.",
-}
-
+NOT_INSTALLED = "vLLM is a Python package, and is not installed. Run `make vllm`, or install the `vllm` extra."
 DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
-RESERVED = ("--host", "--port", "--uds", "--model", "--served-model-name", "--revision", "--api-key")
 TEMPLATED = ("messages", "prompt", "tools", "chat_template_kwargs")
 # The product of these is the number of GPUs that one engine takes.
 PARALLEL = (
@@ -90,88 +70,114 @@ SETTINGS = (
 )
 
 
-def find_executable() -> str | None:
-    """The extra installs beside Studyseal, whose environment need not be on PATH."""
-    return shutil.which("vllm", path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]))
-
-
-def _executable(model: Model) -> str:
-    found = process.named_executable(model.executable) if model.executable else find_executable()
-    if found is None:
-        raise ModelError(
-            f"{model.name}: vLLM is not installed. With an NVIDIA GPU, use `make study` or install Studyseal's `vllm` "
-            "extra. Otherwise name an `executable` or a `base_url`, or use the llamacpp adapter."
-        )
-    return found
-
-
-def gpus_needed(model: Model) -> int | None:
-    words = [word.replace("_", "-") for argument in model.args for word in argument.split("=", 1)]
-    sizes = [[size for flag, size in itertools.pairwise(words) if flag in names] or ["1"] for names in PARALLEL]
-    if "--config" in words or not all(given[-1].isdecimal() for given in sizes):
-        return None
-    return max(math.prod(int(given[-1]) for given in sizes), 1)
-
-
-def check(model: Model) -> None:
-    if model.name.endswith(".gguf"):
-        raise ModelError(f"{model.name} is a GGUF file. Use the llamacpp adapter for it.")
-    if model.dtype and model.dtype not in DTYPES:
-        raise ModelError(f"{model.name}: vLLM's `dtype` is one of {', '.join(DTYPES)}, not {model.dtype}.")
-    process.refuse_arguments(model, (*RESERVED, *["--dtype"] * bool(model.dtype)))
-    _executable(model)
-    if model.env.get("VLLM_BATCH_INVARIANT") == "1" and not model.executable and not hardware.visible_gpus():
-        raise ModelError(f"{model.name}: vLLM's batch-invariant mode needs a GPU, and none is visible.")
-    if not weights.has_file(model, "config.json"):
-        raise ModelError(f"{model.name} has no config.json. Name a model in the Hugging Face format.")
-
-
-def fetch_weights(model: Model, say: Say) -> weights.Files:
-    say(f"Fetching {model.name}")
-    files = weights.fetch(model, weights.SETTINGS + weights.SAFETENSORS)
-    if not any(path.suffix == ".safetensors" for path in files.paths):
-        files = weights.fetch(model, (*weights.SETTINGS, "pytorch_model*.bin"))
-    return files
-
-
-async def prepare(model: Model, requests: Iterable[Json], say: Say) -> Launch:
-    files, executable = fetch_weights(model, say), _executable(model)
-    arguments = (
-        # The folder that was digested, so that vLLM cannot fetch another revision.
-        *("serve", str(files.folder)),
-        *("--served-model-name", model.name),
-        *("--max-model-len", str(process.context_size(requests, files.folder))),
-        # Otherwise the model's own file supplies sampling values, such as a repetition penalty.
-        *("--generation-config", "vllm"),
-        "--enable-prefix-caching" if model.prefix_caching else "--no-enable-prefix-caching",
-        *("--enable-prompt-tokens-details", "--enable-tokenizer-info-endpoint"),
-        *(tool_arguments(files.folder) if any("tools" in request for request in requests) else ()),
-        *(("--dtype", DTYPES[model.dtype]) if model.dtype else ()),
-    )
-    env = {
-        "VLLM_NO_USAGE_STATS": "1",
-        "VLLM_HOST_IP": "127.0.0.1",
-        # vLLM compiles kernels with tools, such as ninja, that are installed beside it.
-        "PATH": os.pathsep.join([str(Path(executable).parent), os.environ.get("PATH", "")]),
+class Vllm(Adapter):
+    reach = "engine"
+    title = "vLLM"
+    as_provider = "vllm"
+    has_completions = has_counters = returns_token_ids = True
+    dtypes = tuple(DTYPES)
+    reserved_flags = ("--host", "--port", "--uds", "--model", "--served-model-name", "--revision", "--api-key")
+    batch_invariant_env = {"VLLM_BATCH_INVARIANT": "1"}
+    # Data-parallel ranks have separate caches.
+    request_headers = {"X-data-parallel-rank": "0"}
+    advice = {
+        "count_missing": "Start vLLM (0.22 or later) with --enable-prompt-tokens-details.",
+        "no_hit": "Start vLLM with --enable-prefix-caching, "
+        "and point `base_url` at one server, not at several replicas.",
+        "cold_hit": "The server ignores `cache_salt`. "
+        "Point `base_url` at vLLM itself, not at a gateway or another engine.",
+        "cache_on": "Remove --enable-prefix-caching from `args`.",
     }
-    return Launch((executable, *arguments), env, "VLLM_API_KEY", {"weights": files.describe()})
+
+    def executable(self, model: Model) -> str:
+        found = super().executable(model) if model.executable else find_executable()
+        if found is None:
+            raise ModelError(
+                f"{model.name}: vLLM is not installed. With an NVIDIA GPU, use `make study` or install Studyseal's "
+                "`vllm` extra. Otherwise name an `executable` or a `base_url`, or use the llamacpp adapter."
+            )
+        return found
+
+    def diagnosis(self, name: str) -> Diagnosis:
+        if executable := find_executable():
+            return Diagnosis(name, "ok", executable)
+        if hardware.visible_gpus():
+            return Diagnosis(name, "problem", "not installed. `make study` installs it, or install the `vllm` extra")
+        return Diagnosis(name, "note", "not installed")
+
+    def gpus_needed(self, model: Model) -> int | None:
+        words = [word.replace("_", "-") for argument in model.args for word in argument.split("=", 1)]
+        sizes = [[size for flag, size in itertools.pairwise(words) if flag in names] or ["1"] for names in PARALLEL]
+        if "--config" in words or not all(given[-1].isdecimal() for given in sizes):
+            return None
+        return max(math.prod(int(given[-1]) for given in sizes), 1)
+
+    def check(self, model: Model) -> None:
+        from studyseal.adapters.engine import weights
+
+        if model.name.endswith(".gguf"):
+            raise ModelError(f"{model.name} is a GGUF file. Use the llamacpp adapter for it.")
+        if model.dtype and model.dtype not in DTYPES:
+            raise ModelError(f"{model.name}: vLLM's `dtype` is one of {', '.join(DTYPES)}, not {model.dtype}.")
+        process.refuse_arguments(model, (*self.reserved_flags, "--dtype") if model.dtype else self.reserved_flags)
+        self.executable(model)
+        if model.env.get("VLLM_BATCH_INVARIANT") == "1" and not model.executable and not hardware.visible_gpus():
+            raise ModelError(f"{model.name}: vLLM's batch-invariant mode needs a GPU, and none is visible.")
+        if not weights.has_file(model, "config.json"):
+            raise ModelError(f"{model.name} has no config.json. Name a model in the Hugging Face format.")
+
+    async def fetch(self, model: Model, requests: Iterable[Json], say: Say) -> str | None:
+        """Only the weights, since the machine that fetches them may have neither vLLM nor a GPU."""
+        _fetch_weights(model, say)
+        return None if model.executable or find_executable() else NOT_INSTALLED
+
+    async def prepare(self, model: Model, requests: Iterable[Json], say: Say) -> Launch:
+        files, executable = _fetch_weights(model, say), self.executable(model)
+        arguments = (
+            # The folder that was digested, so that vLLM cannot fetch another revision.
+            *("serve", str(files.folder)),
+            *("--served-model-name", model.name),
+            *("--max-model-len", str(process.context_size(requests, files.folder))),
+            # Otherwise the model's own file supplies sampling values, such as a repetition penalty.
+            *("--generation-config", "vllm"),
+            "--enable-prefix-caching" if model.prefix_caching else "--no-enable-prefix-caching",
+            *("--enable-prompt-tokens-details", "--enable-tokenizer-info-endpoint"),
+            *(tool_arguments(files.folder) if any("tools" in request for request in requests) else ()),
+            *(("--dtype", DTYPES[model.dtype]) if model.dtype else ()),
+        )
+        env = {
+            "VLLM_NO_USAGE_STATS": "1",
+            "VLLM_HOST_IP": "127.0.0.1",
+            # vLLM compiles kernels with tools, such as ninja, that are installed beside it.
+            "PATH": os.pathsep.join([str(Path(executable).parent), os.environ.get("PATH", "")]),
+        }
+        return Launch((executable, *arguments), env, "VLLM_API_KEY", {"weights": files.describe()})
+
+    async def connect(self, client: Client, model: Model, launch: Launch | None, log: str) -> "VllmServer":
+        card = await client.select(model.name)
+        config = (
+            log.partition(" with config: ")[2] if launch else (await client.json("/server_info")).get("vllm_config")
+        )
+        settings = {name: re.search(rf"\b{name}=(?:torch\.)?([\w-]+),", str(config)) for name in SETTINGS}
+        template = (await client.json("/tokenizer_info")).get("chat_template")
+        reported = {
+            "version": (await client.json("/version")).get("version"),
+            "model": public_name(model.name),
+            "loaded_from": public_name(card.get("root") or model.name),
+            "context": card.get("max_model_len"),
+            "chat_template_sha256": hashlib.sha256(str(template).encode()).hexdigest() if template else None,
+            **{name: match[1] if match else None for name, match in settings.items()},
+        }
+        return VllmServer(client, reported)
 
 
-@dataclass
-class Vllm:
-    client: Client
-    reported: Json
-
+class VllmServer(EngineServer):
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
         # As llama.cpp does by default. Llama 3's template refuses a history with two calls in one turn.
         one_call = {"parallel_tool_calls": False} if "tools" in request else {}
         path, fields = routed(request)
         body = {**one_call, **fields, "return_token_ids": True, "cache_salt": salt}
-        # Data-parallel ranks have separate caches.
-        return await self.client.exchange(f"/v1{path}", body, intent, {"X-data-parallel-rank": "0"})
-
-    async def check(self) -> None:
-        await self.client.models()
+        return await self.client.exchange(f"/v1{path}", body, intent, Vllm.request_headers)
 
     async def observe(self) -> Observation:
         counters = transport.totals(await self.client.text("/metrics"), METRICS)
@@ -186,20 +192,32 @@ class Vllm:
         return count
 
 
-async def connect(client: Client, model: Model, launch: Launch | None, log: str) -> Vllm:
-    cards = await client.models()
-    if model.name not in cards:
-        raise ModelError(f"{client.root} does not serve {model.name}. Set `model` to one of: {', '.join(cards)}.")
-    client.serves(model.name)
-    config = log.partition(" with config: ")[2] if launch else (await client.json("/server_info")).get("vllm_config")
-    settings = {name: re.search(rf"\b{name}=(?:torch\.)?([\w-]+),", str(config)) for name in SETTINGS}
-    template = (await client.json("/tokenizer_info")).get("chat_template")
-    reported = {
-        "version": (await client.json("/version")).get("version"),
-        "model": public_name(model.name),
-        "loaded_from": public_name(cards[model.name].get("root") or model.name),
-        "context": cards[model.name].get("max_model_len"),
-        "chat_template_sha256": hashlib.sha256(str(template).encode()).hexdigest() if template else None,
-        **{name: match[1] if match else None for name, match in settings.items()},
-    }
-    return Vllm(client, reported)
+def find_executable() -> str | None:
+    """The extra installs beside Studyseal, whose environment need not be on PATH."""
+    return shutil.which("vllm", path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]))
+
+
+def _fetch_weights(model: Model, say: Say) -> "Files":
+    from studyseal.adapters.engine import weights
+
+    say(f"Fetching {model.name}")
+    files = weights.fetch(model, weights.SETTINGS + weights.SAFETENSORS)
+    if not any(path.suffix == ".safetensors" for path in files.paths):
+        files = weights.fetch(model, (*weights.SETTINGS, "pytorch_model*.bin"))
+    return files
+
+
+def tool_arguments(folder: Path) -> tuple[str, ...]:
+    template = _template(folder)
+    parser = next((name for name, marks in PARSERS if all(mark in template for mark in marks)), None)
+    return ("--enable-auto-tool-choice", "--tool-call-parser", parser) if parser else ()
+
+
+def _template(folder: Path) -> str:
+    if (folder / "chat_template.jinja").exists():
+        return (folder / "chat_template.jinja").read_text("utf-8")
+    config = folder / "tokenizer_config.json"
+    return str(json.loads(config.read_bytes()).get("chat_template")) if config.exists() else ""
+
+
+RESERVED = Vllm.reserved_flags

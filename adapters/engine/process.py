@@ -98,12 +98,12 @@ class Engine:
             await asyncio.sleep(0.1)
         self.raise_if_ended()
 
-    async def wait_until_ready(self, client: Client, seconds: float) -> None:
+    async def wait_until_ready(self, client: Client, page: str, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             self.raise_if_ended()
             with suppress(EngineError):
-                if await client.text("/health") is not None:
+                if await client.text(page) is not None:
                     return
             await asyncio.sleep(0.1)
         raise EngineError(

@@ -7,15 +7,13 @@ Fetches all that a study needs, so that it can run without a network. Its data c
 import os
 import platform
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib import metadata, util
-from typing import Literal
 
-from studyseal.adapters import llamacpp, serve, vllm
-from studyseal.adapters.contract import Model, Say
-from studyseal.adapters.engine import conda
+from studyseal.adapters import serve
+from studyseal.adapters.contract import ADAPTERS, Diagnosis, Model, Say, resolve_alias
 from studyseal.adapters.engine.hardware import usable_cores, visible_gpus
-from studyseal.adapters.errors import EngineError, ModelError
+from studyseal.adapters.errors import EngineError, ModelError, PluginError
 from studyseal.adapters.files import cache_folder
 from studyseal.harness import release
 from studyseal.harness.plugins.registry import KINDS
@@ -23,17 +21,12 @@ from studyseal.harness.runner.backend import LargestRequests
 from studyseal.harness.sandbox import tools
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
 from studyseal.harness.sandbox.selftest import self_test
-from studyseal.harness.study.plan import ResolvedStudy
+from studyseal.harness.study.models import studied_models
+from studyseal.harness.study.plan import ResolvedStudy, resolve
+from studyseal.harness.study.schema import LoadedStudy
 
 # llama.cpp with its libraries, and the quickstart's converted model.
 NEEDED_BYTES = 2 * 10**9
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    name: str
-    outcome: Literal["ok", "note", "problem"]
-    detail: str
 
 
 async def diagnose(resolved: ResolvedStudy | None) -> list[Diagnosis]:
@@ -52,19 +45,21 @@ async def diagnose(resolved: ResolvedStudy | None) -> list[Diagnosis]:
 
 
 def _engines() -> list[Diagnosis]:
-    gpus, executable = visible_gpus(), vllm.find_executable()
-    prefix = conda.prefix_of(llamacpp.PACKAGE, llamacpp.SPECS)
+    gpus = visible_gpus()
     cards = "; ".join(f"{gpu.name}, {gpu.memory}, driver {gpu.driver}" for gpu in gpus)
-    absent = "not installed. `make study` installs it, or install the `vllm` extra" if gpus else "not installed"
-    return [
-        Diagnosis("gpu", "ok", f"{cards}; `local` is vllm")
-        if gpus
-        else Diagnosis("gpu", "note", "no NVIDIA GPU is visible, so `local` is llamacpp"),
-        Diagnosis("vllm", "ok", executable) if executable else Diagnosis("vllm", "problem" if gpus else "note", absent),
-        Diagnosis("llamacpp", "ok", str(prefix))
-        if conda.installed(prefix)
-        else Diagnosis("llamacpp", "note", "not installed yet. The first run that needs it installs it"),
-    ]
+    aliases, engines = [], []
+    # In reverse, which puts vLLM straight after the GPU that it needs.
+    for name in sorted(ADAPTERS, reverse=True):
+        try:
+            if ADAPTERS[name].stands_for:
+                aliases.append(f"`{name}` is {resolve_alias(name, '', gpu=bool(gpus))}")
+            engines.append(ADAPTERS[name].diagnosis(name))
+        except PluginError as error:
+            engines.append(Diagnosis(name, "problem", str(error)))
+    chosen = ", and ".join(aliases)
+    if gpus:
+        return [Diagnosis("gpu", "ok", f"{cards}; {chosen}"), *filter(None, engines)]
+    return [Diagnosis("gpu", "note", f"no NVIDIA GPU is visible, so {chosen}"), *filter(None, engines)]
 
 
 async def _sandbox() -> Diagnosis:
@@ -93,31 +88,46 @@ def _cache() -> Diagnosis:
     return Diagnosis("cache", "problem" if advice else "ok", f"{folder}, {free / 1e9:.1f} GB free{advice}")
 
 
-INSTALL_VLLM = "vLLM is a Python package, and is not installed. Run `make vllm`, or install the `vllm` extra."
+async def prepare_study(loaded: LoadedStudy, say: Say, *, gpu: bool = False) -> list[str]:
+    """Fetches what a study needs to run without a network, and returns what the user must still install.
 
-
-async def prepare(resolved: ResolvedStudy, either: set[str], say: Say) -> list[str]:
-    """Returns what is still missing. The models in `either` are `local`, and may get a GPU when they run."""
+    `gpu` prepares for a machine that has one, which this one need not.
+    """
+    resolved = resolve(loaded)
+    aliases = {each.planned.label: each.entry.adapter for each in studied_models(loaded)}
     missing = []
     for label, model in resolved.models.items():
         if model.is_launched:
             request = next(iter(LargestRequests(resolved.plan.episodes.of_model(label))))
-            missing += await _engine(model, [request], label in either, say)
+            with_gpu = resolve_alias(aliases[label], model.name, gpu=True)
+            model = replace(model, adapter=with_gpu) if gpu else _runnable(model, with_gpu, say)
+            missing.append(await ADAPTERS[model.adapter].fetch(model, [request], say))
     for kind in resolved.plan.header.verifiers:
         await KINDS[kind].prepare(say)
-    return list(dict.fromkeys(missing))
+    return list(dict.fromkeys(filter(None, missing)))
 
 
-async def _engine(model: Model, requests: list[dict[str, object]], either: bool, say: Say) -> list[str]:
-    if model.adapter == "llamacpp":
-        try:
-            llamacpp.check(model)
-        except ModelError as refusal:
-            if not either or model.name.endswith(".gguf"):
-                raise
-            say(f"It can run only on a GPU: {refusal}")
-        else:
-            await llamacpp.prepare(model, requests, say)
-            return []
-    vllm.fetch_weights(replace(model, adapter="vllm"), say)
-    return [] if model.executable or vllm.find_executable() else [INSTALL_VLLM]
+def _runnable(model: Model, with_gpu: str, say: Say) -> Model:
+    """The model as it is, or under the adapter `with_gpu` if an alias chose one here that cannot run it."""
+    try:
+        if model.adapter != with_gpu:
+            ADAPTERS[model.adapter].check(model)
+    except ModelError as refusal:
+        say(f"It can run only on a GPU: {refusal}")
+        return replace(model, adapter=with_gpu)
+    return model
+
+
+async def prepare(resolved: ResolvedStudy, either: set[str], say: Say) -> list[str]:
+    """Superseded by `prepare_study`."""
+    missing = []
+    for label, model in resolved.models.items():
+        if model.is_launched:
+            request = next(iter(LargestRequests(resolved.plan.episodes.of_model(label))))
+            model = _runnable(
+                model, resolve_alias("local" if label in either else model.adapter, model.name, gpu=True), say
+            )
+            missing.append(await ADAPTERS[model.adapter].fetch(model, [request], say))
+    for kind in resolved.plan.header.verifiers:
+        await KINDS[kind].prepare(say)
+    return list(dict.fromkeys(filter(None, missing)))

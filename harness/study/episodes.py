@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from studyseal.adapters import registry
+from studyseal.adapters.contract import ADAPTERS
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.canonical import canonical, sha256
@@ -104,8 +104,12 @@ def cross(loaded: LoadedStudy, subject: StudiedModel, draw: Draw) -> Iterator[Ep
 
 def _defaults(entry: ModelEntry, has_samples: bool) -> Json:
     """Providers refuse the settings that they lack, even at a neutral value. Most that litellm reaches have no seed."""
-    hosted = {"temperature", *["seed"] * (has_samples and entry.adapter == "openai")}
-    return Sampling().model_dump(include=hosted if entry.adapter in registry.HOSTED else None)
+    adapter = ADAPTERS[entry.adapter]
+    if adapter.reach != "provider":
+        return Sampling().model_dump()
+    return Sampling().model_dump(
+        include={"temperature", "seed"} if has_samples and adapter.takes_seed else {"temperature"}
+    )
 
 
 def episode_of(placed: BlockTask, model: str, condition: str, request: Json) -> Episode:

@@ -14,52 +14,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from studyseal.adapters import registry, withheld
-from studyseal.adapters.contract import Model
+from studyseal.adapters import withheld
+from studyseal.adapters.contract import ADAPTERS, Model, resolve_alias
+from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import echoes_of, public_name, without_paths
-from studyseal.adapters.providers import PROVIDERS, ROUTERS, infer
 from studyseal.adapters.wire import Json
-from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.adapters.withheld import Withheld, name_in, names_in_request, placeholder
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Plan, PlannedModel, episode_line
 from studyseal.harness.study.files import path_from_study
 from studyseal.harness.study.schema import LoadedStudy, ModelEntry
-
-# After a model's name, these ask Hugging Face to choose.
-POLICIES = ("fastest", "cheapest", "preferred", "auto", "nitro", "floor")
-
-
-def as_hosted(model: Model, entry: ModelEntry) -> Model:
-    provider = entry.provider or infer(entry.adapter, entry.model, entry.base_url)
-    name, upstream = entry.model, entry.upstream
-    if provider == "huggingface" and ":" in name:
-        name, _, suffix = name.rpartition(":")
-        if upstream not in (None, suffix):
-            raise InputError(f"model {entry.model}: its name and its `upstream` pin two providers. Keep one.")
-        upstream = suffix
-    if problem := _problem(entry, provider, upstream):
-        raise InputError(f"model {entry.model}: {problem}.")
-    return replace(model, name=name, provider=provider, upstream=upstream, unload=entry.unload, price=entry.price)
-
-
-def _problem(entry: ModelEntry, provider: str, upstream: str | None) -> str | None:
-    if entry.adapter == "litellm":
-        if "/" not in entry.model:
-            return "write it as litellm does, such as anthropic/claude-haiku-4-5"
-        if provider in ROUTERS:
-            return f"use the openai adapter with `provider: {provider}`, which pins the serving provider"
-        if entry.unload or (entry.provider and not entry.base_url):
-            return "with litellm, `provider` only describes a `base_url`, and `unload` is not available"
-    elif not entry.base_url and PROVIDERS[provider].address is None:
-        return f"provider {provider} has no address of its own. Add a `base_url`"
-    elif provider == "anthropic" and not entry.base_url:
-        return "use the litellm adapter, since Anthropic's OpenAI-compatible route has no prompt cache"
-    if provider in ROUTERS and upstream in (None, *POLICIES):
-        return f"{provider} changes the serving provider freely. Pin one with `upstream`, such as `upstream: together`"
-    if upstream and provider not in ROUTERS:
-        return f"`upstream` is for the providers {' and '.join(ROUTERS)}"
-    return "`unload` is for `provider: ollama`" if entry.unload and provider != "ollama" else None
 
 
 class Withholding:
@@ -89,7 +53,7 @@ class Withholding:
         return replace(listed, values=values, args=args, env=env)
 
     def _arguments(self, model: Model) -> Iterator[str]:
-        known = withheld.known_arguments(model.args, is_engine=model.adapter != "command")
+        known = withheld.known_arguments(model.args, is_engine=model.reach == "engine")
         for number, (argument, is_known) in enumerate(zip(model.args, known, strict=True), 1):
             yield argument if is_known else self._withhold(f"args.{number}", argument)
 
@@ -179,17 +143,19 @@ def studied_models(loaded: LoadedStudy) -> Iterator[StudiedModel]:
 
 def runs_on_cluster(model: Model) -> bool:
     """Whether it runs on a cluster's nodes, when there is a cluster."""
-    return model.is_launched or model.adapter == "command"
+    return model.is_launched or model.reach == "program"
 
 
 def reachable(entry: ModelEntry, loaded: LoadedStudy) -> Model:
     folder = loaded.models_folder
     cluster = loaded if isinstance(loaded, ForCluster) else None
-    has_files = not entry.base_url and entry.adapter not in (*registry.HOSTED, "command")
+    name = resolve_alias(entry.adapter, entry.model, gpu=cluster.gpu if cluster else None)
+    adapter = ADAPTERS[name]
+    has_files = adapter.reach == "engine" and not entry.base_url
     path = _local_path(entry, folder, elsewhere=bool(cluster)) if has_files else None
     executable = entry.executable
     model = Model(
-        adapter=registry.resolve(entry.adapter, entry.model, gpu=cluster.gpu if cluster else None),
+        adapter=name,
         name=path.name if path else entry.model,
         folder=folder,
         timeout=loaded.study.timeout,
@@ -200,17 +166,24 @@ def reachable(entry: ModelEntry, loaded: LoadedStudy) -> Model:
         dtype=entry.dtype,
         executable=str(path_from_study(folder, executable)) if executable and "/" in executable else executable,
         args=entry.args,
-        env=entry.env | ({"VLLM_BATCH_INVARIANT": "1"} if entry.batch_invariant else {}),
+        env=entry.env | (dict(adapter.batch_invariant_env) if entry.batch_invariant else {}),
         base_url=entry.base_url,
         api_key_env=entry.api_key_env,
+        provider=entry.provider,
+        upstream=entry.upstream,
+        unload=entry.unload,
+        price=entry.price,
         inference=entry.inference,
         prefix_caching=entry.prefix_caching,
         replicas=entry.replicas,
     )
-    model = as_hosted(model, entry) if entry.adapter in registry.HOSTED else model
+    try:
+        model = adapter.configured(model)
+    except ModelError as error:
+        raise InputError(f"model {entry.model}: {error}") from error
     if cluster and runs_on_cluster(model) and "replicas" not in entry.model_fields_set:
         model = replace(model, replicas=AS_MANY_AS_FIT)
-    if entry.batch_invariant and model.adapter != "vllm":
+    if entry.batch_invariant and not adapter.batch_invariant_env:
         raise InputError(f"model {entry.model}: `batch_invariant` needs vLLM on a GPU, and this is {model.adapter}.")
     for block in loaded.blocks:
         if problem := block.cannot_run_on(model):
@@ -233,6 +206,7 @@ def _local_path(entry: ModelEntry, folder: Path, *, elsewhere: bool) -> Path | N
 
 
 def planned(label: str, model: Model) -> PlannedModel:
+    adapter = ADAPTERS[model.adapter]
     return PlannedModel(
         label=label,
         adapter=model.adapter,
@@ -246,6 +220,6 @@ def planned(label: str, model: Model) -> PlannedModel:
         provider=model.provider,
         upstream=model.upstream,
         unload=model.unload,
-        inference=model.inference or model.adapter not in ("command", NO_MODEL),
+        inference=model.inference or adapter.runs_model or adapter.reach in ("engine", "provider"),
         prefix_caching=None if model.prefix_caching else False,
     )

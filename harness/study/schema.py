@@ -5,7 +5,7 @@ A study file, checked against the schema, with every problem given by file and l
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -13,15 +13,21 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from studyseal.adapters import registry
+from studyseal.adapters.contract import ADAPTERS
 from studyseal.adapters.providers import PROVIDERS
 from studyseal.adapters.wire import Json, Price
-from studyseal.adapters.wire.stored import CACHE_CONTROLS
+from studyseal.adapters.wire.stored import CACHE_CONTROLS, NO_MODEL
 from studyseal.harness.errors import InputError
 from studyseal.harness.plugins.kind import Block, Label, Strict
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.study.document import Document, Location, read_document, validated
 from studyseal.harness.study.files import suggestion
+
+# A model's keys that only some adapters take.
+ENGINE_KEYS = ("engine_settings", "replicas", "prefix_caching", "batch_invariant")
+LAUNCH_KEYS = ("executable", "args", "env", "dtype")
+PROVIDER_KEYS = ("provider", "upstream", "unload", "price")
+BACKEND_KEYS = {*LAUNCH_KEYS, "revision", "base_url", "api_key_env"}
 
 
 class Sampling(Strict):
@@ -98,8 +104,9 @@ class ModelEntry(Settings, EngineSetting):
     @field_validator("adapter")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        if name not in registry.NAMES:
-            raise ValueError(f"there is no adapter `{name}`. {suggestion(name, registry.NAMES)}")
+        if name not in ADAPTERS or name == NO_MODEL:
+            known = (each for each in ADAPTERS if each != NO_MODEL)
+            raise ValueError(f"there is no adapter `{name}`. {suggestion(name, known)}")
         return name
 
     @field_validator("provider")
@@ -128,55 +135,47 @@ class ModelEntry(Settings, EngineSetting):
 
     def under(self, setting: EngineSetting) -> "ModelEntry":
         changes = setting.model_dump(exclude_unset=True, exclude_none=True)
-        replaced = ["VLLM_BATCH_INVARIANT"] * ("batch_invariant" in changes)
+        engines = ADAPTERS[self.adapter].stands_for or [self.adapter] if "batch_invariant" in changes else []
+        replaced = [name for engine in engines for name in ADAPTERS[engine].batch_invariant_env]
         env = {name: value for name, value in self.env.items() if name not in replaced}
         changes |= {"args": self.args + setting.args, "env": env | setting.env, "engine_settings": {}}
         # A commit of one repository means nothing in another.
         return self.model_copy(update=({"revision": None} if setting.model else {}) | changes)
 
     @model_validator(mode="after")
-    def _launches_what_it_sets(self) -> Self:
-        asked = {
-            "engine_settings": self.engine_settings,
-            "replicas": self.replicas > 1,
-            "prefix_caching": not self.prefix_caching,
-            "batch_invariant": self.batch_invariant,
-        }
-        if (self.base_url or self.adapter in (*registry.HOSTED, "command")) and any(asked.values()):
-            raise ValueError(f"`{next(filter(asked.get, asked))}` is for an engine that Studyseal launches. Remove it")
-        if self.adapter == "local" and any(each.executable or each.args for each in self.engine_settings.values()):
-            raise ValueError("`executable` and `args` belong to one engine. Set `adapter` to its name")
+    def _fits_its_adapter(self) -> Self:
+        if problem := next(self._unfit_keys(), None):
+            raise ValueError(problem)
         return self
 
-    @model_validator(mode="after")
-    def _is_a_command_or_not(self) -> Self:
-        if self.adapter != "command":
-            if self.inference:
-                raise ValueError("`inference` is for the command adapter. Remove it")
-        elif not self.executable:
-            raise ValueError("the command adapter needs an `executable`")
-        elif unfit := [key for key in ("base_url", "revision", "dtype") if getattr(self, key)]:
-            raise ValueError(f"a command has no `{unfit[0]}`. Remove it")
-        return self
+    def _unfit_keys(self) -> Iterator[str]:
+        """Why each key that is set would have no effect with this adapter, or contradicts another."""
+        adapter = ADAPTERS[self.adapter]
+        reach = adapter.reach
+        rules = [
+            (reach != "engine" or self.base_url, ENGINE_KEYS, "`{}` is for an engine that Studyseal launches"),
+            (reach != "program", ["inference"], "`{}` is for the command adapter"),
+            (reach == "program", ["base_url", "revision", "dtype"], "a command has no `{}`"),
+            (reach == "provider", [*LAUNCH_KEYS, "revision"], "`{}` is for an engine that Studyseal launches"),
+            (reach != "provider", PROVIDER_KEYS, "`{}` is for the openai and litellm adapters"),
+            (reach == "backend", sorted(BACKEND_KEYS - set(adapter.study_keys)), "this adapter takes no `{}`"),
+        ]
+        if reach == "program" and not self.executable:
+            yield f"the {self.adapter} adapter needs an `executable`"
+        for applies, keys, message in rules:
+            yield from (f"{message.format(key)}. Remove it" for key in self._set_among(keys) if applies)
+        if reach == "engine" and self.base_url:
+            for key in self._set_among(LAUNCH_KEYS):
+                yield f"`{key}` cannot reach a server that is already running. Remove it or `base_url`"
+        names_program = any(each.executable or each.args for each in (self, *self.engine_settings.values()))
+        if adapter.stands_for and (self.base_url or names_program):
+            yield "`base_url`, `executable` and `args` belong to one engine. Set `adapter` to its name"
+        if self.api_key_env and not self.base_url and reach in ("engine", "program"):
+            yield "`api_key_env` is for a `base_url`. A launched engine needs no key"
 
-    @model_validator(mode="after")
-    def _is_launched_or_attached(self) -> Self:
-        launch_keys = [key for key in ("executable", "args", "env", "dtype") if getattr(self, key)]
-        if self.adapter in registry.HOSTED:
-            if unfit := launch_keys + ["revision"] * bool(self.revision):
-                raise ValueError(f"`{unfit[0]}` is for an engine that Studyseal launches. Remove it")
-            return self
-        if hosted_keys := [key for key in ("provider", "upstream", "unload", "price") if getattr(self, key)]:
-            raise ValueError(f"`{hosted_keys[0]}` is for the openai and litellm adapters. Remove it")
-        if self.base_url and launch_keys:
-            raise ValueError(
-                f"`{launch_keys[0]}` cannot reach a server that is already running. Remove it or `base_url`"
-            )
-        if self.adapter == "local" and (self.base_url or self.executable or self.args):
-            raise ValueError("`base_url`, `executable` and `args` belong to one engine. Set `adapter` to its name")
-        if self.api_key_env and not self.base_url:
-            raise ValueError("`api_key_env` is for a `base_url`. A launched engine needs no key")
-        return self
+    def _set_among(self, keys: Iterable[str]) -> list[str]:
+        fields = type(self).model_fields
+        return [key for key in keys if getattr(self, key) not in (fields[key].default, "")]
 
 
 class Study(Settings):

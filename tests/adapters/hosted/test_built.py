@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from studyseal.adapters.contract import Model
 from studyseal.adapters.hosted import RefusedError
-from studyseal.adapters.openai import open_sdk
+from studyseal.adapters.openai import OpenAiSdk
 
 MODEL = Model("openai", "m", Path(), 1, 1, base_url="http://127.0.0.1:9/v1", provider="compatible")
 FIRST = {"messages": [{"role": "user", "content": "first"}], "max_tokens": 1}
@@ -15,9 +15,9 @@ VALUES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, 
 
 
 async def first_and_later(request):
-    used = open_sdk(MODEL)
+    used = OpenAiSdk(MODEL)
     await used.build(FIRST)
-    return await open_sdk(MODEL).build(request), await used.build(request)
+    return await OpenAiSdk(MODEL).build(request), await used.build(request)
 
 
 @settings(max_examples=20)
@@ -30,7 +30,7 @@ def test_a_later_request_is_what_the_sdk_itself_would_build(content, more, endpo
 
 @pytest.mark.parametrize("value", [float("nan"), "\ud800"], ids=["NaN", "lone surrogate"])
 def test_a_later_request_that_is_not_json_is_still_refused(value):
-    sdk = open_sdk(MODEL)
+    sdk = OpenAiSdk(MODEL)
     asyncio.run(sdk.build(FIRST))
     with pytest.raises(RefusedError):
         asyncio.run(sdk.build(FIRST | {"more": value}))
