@@ -218,7 +218,7 @@ class Adapter(Protocol):
 
         Raise RequestError for a request that failed. Any other error stops the run, which can then be resumed.
         """
-        raise NotImplementedError("an adapter needs a `send`, or another `reach`")
+        raise TypeError("an adapter needs a `send`, or another `reach`")
 
     def describe(self, model: Model) -> dict[str, str]:
         """What the boot receipt says of a backend, such as its version. A run resumes only while this is the same."""
@@ -257,7 +257,7 @@ class Adapter(Protocol):
 
         Those can be read more than once.
         """
-        raise NotImplementedError("an engine's adapter needs a `prepare`")
+        raise TypeError("an engine's adapter needs a `prepare`")
 
     async def fetch(self, model: Model, requests: Iterable[Json], say: Say) -> str | None:
         """Fetch what an engine needs for a later run without a network. Returns what the user must still do."""
@@ -272,7 +272,7 @@ class Adapter(Protocol):
 
     def sdk(self, model: Model) -> "Sdk":
         """What builds a provider's requests."""
-        raise NotImplementedError("a provider's adapter needs an `sdk`")
+        raise TypeError("a provider's adapter needs an `sdk`")
 
 
 class NoModel(Adapter):

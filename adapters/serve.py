@@ -119,7 +119,7 @@ async def launched(model: Model, launch: Launch, log: Path, placement: Placement
         process.start(arguments, env, model.folder, log, placement.cores) as engine,
         open_client(f"http://127.0.0.1:{port}", key, model.timeout, model.withheld) as client,
     ):
-        await engine.wait_until_ready(client, launch.health, model.startup_timeout)
+        await engine.wait_until_ready(client, model.startup_timeout, launch.health)
         server = await _connect(client, model, launch, engine.log_text())
         yield Serving(server, asked, machine, engine)
 

@@ -155,10 +155,11 @@ class Vllm(Adapter):
 
     async def connect(self, client: Client, model: Model, launch: Launch | None, log: str) -> "VllmServer":
         card = await client.select(model.name)
-        config = (
-            log.partition(" with config: ")[2] if launch else (await client.json("/server_info")).get("vllm_config")
-        )
-        settings = {name: re.search(rf"\b{name}=(?:torch\.)?([\w-]+),", str(config)) for name in SETTINGS}
+        if launch:
+            config = log.partition(" with config: ")[2]
+        else:
+            config = str((await client.json("/server_info")).get("vllm_config"))
+        settings = {name: re.search(rf"\b{name}=(?:torch\.)?([\w-]+),", config) for name in SETTINGS}
         template = (await client.json("/tokenizer_info")).get("chat_template")
         reported = {
             "version": (await client.json("/version")).get("version"),

@@ -98,7 +98,7 @@ class Engine:
             await asyncio.sleep(0.1)
         self.raise_if_ended()
 
-    async def wait_until_ready(self, client: Client, page: str, seconds: float) -> None:
+    async def wait_until_ready(self, client: Client, seconds: float, page: str = "/health") -> None:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             self.raise_if_ended()

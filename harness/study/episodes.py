@@ -107,9 +107,8 @@ def _defaults(entry: ModelEntry, has_samples: bool) -> Json:
     adapter = ADAPTERS[entry.adapter]
     if adapter.reach != "provider":
         return Sampling().model_dump()
-    return Sampling().model_dump(
-        include={"temperature", "seed"} if has_samples and adapter.takes_seed else {"temperature"}
-    )
+    sent = {"temperature", "seed"} if has_samples and adapter.takes_seed else {"temperature"}
+    return Sampling().model_dump(include=sent)
 
 
 def episode_of(placed: BlockTask, model: str, condition: str, request: Json) -> Episode:

@@ -222,4 +222,5 @@ def planned(label: str, model: Model) -> PlannedModel:
         unload=model.unload,
         inference=model.inference or adapter.runs_model or adapter.reach in ("engine", "provider"),
         prefix_caching=None if model.prefix_caching else False,
+        plugin_reach=None if model.adapter in ADAPTERS.built_in else adapter.reach,
     )

@@ -2,7 +2,7 @@ from urllib.parse import quote
 
 import pytest
 
-from studyseal.adapters.transport import Transport
+from studyseal.adapters.transport import HttpTransport
 from tests.support import all_text, prompt, write_study
 
 KEY = "sk-made/up+5551234567"
@@ -18,7 +18,7 @@ def addressed(monkeypatch):
         calls.append(call)
         return 401, {}, b'{"error": {"message": "Incorrect API key provided: sk-made***********4567."}}'
 
-    monkeypatch.setattr(Transport, "send", send)
+    monkeypatch.setattr(HttpTransport, "send", send)
     return calls
 
 
