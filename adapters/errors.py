@@ -1,11 +1,15 @@
-"""The ways in which reaching a model fails. Each message names the thing, the cause and the next step."""
+"""The base of all errors, and the ways in which reaching a model fails."""
 
 
-class ModelError(Exception):
+class StudysealError(Exception):
+    """The base of every error that Studyseal reports. Its message names the thing, the cause and the next step."""
+
+
+class ModelError(StudysealError):
     """The study names a model or an engine that cannot be used as written."""
 
 
-class EngineError(Exception):
+class EngineError(StudysealError):
     """An engine could not be fetched, started or reached. The same study may work later."""
 
 
