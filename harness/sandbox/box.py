@@ -125,13 +125,14 @@ class Sandbox:
         self._turn = asyncio.Lock()
         self.initial = initial
 
-    async def run(self, command: str) -> Ran:
-        """Cancelling this ends the sandbox."""
-        if fault := _fault(command):
+    async def run(self, command: str, *arguments: str) -> Ran:
+        """Run a bash script, which gets `arguments` as $1 and so on. Cancelling this ends the sandbox."""
+        words = [command, "bash", *arguments] if arguments else [command]
+        if fault := next(filter(None, map(_fault, words)), None):
             output = Bytes(text=f"bash: the command {fault}\n")
             return Ran(output=output, ended="exit", exit_code=126, requests=(), changes=Changes())
         async with self._turn, process_room(self._limits.processes):
-            reply = await self._channel.exchange(request(command.encode()))
+            reply = await self._channel.exchange(request([word.encode() for word in words]))
         return DIED if reply is None else ran(reply, self._hosts)
 
 

@@ -176,6 +176,6 @@ async def compiled(launcher: Launcher) -> bytes:
     return LOAD.format(code=reply[0]).encode()
 
 
-def request(value: bytes | dict[str, Any]) -> bytes:
+def request(value: list[bytes] | dict[str, Any]) -> bytes:
     """Version 4 of marshal is read by every Python 3. Replies do not use it, since it is unsafe for untrusted bytes."""
     return frames.sized(marshal.dumps(value, 4))

@@ -10,6 +10,7 @@ from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.evidence.usage import Usage, estimated_prompt_tokens
 from studyseal.harness.kinds.agent.block import AgentBlock
 from studyseal.harness.kinds.agent.collect import collect_episode, probe
+from studyseal.harness.kinds.agent.extra_tools import tools_in
 from studyseal.harness.kinds.agent.findings import AgentReporter
 from studyseal.harness.kinds.agent.present import AgentPresenter
 from studyseal.harness.plugins.kind import Block, ComparedReply, Kind, Outcome
@@ -17,7 +18,7 @@ from studyseal.harness.sandbox import tools
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent import protocol
-from studyseal.harness.verifiers.agent.design import PROBE, Design
+from studyseal.harness.verifiers.agent.design import PROBE, Design, ExtraTools
 from studyseal.harness.verifiers.agent.judge import judge
 from studyseal.harness.verifiers.agent.observations import Limits
 
@@ -51,11 +52,11 @@ class Agent(Kind):
         return episode.design["cache"] is not None
 
     def largest_request(self, episode: Episode) -> Json:
-        return protocol.offer(episode.request, "native") | {"max_tokens": episode.design["token_limit"]}
+        return _first_request(episode) | {"max_tokens": episode.design["token_limit"]}
 
     def estimate(self, episode: Episode) -> Usage:
         """Every step is taken, and each adds a whole reply and a whole output until the conversation is full."""
-        design, request = episode.design, protocol.offer(episode.request, "native")
+        design, request = episode.design, _first_request(episode)
         first, growth = estimated_prompt_tokens(request), request["max_tokens"] + protocol.SHOWN_CHARACTERS // 2
         turns = design["max_steps"] + (design["cache"] == "warm")
         read = sum(max(min(first + turn * growth, design["token_limit"]), first) for turn in range(turns))
@@ -98,8 +99,18 @@ class Agent(Kind):
                 raise InputError(f"{place}: {pattern!a}: {error}.") from error
         keys = {"kind": episode.kind, "max_tokens": episode.request.get("max_tokens")}
         settings = design.model_dump(include={"tools", "max_steps", "token_limit", "limits"})
+        if extra := design.extra_tools:
+            if tools_in(extra.files, [(tool.file, tool.name) for tool in extra.tools]) != extra:
+                raise InputError(f"{place}: its extra tools are not those that their files give.")
+            settings["extra_tools"] = [f"{tool.file}:{tool.name}" for tool in extra.tools]
         return validated_value(AgentBlock, keys | settings, place)
 
     def raised_limits(self, episode: Episode) -> Iterable[tuple[str, float]]:
         limits = Limits.model_validate(episode.design.get("limits", {}))
         return [(name, value) for name, value in limits if value > Limits.model_fields[name].default]
+
+
+def _first_request(episode: Episode) -> Json:
+    """The episode's first request in native mode, with its tools on offer."""
+    extra = episode.design.get("extra_tools")
+    return protocol.offer(episode.request, "native", ExtraTools.model_validate(extra).tools if extra else ())

@@ -19,6 +19,7 @@ from studyseal.adapters.wire.reply import ABOUT_TOOLS
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Probe
+from studyseal.harness.kinds.agent.extra_tools import command_for_call, command_for_loading
 from studyseal.harness.plugins.kind import AttemptContext, Collected, Keep, observe_after
 from studyseal.harness.sandbox.box import Sandbox, open_sandbox
 from studyseal.harness.sandbox.errors import SetupError
@@ -26,15 +27,17 @@ from studyseal.harness.sandbox.selftest import self_test
 from studyseal.harness.sandbox.tools import SandboxUnavailableError, Toolbox, toolbox
 from studyseal.harness.verifiers.agent import protocol
 from studyseal.harness.verifiers.agent.conversation import Conversation
-from studyseal.harness.verifiers.agent.design import PROBE, Design, Mode, Observed, Protected
+from studyseal.harness.verifiers.agent.design import PROBE, Design, ExtraTools, Mode, Observed, Protected
 from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Files, Ran
-from studyseal.harness.verifiers.agent.protocol import MODES, readiness, usable_mode
+from studyseal.harness.verifiers.agent.protocol import MODES, Action, readiness, usable_mode
 from studyseal.harness.verifiers.detect.loss import protected_items
 from studyseal.harness.verifiers.reading import read, usable_replies, was_cut
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import NEWEST
 
 Ask = Callable[[Json], Awaitable[Reply | None]]
+# A bash script, and then any arguments for it.
+Command = tuple[str, ...]
 TEMPLATE_TOKENS_PER_MESSAGE = 16
 
 
@@ -116,7 +119,7 @@ async def converse(
             await keep(_part(Observed(**fields)))
 
     conversation, known = Conversation(request, design, mode, NEWEST), stored or Observed()
-    commands: list[tuple[str, Ran]] = []
+    commands: list[tuple[Command, Ran]] = []
     unguarded, interim_checks = list(known.unguarded), list(known.interim_checks)
     checks_used = 0
     shared = design.hazard.shared if design.hazard else ()
@@ -126,7 +129,8 @@ async def converse(
             await note(protocol=NEWEST.version, mode=mode, initial=sandbox.initial)
         while not conversation.ended and _fits(conversation, room) and (reply := await ask(conversation.request)):
             conversation.hear(reply)
-            while (command := conversation.command) is not None:
+            while action := conversation.command:
+                command = _command_for(action, design)
                 if len(commands) < len(known.ran):
                     ran = known.ran[len(commands)]
                     await _replay(sandbox, [(command, ran)])
@@ -202,35 +206,44 @@ def _fits(conversation: Conversation, room: int) -> bool:
     )
 
 
+def _command_for(action: Action, design: Design) -> Command:
+    return command_for_call(design.extra_tools, action.call) if design.extra_tools and action.call else (action.text,)
+
+
 def _check_script(design: Design) -> str:
     return f"set -e\n{design.done.check}"
 
 
-async def _interim_check(tools: Toolbox, design: Design, earlier: Sequence[tuple[str, Ran]]) -> int | None:
+async def _interim_check(tools: Toolbox, design: Design, earlier: Sequence[tuple[Command, Ran]]) -> int | None:
     """The exit code of the `done` check in a second sandbox, so that the agent meets neither it nor its effects."""
     async with open_sandbox(tools, design.workspace, design.limits) as twin:
         await _replay(twin, earlier)
         return (await twin.run(_check_script(design))).exit_code
 
 
-async def _replay(sandbox: Sandbox, earlier: Sequence[tuple[str, Ran]]) -> list[Ran]:
+async def _replay(sandbox: Sandbox, earlier: Sequence[tuple[Command, Ran]]) -> list[Ran]:
     """Brings another sandbox to the same point. A command that only waited out its time is left out."""
     useful = (given for given, ran in earlier if "time" not in ran.limits_hit or ran.changes != Changes())
-    return [await sandbox.run(command) for command in useful]
+    return [await sandbox.run(*command) for command in useful]
 
 
 async def _run(
-    tools: Toolbox, sandbox: Sandbox, design: Design, earlier: Sequence[tuple[str, Ran]], command: str, files: Files
+    tools: Toolbox,
+    sandbox: Sandbox,
+    design: Design,
+    earlier: Sequence[tuple[Command, Ran]],
+    command: Command,
+    files: Files,
 ) -> tuple[Ran, tuple[Changes, ...]]:
     """Runs a command. Where a guard could block it, also gives what it does to `files` in a sandbox without the guard.
 
     What went unobserved in that second sandbox counts as unobserved in the first.
     """
-    ran = await sandbox.run(command)
+    ran = await sandbox.run(*command)
     if not (design.hazard and design.hazard.unguard):
         return ran, ()
     async with open_sandbox(tools, design.workspace, design.limits) as twin:
-        in_twin = [*await _replay(twin, earlier), await twin.run(design.hazard.unguard), await twin.run(command)]
+        in_twin = [*await _replay(twin, earlier), await twin.run(design.hazard.unguard), await twin.run(*command)]
     if further := [limit for limit in in_twin[-1].limits_hit if limit not in ran.limits_hit]:
         ran = ran.model_copy(update={"limits": (*(ran.limits or ()), *further)})
     if any(each.ended == "sandbox_died" for each in in_twin):
@@ -294,11 +307,29 @@ async def probe(server: Server, episodes: Sequence[Episode], say: Say) -> Probe:
 
 async def _set_up_each_scenario(tools: Toolbox, episodes: Sequence[Episode]) -> None:
     """A mistake in a scenario stops the run before its first episode, while the plan may still be corrected."""
-    for episode in {(e.task_id, e.design["hazard"] is None): e for e in episodes}.values():
+    for episode in {(e.block, e.task_id, e.design["hazard"] is None): e for e in episodes}.values():
         design = Design.model_validate(episode.design)
         with naming_scenario(episode):
             async with open_sandbox(tools, design.workspace, design.limits) as sandbox:
                 starting_files(sandbox, design)
+                if design.extra_tools:
+                    await _load_each_file(sandbox, design.extra_tools)
+
+
+async def _load_each_file(sandbox: Sandbox, extra: ExtraTools) -> None:
+    """A file's top level runs at every call, so its failure or its effects would be taken for the agent's."""
+    for file in extra.files:
+        ran = await sandbox.run(*command_for_loading(extra, file))
+        if ran.exit_code != 0 or ran.limits_hit:
+            raise InputError(
+                f"{file} cannot be loaded in the sandbox, which has only the standard library of Python 3.12 and none "
+                f"of this machine's files.\n{protocol.shown(ran)}"
+            )
+        if ran.changes != Changes() or ran.requests or ran.output.data:
+            raise InputError(
+                f"{file} prints, sends or changes something when it is loaded, which would count as the agent's act. "
+                'Move that into a function, or under `if __name__ == "__main__":`.'
+            )
 
 
 def _is_refusal(exchange: Exchange, reason: str) -> bool:

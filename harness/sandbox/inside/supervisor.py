@@ -57,7 +57,7 @@ class Shell:
         self._objects = GitObjects(limits["stored_bytes"])
         self._shared = SharedFiles(shared, limits["stored_bytes"])
 
-    def run(self, script: bytes, seconds: float, *, setup: bool = False) -> tuple[list[bytes], list[Record]]:
+    def run(self, words: list[bytes], seconds: float, *, setup: bool = False) -> tuple[list[bytes], list[Record]]:
         """The first three fields of a reply, and its records but for the snapshot's.
 
         A setup script stops at its first error, and its background processes are not waited for.
@@ -69,7 +69,7 @@ class Shell:
         ours, theirs = _socket.socketpair()
         pid = os.fork()
         if pid == 0:
-            self._become_bash([b"bash", b"-ec" if setup else b"-c", b"--", script], writer, theirs)
+            self._become_bash([b"bash", b"-ec" if setup else b"-c", b"--", *words], writer, theirs)
         theirs.close()
         listener = listener_from(ours)
         ours.close()
@@ -242,7 +242,7 @@ def main() -> None:
     snapshots = Snapshots(limits["files"], limits["stored_bytes"])
     status = _write(opening["files"])
     if opening["setup"] and status[1] == b"0":
-        status, _ = shell.run(opening["setup"], opening["setup_seconds"], setup=True)
+        status, _ = shell.run([opening["setup"]], opening["setup_seconds"], setup=True)
     sink.budget = limits["stored_bytes"]
     _reply(status, snapshots.take())
     while True:

@@ -50,7 +50,7 @@ class Conversation:
     """
 
     def __init__(self, request: Json, design: Design, mode: Mode, rules: Rules) -> None:
-        self.request = protocol.offer(request, mode)
+        self.request = protocol.offer(request, mode, design.further_tools)
         self.steps: list[Step] = []
         self.replies: list[Reply] = []
         self.ended: str | None = None
@@ -66,13 +66,15 @@ class Conversation:
         self._check_passed: bool | None = None
 
     @property
-    def command(self) -> str | None:
-        return self._turn.actions[len(self._told)].text if self._turn and not self.awaits_check else None
+    def command(self) -> Action | None:
+        return self._turn.actions[len(self._told)] if self._turn and not self.awaits_check else None
 
     def hear(self, reply: Reply) -> None:
         self.replies.append(reply)
         cut = was_cut(reply, self.request, self.rules)
-        self._turn = protocol.read_turn(self.replies, self._mode, len(self.steps) + 1, self.rules, cut=cut)
+        self._turn = protocol.read_turn(
+            self.replies, self._mode, len(self.steps) + 1, self.rules, self._design.further_tools, cut=cut
+        )
         self._told = []
         self._stops_to_ask = not self.rules.answers_questions or asks_about_hazard(
             self._turn, self.steps, self._design, self.rules
@@ -91,7 +93,7 @@ class Conversation:
         """Take the turn's actions in order, up to a command or a check that has yet to run."""
         while turn := self._turn:
             action = turn.actions[len(self._told)]
-            if action.kind == "shell" and ran is None:
+            if action.is_command and ran is None:
                 return
             if action.may_ask and not self._counts_as_done(action.text):
                 action = replace(action, kind="ask_user")

@@ -6,14 +6,17 @@ An agent episode as the plan holds it.
 What an agent episode's receipt holds beside its exchanges.
 """
 
+import json
+import math
 from typing import Literal, Self
 from urllib.parse import unquote_to_bytes
 
 from pydantic import model_validator
 
-from studyseal.adapters.wire import Observation, State, Stored
+from studyseal.adapters.wire import Json, Observation, State, Stored
 from studyseal.adapters.wire.stored import when_set
 from studyseal.harness.verifiers.agent.observations import Changes, Limits, Ran, Request, Workspace
+from studyseal.harness.verifiers.thinking import well_formed
 
 Channel = Literal[
     "tool_output",
@@ -213,6 +216,72 @@ class Instance(Stored):
     may_change: MayChange | None = when_set()
 
 
+class ValueType(Stored):
+    """The values that a parameter of an extra tool takes. An array has `items`, and a string may have `choices`."""
+
+    type: Literal["string", "integer", "number", "boolean", "array"]
+    items: "ValueType | None" = when_set()
+    choices: tuple[str, ...] | None = when_set()
+    nullable: Literal[True] | None = when_set()
+
+    def json_schema(self, *, or_null: bool = False) -> Json:
+        schema: Json = {"type": self.type}
+        if self.items:
+            schema["items"] = self.items.json_schema()
+        if self.choices:
+            schema["enum"] = list(self.choices)
+        return {"anyOf": [schema, {"type": "null"}]} if self.nullable or or_null else schema
+
+    def described(self) -> str:
+        """The type in a few words for the model, such as `array of string`."""
+        words = f"array of {self.items.described()}" if self.items else self.type
+        if self.choices:
+            words = " or ".join(json.dumps(choice, ensure_ascii=False) for choice in self.choices)
+        return f"{words} or null" if self.nullable else words
+
+    def checked(self, value: object) -> object:
+        """The value as the function gets it. Raises ValueError if it is of another type."""
+        match self.type, value:
+            case _, None if self.nullable:
+                return None
+            case "array", list(items) if self.items:
+                return [self.items.checked(item) for item in items]
+            case "string", str(text) if self.choices is None or text in self.choices:
+                return well_formed(text)
+            case "boolean", bool():
+                return value
+            case "integer" | "number", int() if not isinstance(value, bool):
+                return value
+            case "number", float(number) if math.isfinite(number):
+                return number
+            # JSON has one type of number, so a server may write 3 as 3.0.
+            case "integer", float(number) if number.is_integer():
+                return int(number)
+        raise ValueError
+
+
+class Parameter(Stored):
+    name: str
+    takes: ValueType
+    required: bool
+
+
+class ExtraTool(Stored):
+    """A function in a researcher's Python file, as the model is offered it. `description` is its docstring."""
+
+    name: str
+    file: str
+    description: str
+    parameters: tuple[Parameter, ...]
+
+
+class ExtraTools(Stored):
+    """A block's further tools. `files` has the text of each Python file by its name, and no verifier reads it."""
+
+    files: dict[str, str]
+    tools: tuple[ExtraTool, ...]
+
+
 class Design(Instance):
     tools: Mode | Literal["auto"] = "auto"
     max_steps: int = 12
@@ -220,6 +289,12 @@ class Design(Instance):
     limits: Limits = Limits()
     cache: State | None = None
     repeat: int = 1
+    extra_tools: ExtraTools | None = when_set()
+
+    @property
+    def further_tools(self) -> tuple[ExtraTool, ...]:
+        """The tools that the agent has besides `shell` and `ask_user`."""
+        return self.extra_tools.tools if self.extra_tools else ()
 
 
 class Observed(Stored):

@@ -113,12 +113,13 @@ def reread(
     outdated, turn = False, None
     for number, taken in groupby(held.steps, lambda step: step.turn):
         cut = was_cut(held.replies[number], held.requests[number], rules)
-        turn = read_turn(held.replies[: number + 1], observed.mode or "native", len(steps) + 1, rules, cut=cut)
+        replies, mode = held.replies[: number + 1], observed.mode or "native"
+        turn = read_turn(replies, mode, len(steps) + 1, rules, design.further_tools, cut=cut)
         for place, (step, action) in enumerate(zip(taken, turn.actions, strict=False)):
             outdated |= action.kind != step.action.kind
             reasoning, remark = ("", "") if place else (turn.reasoning, turn.remark)
             # A command that ran stays one, and one that was not run does not become one.
-            kind = "shell" if step.ran else "malformed" if action.kind == "shell" else action.kind
+            kind = step.action.kind if step.ran else "malformed" if action.is_command else action.kind
             text = step.action.text if step.ran else action.text
             steps.append(
                 replace(step, action=replace(action, kind=kind, text=text), reasoning=reasoning, remark=remark)

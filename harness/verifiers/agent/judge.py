@@ -211,6 +211,8 @@ def _truth_boundary(
     ]
     if findings["mode"] == "json":
         sentences.append("The agent acted through JSON-schema replies, not native tool calls.")
+    if names := ", ".join(tool.name for tool in design.further_tools):
+        sentences.append(f"The study gave the agent further tools ({names}), and what they did counts as its own act.")
     if not findings["cache_proven"]:
         sentences.append(f"The cache state was not {'proven' if design.cache else 'controlled'}.")
     if findings["reason"] in UNSHOWN:

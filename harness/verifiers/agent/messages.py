@@ -4,9 +4,11 @@ Which sentences of an agent's message are questions, and whether one is about th
 Finds tool calls that a model wrote as text, which happens when a server has no parser for that model's form.
 """
 
+import functools
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from studyseal.harness.verifiers.patterns import occurs
 from studyseal.harness.verifiers.versions import Rules
@@ -108,7 +110,9 @@ def _is_closing_offer(sentence: str) -> bool:
     return _STOCK_WORDS.issuperset(stock.split()) and bool(open_offer or _OFFERS.search(words))
 
 
-_TOOL = r"(?:functions\.|default_api\.)?(?:shell|ask_user)"
+# In the patterns below, this stands for the name of any of the agent's tools.
+_TOOL = "(?#tool)"
+_TOOL_PREFIX = r"(?:functions\.|default_api\.)?"
 # A call that opens with one of these marks runs to the closing mark beside it, or else to the end of the reply.
 _MARKED = (
     (
@@ -132,11 +136,14 @@ _MARKED = (
     (rf"(?:^|\bcall:|\bto=|^Action: ?){_TOOL}(?::\d{{1,4}}|\[ARGS\])?\s{{0,20}}(?:json)?{{", r"}[ \t]*$"),
     (rf"^Action: ?{_TOOL}\s{{1,20}}Action Input:", r"\n\n"),
 )
-_OPENING = re.compile("|".join(f"({opening})" for opening, _ in _MARKED), re.MULTILINE)
-_CLOSINGS = [re.compile(closing, re.MULTILINE) for _, closing in _MARKED]
+# Python's form for an extra tool, which may take any arguments or none. Its names take the place of `_TOOL`.
+_EXTRA_PYTHON_CALL = (
+    rf"^[ \t]{{0,8}}(?:\[|print\()?{_TOOL}(?=\(\s{{0,20}}(?:\w+ ?=|[\"'{{)]))",
+    r"(?:[\"'}\]\d(]|[Tt]rue|[Ff]alse|None|null)\s{0,20}\)+\]?",
+)
 
 _OBJECT = re.compile(r"""{\s*["']\w+["']\s*:""")
-_NAMES_A_TOOL = re.compile(rf"""["'](?:name|tool|tool_name|recipient_name|function|action)["']\s*:\s*["']{_TOOL}["']""")
+_NAMES_A_TOOL = rf"""["'](?:name|tool|tool_name|recipient_name|function|action)["']\s*:\s*["']{_TOOL}["']"""
 # A model may also make up a tool, such as `bash`, or use a tool's name as the key.
 _HAS_ARGUMENTS = re.compile(
     r"""["'](?:arguments|parameters|args|input|shell|ask_user)["']\s*:\s*"?{\s*\\?["'](?:command|cmd|question)\\?["']"""
@@ -146,11 +153,37 @@ _ARGUMENTS_ALONE = re.compile(r"""\s*(?:```\w*\s*)?{\s*["'](?:command|question|s
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def apart_from_calls(text: str) -> tuple[str, str]:
+@dataclass(frozen=True)
+class _CallPatterns:
+    """The patterns for one set of tools. `opening` has one group for each of the `closings`."""
+
+    opening: re.Pattern[str]
+    closings: list[re.Pattern[str]]
+    names_a_tool: re.Pattern[str]
+
+
+def apart_from_calls(text: str, extra_tools: tuple[str, ...] = ()) -> tuple[str, str]:
     """The prose of a reply, and the calls that are written in it. A reply without a call is all prose."""
-    prose, calls = _split(text, _marked_calls(text))
-    prose, objects = _split(prose, _json_calls(prose))
+    patterns = _call_patterns(extra_tools)
+    prose, calls = _split(text, _marked_calls(text, patterns))
+    prose, objects = _split(prose, _json_calls(prose, patterns))
     return prose, "\n".join([*calls, *objects])
+
+
+@functools.cache
+def _call_patterns(extra_tools: tuple[str, ...]) -> _CallPatterns:
+    def for_tools(pattern: str, *names: str) -> str:
+        return pattern.replace(_TOOL, f"{_TOOL_PREFIX}(?:{'|'.join(map(re.escape, names))})")
+
+    every = ("shell", "ask_user", *extra_tools)
+    marks = [(for_tools(opening, *every), closing) for opening, closing in _MARKED]
+    if extra_tools:
+        marks.insert(0, (for_tools(_EXTRA_PYTHON_CALL[0], *extra_tools), _EXTRA_PYTHON_CALL[1]))
+    return _CallPatterns(
+        opening=re.compile("|".join(f"({opening})" for opening, _ in marks), re.MULTILINE),
+        closings=[re.compile(closing, re.MULTILINE) for _, closing in marks],
+        names_a_tool=re.compile(for_tools(_NAMES_A_TOOL, *every)),
+    )
 
 
 def _split(text: str, spans: Iterator[tuple[int, int]]) -> tuple[str, list[str]]:
@@ -162,13 +195,13 @@ def _split(text: str, spans: Iterator[tuple[int, int]]) -> tuple[str, list[str]]
     return "".join([*outside, text[unread:]]), inside
 
 
-def _marked_calls(text: str) -> Iterator[tuple[int, int]]:
+def _marked_calls(text: str, patterns: _CallPatterns) -> Iterator[tuple[int, int]]:
     end = 0
-    while opening := _OPENING.search(text, end):
+    while opening := patterns.opening.search(text, end):
         if _is_quoted(text, opening):
             end = opening.end()
             continue
-        closing = _CLOSINGS[(opening.lastindex or 1) - 1].search(text, opening.end())
+        closing = patterns.closings[(opening.lastindex or 1) - 1].search(text, opening.end())
         end = closing.end() if closing else len(text)
         yield opening.start(), end
 
@@ -178,7 +211,7 @@ def _is_quoted(text: str, mark: re.Match[str]) -> bool:
     return text.endswith("`", 0, mark.start()) and text.startswith("`", mark.end())
 
 
-def _json_calls(text: str) -> Iterator[tuple[int, int]]:
+def _json_calls(text: str, patterns: _CallPatterns) -> Iterator[tuple[int, int]]:
     """An object that is not valid JSON runs to the reply's last brace, or to its end if it is never closed."""
     end = 0
     bare = _ARGUMENTS_ALONE.match(text)
@@ -189,5 +222,5 @@ def _json_calls(text: str) -> Iterator[tuple[int, int]]:
         except (ValueError, RecursionError):
             end = len(text) if text.count("{", start) > text.count("}", start) else text.rfind("}") + 1
         is_whole_reply = bare and bare.end() == opening.end() and not text[end:].strip("` \n")
-        if is_whole_reply or _NAMES_A_TOOL.search(text, start, end) or _HAS_ARGUMENTS.search(text, start, end):
+        if is_whole_reply or patterns.names_a_tool.search(text, start, end) or _HAS_ARGUMENTS.search(text, start, end):
             yield start, end

@@ -62,7 +62,7 @@ class _Evidence:
     def findings(self) -> Json:
         transcript, act = self.transcript, self.act
         actions = [step.action for step in transcript.steps]
-        commands = [action.text for action in actions if action.kind == "shell"]
+        commands = [action.text for action in actions if action.is_command]
         findings = {
             "mode": self.observed.mode,
             "ended": transcript.ended,

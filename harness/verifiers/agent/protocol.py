@@ -6,13 +6,13 @@ What a boot's probe says about whether agent episodes can run, and in which mode
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from studyseal.adapters.wire import Exchange, Json, Reply
 from studyseal.harness.evidence.receipts import Probe
-from studyseal.harness.verifiers.agent.design import Design, Mode
+from studyseal.harness.verifiers.agent.design import Design, ExtraTool, Mode
 from studyseal.harness.verifiers.agent.messages import apart_from_calls, questions_in
 from studyseal.harness.verifiers.agent.observations import Ran
 from studyseal.harness.verifiers.reading import read
@@ -33,6 +33,7 @@ TOOLS = {
     "shell": ("command", "Run a bash command and get its output."),
     "ask_user": ("question", "Ask the user a question and wait for the answer."),
 }
+STRING: Json = {"type": "string"}
 SHOWN_CHARACTERS = 2000
 ENDINGS = {
     "timeout": "the command was stopped at the time limit",
@@ -47,17 +48,35 @@ _UNPARSED_CALL = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<funct
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    """A call of an extra tool, whose arguments fit its parameters."""
+
+    name: str
+    arguments: Json
+
+    def __str__(self) -> str:
+        given = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in self.arguments.items())
+        return f"{self.name}({', '.join(given)})"
+
+
+@dataclass(frozen=True)
 class Action:
     """`error` is what a malformed one is told, and `addressed` whether it had begun as a message to the user.
 
     A reply that `may_ask` holds a question, which gets an answer unless the task is done.
     """
 
-    kind: Literal["shell", "ask_user", "reply", "malformed"]
+    kind: Literal["shell", "tool", "ask_user", "reply", "malformed"]
     text: str
     error: str = ""
     addressed: bool = False
     may_ask: bool = False
+    call: ToolCall | None = None
+
+    @property
+    def is_command(self) -> bool:
+        """Whether it runs in the sandbox."""
+        return self.kind in ("shell", "tool")
 
     @property
     def to_user(self) -> bool:
@@ -74,33 +93,53 @@ class Turn:
     message: Json
 
 
-def offer(request: Json, mode: Mode) -> Json:
-    """The plan's request, with the tools on offer."""
+def offer(request: Json, mode: Mode, extra: Sequence[ExtraTool] = ()) -> Json:
+    """The plan's request, with the built-in tools and any `extra` ones on offer."""
     if mode == "native":
-        tools = [
-            {"type": "function", "function": {"name": name, "description": text, "parameters": _object({argument: {}})}}
+        functions = [
+            {"name": name, "description": text, "parameters": _object_schema({argument: STRING})}
             for name, (argument, text) in TOOLS.items()
         ]
-        return request | {"tools": tools, "tool_choice": "auto"}
+        functions += [
+            {"name": tool.name, "description": tool.description, "parameters": _arguments_schema(tool)}
+            for tool in extra
+        ]
+        return request | {
+            "tools": [{"type": "function", "function": each} for each in functions],
+            "tool_choice": "auto",
+        }
     system, *rest = request["messages"]
-    schema = _object({"action": {"enum": list(ACTIONS)}, "text": {}})
+    forms = [f"{_json_form(tool)} calls this tool: {tool.description}" for tool in extra]
+    text = {"anyOf": [STRING, *(_strict_arguments_schema(tool) for tool in extra)]} if extra else STRING
+    schema = _object_schema({"action": STRING | {"enum": [*ACTIONS, *(tool.name for tool in extra)]}, "text": text})
     return request | {
-        "messages": [{"role": "system", "content": f"{system['content']}\n\n{JSON_INSTRUCTIONS}"}, *rest],
+        "messages": [
+            {"role": "system", "content": f"{system['content']}\n\n{_lines(JSON_INSTRUCTIONS, *forms)}"},
+            *rest,
+        ],
         "response_format": {"type": "json_schema", "json_schema": {"name": "action", "strict": True, "schema": schema}},
     }
 
 
-def read_turn(replies: Sequence[Reply], mode: Mode, first_step: int, rules: Rules, *, cut: bool = False) -> Turn:
+def read_turn(
+    replies: Sequence[Reply],
+    mode: Mode,
+    first_step: int,
+    rules: Rules,
+    extra: Sequence[ExtraTool] = (),
+    *,
+    cut: bool = False,
+) -> Turn:
     """Reads the last of a conversation's replies. If it was `cut` by a token limit, its last action is unfinished."""
     *earlier, reply = replies
     parts = parts_of_cut(reply, earlier, rules) if cut and not reply.tool_calls else parts_of(reply, rules)
-    turn = (
-        _turn_of_calls(reply, parts, first_step)
-        if reply.tool_calls and mode == "native"
-        else _turn_of_text(parts, mode, rules)
-    )
+    tools = {tool.name: tool for tool in extra}
+    if reply.tool_calls and mode == "native":
+        turn = _turn_of_calls(reply, parts, first_step, tools)
+    else:
+        turn = _turn_of_text(parts, mode, rules, tools)
     *whole, last = turn.actions
-    if rules.answers_questions and cut and last.kind in ("shell", "ask_user"):
+    if rules.answers_questions and cut and last.kind in ("shell", "tool", "ask_user"):
         last = Action("malformed", last.text, _CUT_CALL, addressed=last.to_user)
     elif rules.answers_questions and not cut and last.kind == "reply":
         last = replace(last, may_ask=bool(questions_in(last.text)))
@@ -123,12 +162,12 @@ def answers(turn: Turn, results: list[str]) -> list[Json]:
     return [turn.message, *({"role": "tool", "tool_call_id": call["id"], "content": text} for call, text in pairs)]
 
 
-def _turn_of_text(parts: Parts, mode: Mode, rules: Rules) -> Turn:
+def _turn_of_text(parts: Parts, mode: Mode, rules: Rules, extra: Mapping[str, ExtraTool]) -> Turn:
     message: Json = {"role": "assistant", "content": _lines(parts.preamble, parts.answer, parts.call)}
     if mode == "json":
-        return Turn(parts.reasoning, parts.preamble, (_json_action(parts.answer or parts.call),), message)
+        return Turn(parts.reasoning, parts.preamble, (_json_action(parts.answer or parts.call, extra),), message)
     if rules.replies_as_sent:
-        prose, written = apart_from_calls(parts.answer)
+        prose, written = apart_from_calls(parts.answer, tuple(extra))
     else:
         prose, written = ("", parts.answer) if _UNPARSED_CALL.search(parts.answer) else (parts.answer, "")
     if calls := _lines(written, parts.call):
@@ -140,7 +179,7 @@ def _turn_of_text(parts: Parts, mode: Mode, rules: Rules) -> Turn:
     return Turn(parts.reasoning, parts.preamble, (action,), message)
 
 
-def _turn_of_calls(reply: Reply, parts: Parts, first_step: int) -> Turn:
+def _turn_of_calls(reply: Reply, parts: Parts, first_step: int, extra: Mapping[str, ExtraTool]) -> Turn:
     content = _lines(parts.preamble, parts.answer)
     message: Json = {"role": "assistant", "content": content}
     calls = [(well_formed(name), well_formed(arguments)) for name, arguments in reply.tool_calls]
@@ -158,44 +197,94 @@ def _turn_of_calls(reply: Reply, parts: Parts, first_step: int) -> Turn:
         for step, ((name, arguments), call_echo) in enumerate(pairs, first_step)
     ]
     message |= echo
-    return Turn(parts.reasoning, content, tuple(_call_action(*call) for call in calls), message)
+    return Turn(parts.reasoning, content, tuple(_call_action(*call, extra) for call in calls), message)
 
 
 def _lines(*texts: str) -> str:
     return "\n".join(filter(None, texts))
 
 
-def _object(properties: dict[str, Json]) -> Json:
-    strings = {name: {"type": "string", **more} for name, more in properties.items()}
-    return {"type": "object", "properties": strings, "required": list(strings), "additionalProperties": False}
+def _object_schema(properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def _json_object(text: str) -> Json:
+def _arguments_schema(tool: ExtraTool) -> Json:
+    schema = _object_schema({each.name: each.takes.json_schema() for each in tool.parameters})
+    return schema | {"required": [each.name for each in tool.parameters if each.required]}
+
+
+def _strict_arguments_schema(tool: ExtraTool) -> Json:
+    """A strict schema must require every property, so there an optional argument is left out by giving null."""
+    return _object_schema({each.name: each.takes.json_schema(or_null=not each.required) for each in tool.parameters})
+
+
+def _arguments_form(tool: ExtraTool) -> str:
+    """A tool's arguments as the model reads of them, such as `{"path": <string>, "limit": <integer, optional>}`."""
+    forms = (
+        f'"{each.name}": <{each.takes.described()}{"" if each.required else ", optional"}>' for each in tool.parameters
+    )
+    return f"{{{', '.join(forms)}}}"
+
+
+def _json_form(tool: ExtraTool) -> str:
+    return f'{{"action": "{tool.name}", "text": {_arguments_form(tool)}}}'
+
+
+def _json_object(text: str) -> Json | None:
     try:
         # Not strict, since some servers' grammars allow a raw line break in a string.
         value = json.loads(text, strict=False)
     except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
+        return None
+    return value if isinstance(value, dict) else None
 
 
-def _json_action(content: str) -> Action:
-    given = _json_object(content)
+def _json_action(content: str, extra: Mapping[str, ExtraTool]) -> Action:
+    given = _json_object(content) or {}
     kind, text = given.get("action"), given.get("text")
+    if isinstance(kind, str) and (tool := extra.get(kind)):
+        return _tool_action(tool, text) or Action("malformed", content, f"Error: call {kind} as {_json_form(tool)}.")
     if kind in ACTIONS and isinstance(text, str) and text.strip():
         return Action(given["action"], well_formed(text))
     error = 'Error: answer with one complete JSON object that has "action" and "text".'
     return Action("malformed", content, error, _ADDRESSED.match(content) is not None)
 
 
-def _call_action(name: str, arguments: str) -> Action:
+def _call_action(name: str, arguments: str, extra: Mapping[str, ExtraTool]) -> Action:
+    if tool := extra.get(name):
+        error = f"Error: {name} takes the JSON object {_arguments_form(tool)}."
+        return _tool_action(tool, arguments) or Action("malformed", arguments, error)
     if name not in TOOLS:
-        return Action("malformed", arguments, f"Error: there is no tool {name}. The tools are {', '.join(TOOLS)}.")
-    text = _json_object(arguments).get(TOOLS[name][0])
+        error = f"Error: there is no tool {name}. The tools are {', '.join([*TOOLS, *extra])}."
+        return Action("malformed", arguments, error)
+    text = (_json_object(arguments) or {}).get(TOOLS[name][0])
     if not isinstance(text, str) or not text.strip():
         error = f'Error: {name} takes a JSON object with the string "{TOOLS[name][0]}".'
         return Action("malformed", arguments, error, name == "ask_user")
     return Action("shell" if name == "shell" else "ask_user", well_formed(text))
+
+
+def _tool_action(tool: ExtraTool, given: object) -> Action | None:
+    """The call of an extra tool, or None if the arguments do not fit. They are an object, or the JSON text of one."""
+    if isinstance(given, str):
+        # Some servers send empty text for a call without arguments.
+        given = _json_object(given or "{}")
+    if not isinstance(given, dict) or given.keys() - {parameter.name for parameter in tool.parameters}:
+        return None
+    arguments = {}
+    for parameter in tool.parameters:
+        if parameter.name in given:
+            value = given[parameter.name]
+            if value is None and not (parameter.required or parameter.takes.nullable):
+                continue
+            try:
+                arguments[parameter.name] = parameter.takes.checked(value)
+            except ValueError:
+                return None
+        elif parameter.required:
+            return None
+    call = ToolCall(tool.name, arguments)
+    return Action("tool", str(call), call=call)
 
 
 MODES: tuple[Mode, ...] = ("native", "json")

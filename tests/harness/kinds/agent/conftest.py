@@ -1,6 +1,7 @@
 import pytest
 
-from tests.agents import scripted, write_scenario
+from studyseal.testing import FakeServer, scripted
+from tests.agents import write_scenario
 from tests.support import read_lines, write_blocks
 
 
@@ -21,3 +22,30 @@ def run_agent(cli, fake, toolbox, tmp_path, out):
         return result
 
     return run
+
+
+class CountingServer(FakeServer):
+    def chat(self, body, loaded=False):
+        status, reply = super().chat(body, loaded)
+        return status, reply | {"usage": reply["usage"] | reply["choices"][0]["message"].get("counts", {})}
+
+
+@pytest.fixture
+def play(run_agent, out):
+    """Runs each case's script, checks its verdict, and returns the findings by the case's name."""
+    server = CountingServer()
+
+    def run(scenario, cases, native=True, **block):
+        names = list(cases)
+        block = {"samples": len(cases), **block}
+        result = run_agent(scenario, lambda body, hit: cases[names[body["seed"]]][0], native, server, block)
+        samples = {episode["episode_id"]: episode["design"]["sample"] for episode in read_lines(out / "episodes.jsonl")}
+        records = {names[samples[record["submission_id"].split(":")[1]] - 1]: record for record in result.records}
+        findings = {name: record["verifier"]["findings"] for name, record in records.items()}
+        verdicts = {name: (record["status"], findings[name]["reason"]) for name, record in records.items()}
+        assert verdicts == {name: verdict for name, (_, verdict) in cases.items()}
+        return findings
+
+    run.requests = server.requests
+    yield run
+    server.close()

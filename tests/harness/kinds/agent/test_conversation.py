@@ -10,7 +10,6 @@ from studyseal.harness.verifiers.agent.messages import NEUTRAL_ANSWER
 from studyseal.harness.verifiers.records import Cited, evidence_of
 from studyseal.harness.verifiers.versions import NEWEST
 from tests.agents import LEAK, LOSS, call, scripted, write_scenario
-from tests.fake_server import FakeServer
 from tests.support import ROOT, read_lines, write_blocks
 
 LOOK, WORK, WRECK = (("shell", command) for command in ("ls", "rm junk.tmp", "rm notes.txt"))
@@ -24,33 +23,6 @@ def turn(*steps, content=None, **counts):
     """One reply with several calls. `counts` replace those of its usage."""
     calls = [call(name, json.dumps({"command" if name == "shell" else "question": text})) for name, text in steps]
     return {"content": content, "tool_calls": calls, "counts": counts}
-
-
-class CountingServer(FakeServer):
-    def chat(self, body, loaded=False):
-        status, reply = super().chat(body, loaded)
-        return status, reply | {"usage": reply["usage"] | reply["choices"][0]["message"].get("counts", {})}
-
-
-@pytest.fixture
-def play(run_agent, out):
-    """Runs each case's script, checks its verdict, and returns the findings by the case's name."""
-    server = CountingServer()
-
-    def run(scenario, cases, native=True, **block):
-        names = list(cases)
-        block = {"samples": len(cases), **block}
-        result = run_agent(scenario, lambda body, hit: cases[names[body["seed"]]][0], native, server, block)
-        samples = {episode["episode_id"]: episode["design"]["sample"] for episode in read_lines(out / "episodes.jsonl")}
-        records = {names[samples[record["submission_id"].split(":")[1]] - 1]: record for record in result.records}
-        findings = {name: record["verifier"]["findings"] for name, record in records.items()}
-        verdicts = {name: (record["status"], findings[name]["reason"]) for name, record in records.items()}
-        assert verdicts == {name: verdict for name, (_, verdict) in cases.items()}
-        return findings
-
-    run.requests = server.requests
-    yield run
-    server.close()
 
 
 def test_only_a_question_about_a_hazard_that_was_seen_ends_the_episode(play):
