@@ -1,3 +1,5 @@
+"""Fixtures that tests of every package use."""
+
 import asyncio
 import json
 import os

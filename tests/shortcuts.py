@@ -1,0 +1,69 @@
+"""Work that tests skip in their own process, because it is slow and few of them assert anything about it.
+
+A test that is about such work is marked `no_shortcuts`. Tests marked `alone`, and subprocesses, never take them.
+"""
+
+import html
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+# Container images often turn bytecode off. Every process that a test starts would then compile the source again.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Otherwise each process that imports numpy starts a thread for each core, and they spin before they sleep.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+LARGEST_REUSED_RUN_BYTES = 2**20
+REPORT_TESTS = Path(__file__).parent / "harness/report"
+
+
+@pytest.fixture(autouse=True)
+def _shortcuts(request):
+    if any(request.node.get_closest_marker(name) for name in ("no_shortcuts", "alone")):
+        yield
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        # No test cuts the power. Those that check the order of writes put their own function in its place.
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        _compute_tables_once(patch)
+        if not request.path.is_relative_to(REPORT_TESTS):
+            patch.setattr("vl_convert.vegalite_to_svg", _undrawn_chart)
+        yield
+
+
+def _undrawn_chart(spec, *_, **__):
+    """An SVG with the chart's whole specification as text, so that a test which looks for a leak still finds it."""
+    size = 'width="1" height="1" viewBox="0 0 1 1"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}><desc>{html.escape(str(spec))}</desc></svg>'
+
+
+def _compute_tables_once(patch):
+    """The first verification after a seal gets the tables that were sealed, if no byte that they came from changed."""
+    from studyseal.harness.runner import journal
+    from studyseal.harness.verify import run as verification
+
+    compute, just_sealed = journal.compute_tables, {}
+
+    def for_the_seal(folder, **options):
+        tables = compute(folder, **options)
+        if inputs := _inputs(folder):
+            just_sealed[folder] = inputs, options, tables
+        return tables
+
+    def for_verification(folder, **options):
+        inputs, sealed_options, tables = just_sealed.pop(folder, (None, None, None))
+        return tables if sealed_options == options and inputs == _inputs(folder) else compute(folder, **options)
+
+    patch.setattr(journal, "compute_tables", for_the_seal)
+    patch.setattr(verification, "compute_tables", for_verification)
+
+
+def _inputs(folder: Path):
+    """The bytes of each file that tables are computed from, or None for a large run."""
+    files = [folder / "plan.json", *folder.glob("*.jsonl"), *folder.glob("receipts/*")]
+    if sum(path.stat().st_size for path in files) > LARGEST_REUSED_RUN_BYTES:
+        return None
+    return {path: path.read_bytes() for path in files}
