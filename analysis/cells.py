@@ -27,12 +27,12 @@ def is_numeric(table: Table, column: str) -> bool:
 
 
 def percent(share: float) -> str:
-    """One decimal, unless that would show a share as none or all when it is not."""
+    """A share with one decimal, or with two where one would wrongly show it as none or all."""
     return f"{share:.2%}" if 0 < min(abs(share), 1 - abs(share)) < 0.001 else f"{share:.1%}"
 
 
 def shown_columns(table: Table) -> list[str]:
-    """In a shipped table, the two ends of an interval share the column of the lower."""
+    """The columns to show. In a shipped table, the two ends of an interval share the column of the lower."""
     return [column for column in table.columns if table.custom or not column.endswith("_high")]
 
 
@@ -43,28 +43,31 @@ def heading(table: Table, column: str) -> str:
 
 
 def plain(value: object) -> str:
-    """Null is a dash, and never a zero or a blank."""
+    """A value as text. Null is a dash, and never a zero or a blank."""
     return "-" if value is None else str(value)
 
 
 def cell(row: Mapping[str, object], column: str) -> str:
-    """Of a shipped table."""
+    """The text of one cell of a shipped table. The lower end of an interval gives both ends."""
     if column.endswith("_low") and row[column] is not None:
         return f"{value_of(row, column)} to {value_of(row, column.removesuffix('_low') + '_high')}"
     return value_of(row, column)
 
 
 def value_of(row: Mapping[str, object], column: str) -> str:
+    """One value of a shipped table as text. The column's name says whether it is a share."""
     value = row[column]
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return percent(value) if _SHARE.search(column) else f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
+        if _SHARE.search(column):
+            return percent(value)
+        return f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
     return f"{value:,}" if isinstance(value, int) else plain(value)
 
 
 def texts(table: Table, values: tuple[object, ...]) -> list[str]:
-    """One row, in its shown columns. Custom SQL may give two columns one name, and its numbers are left as they are."""
+    """One row as text, in its shown columns. A custom table's numbers are left as they are."""
     if table.custom:
         return list(map(plain, values))
     row = dict(zip(table.columns, values, strict=True))

@@ -1,8 +1,4 @@
-"""JOINED:
-Computes a run's tables or an attachment's with the SQL that it holds, which may be a stranger's.
-
-A table as the CSV file that is sealed.
-"""
+"""A run's tables: computed with the SQL that it holds, written as CSV, and compared with the CSV that it has sealed."""
 
 import csv
 import io
@@ -11,16 +7,16 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from studyseal.analysis import database, sql
-from studyseal.analysis.apart import run_apart
-from studyseal.analysis.database import TableError, read_sql, run_statements
+from studyseal.analysis import sql
+from studyseal.analysis.database import TableError, read_sql, run_of, run_plan
+from studyseal.analysis.untrusted import run_in_child
 
-__all__ = ["Table", "TableError", "compute_tables"]
+__all__ = ["Table", "TableError", "compute_tables", "first_difference", "to_csv"]
 
 
 @dataclass(frozen=True)
 class Table:
-    """`custom` marks SQL that no release ships, and `partial` a run that is not sealed."""
+    """A computed table. `custom` marks SQL that no release ships, and `partial` a run that is not sealed."""
 
     name: str
     columns: tuple[str, ...]
@@ -33,20 +29,22 @@ class Table:
 
 
 def compute_tables(folder: Path, *, partial: bool) -> list[Table]:
-    """`folder` is a run, or an attachment inside one."""
-    plan = read_sql(folder)
-    definitions = [(item["name"], item["sql"]) for item in plan["definitions"]]
-    custom = [not sql.is_released(item["name"], item["sql"], definitions) for item in plan["tables"]]
-    results = (run_apart if any(custom) or not custom else run_statements)(folder, partial=partial)
+    """Every table of a run, or of an attachment inside one. Raises TableError if one cannot be computed."""
+    statements = read_sql(folder)
+    definitions = [(view["name"], view["sql"]) for view in statements["definitions"]]
+    custom = [not sql.is_released(table["name"], table["sql"], definitions) for table in statements["tables"]]
+    # With no table, nothing has vouched for the definitions.
+    trusted = custom and not any(custom)
+    results = run_plan(folder, statements, partial=partial) if trusted else run_in_child(folder, partial=partial)
     return [
-        Table(item["name"], columns, _without_path(rows, folder) if is_custom else rows, is_custom, partial)
-        for item, (columns, rows), is_custom in zip(plan["tables"], results, custom, strict=True)
+        Table(table["name"], columns, _without_path(rows, folder) if is_custom else rows, is_custom, partial)
+        for table, (columns, rows), is_custom in zip(statements["tables"], results, custom, strict=True)
     ]
 
 
 def _without_path(rows: tuple[tuple[object, ...], ...], folder: Path) -> tuple[tuple[object, ...], ...]:
     """The views' `run` column is this machine's path, which would be sealed and would differ for the next reader."""
-    root = str(database.run_of(folder))
+    root = str(run_of(folder))
     return tuple(tuple(value.replace(root, ".") if isinstance(value, str) else value for value in row) for row in rows)
 
 
@@ -57,17 +55,20 @@ def to_csv(table: Table) -> str:
 
 
 def first_difference(table: Table, stored: str) -> str | None:
-    """Compares by value, since two releases of DuckDB or Python may spell one number differently."""
+    """Where the text of a CSV file first departs from the table, or None if it holds the table.
+
+    Numbers are compared by value, since two releases of DuckDB or Python may spell one differently.
+    """
     csv.field_size_limit(max(len(stored), csv.field_size_limit()))
     # Custom SQL may have no ORDER BY, and another release of DuckDB another order.
     if table.custom and sorted(stored.split("\r\n")) == sorted(to_csv(table).split("\r\n")):
         return None
     reader = csv.reader(io.StringIO(stored, newline=""))
     for expected, found in itertools.zip_longest((table.columns, *table.rows), reader):
-        if expected is None or found is None:
-            return (
-                f"line {reader.line_num}: {'this row is extra' if found is not None else 'a row is missing after it'}"
-            )
+        if expected is None:
+            return f"line {reader.line_num}: this row is extra"
+        if found is None:
+            return f"line {reader.line_num}: a row is missing after it"
         if len(expected) != len(found):
             return f"line {reader.line_num}: {len(found)} columns, not {len(expected)}"
         for column, value, cell in zip(table.columns, expected, found, strict=True):

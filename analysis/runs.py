@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Runs:
-    """`connection` holds the views. Each has a `run` column with its folder's path."""
+    """Run folders that are open for queries. `connection` holds the views, whose `run` column is a folder's path."""
 
     folders: tuple[Path, ...]
     connection: duckdb.DuckDBPyConnection
@@ -27,11 +27,13 @@ class Runs:
         return any(map(_is_partial, self.folders))
 
     def sql(self, query: str, parameters: object = None) -> "polars.DataFrame":
+        """The result of a DuckDB query over the views. `parameters` fill its `?` or `$name` placeholders."""
         import polars
 
         return polars.DataFrame(self.connection.sql(query, params=parameters))
 
     def view(self, name: str) -> "polars.DataFrame":
+        """All the rows of one view, such as `records`."""
         return self.sql("FROM query_table(?)", [name])
 
     def table(self, name: str) -> "polars.DataFrame":
@@ -50,8 +52,8 @@ class Runs:
 def open_runs(*folders: str | os.PathLike[str]) -> Runs:
     """Open one or more run folders, sealed or not. This reads them; `studyseal verify` is what checks them.
 
-    The views are `episodes`, `records`, `determinism_episodes`, `agent_episodes`, `challenge_episodes`, `boots` and
-    `exchanges`.
+    The views are `episodes`, `records`, `determinism_episodes`, `agent_episodes`, `challenge_episodes`, `models`,
+    `conditions`, `boots` and `exchanges`.
     """
     paths = tuple(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
     if not paths:

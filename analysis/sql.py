@@ -12,8 +12,8 @@ from typing import Literal
 
 Folder = Literal["views", "tables"]
 
-# In the order that they depend on each other. A plan holds the base, and those that its kinds' tables need.
-BASE = ("wilson", "run_files", "episodes", "records")
+# The views and macros, each after those that it uses. A plan holds the base, and the `views` that its kinds name.
+BASE = ("wilson", "run_files", "episodes", "records", "episode_outcomes")
 ALL = (
     *BASE,
     "models",
@@ -30,15 +30,16 @@ ALL = (
 
 
 def definitions(names: tuple[str, ...] = ALL) -> dict[str, str]:
-    return {name: (resources.files(__package__) / "views" / f"{name}.sql").read_text("utf-8") for name in names}
+    """The SQL of these views and macros, by name."""
+    return {name: _shipped("views")[name] for name in names}
 
 
 def table_names() -> set[str]:
-    return {path.name.removesuffix(".sql") for path in (resources.files(__package__) / "tables").iterdir()}
+    return set(_shipped("tables"))
 
 
 def table(name: str) -> str:
-    return (resources.files(__package__) / "tables" / f"{name}.sql").read_text("utf-8")
+    return _shipped("tables")[name]
 
 
 def updated_tables(stored: Mapping[str, str]) -> dict[str, str]:
@@ -48,19 +49,15 @@ def updated_tables(stored: Mapping[str, str]) -> dict[str, str]:
     return tables | ({"losses": table("losses")} if "leaks" in tables and "losses" not in tables else {})
 
 
-def is_released(name: str, text: str, over: list[tuple[str, str]]) -> bool:
-    """Whether a table and each definition under it are word for word what this or an earlier release ships.
-
-    The base must be there, since the shortcuts would give a table without it, and the SQL as written would not.
-    """
-    based = tuple(defined for defined, _ in over[: len(BASE)]) == BASE
-    statements: list[tuple[Folder, str, str]] = [("tables", name, text), *(("views", *view) for view in over)]
-    return based and all(is_current(*statement) or is_listed(*statement) for statement in statements)
+def is_released(name: str, text: str, views: list[tuple[str, str]]) -> bool:
+    """Whether a table and each of its plan's `views`, a name and a text, are word for word what some release ships."""
+    statements: list[tuple[Folder, str, str]] = [("tables", name, text), *(("views", *view) for view in views)]
+    return all(is_current(*statement) or is_listed(*statement) for statement in statements)
 
 
 def is_current(folder: Folder, name: str, text: str) -> bool:
     """Whether this is the text that this release ships under that name."""
-    return _current()[folder].get(name) == text
+    return _shipped(folder).get(name) == text
 
 
 def is_listed(folder: Folder, name: str, text: str) -> bool:
@@ -70,8 +67,9 @@ def is_listed(folder: Folder, name: str, text: str) -> bool:
 
 
 @functools.cache
-def _current() -> dict[Folder, dict[str, str]]:
-    return {"views": definitions(), "tables": {name: table(name) for name in table_names()}}
+def _shipped(folder: Folder) -> dict[str, str]:
+    files = (resources.files(__package__) / folder).iterdir()
+    return {file.name.removesuffix(".sql"): file.read_text("utf-8") for file in files if file.name.endswith(".sql")}
 
 
 @functools.cache

@@ -13,7 +13,8 @@ WITH counted AS (
         count(*) FILTER (NOT parsed) AS unparsed,
         count(*) FILTER (status = 'PROVEN') AS proven,
         count(DISTINCT prompt_digest) FILTER (status <> 'ROUTE_ERROR') AS prompts
-    FROM challenge_episodes
+    FROM episode_outcomes
+    WHERE is_challenge
     GROUP BY ALL
 )
 SELECT

@@ -4,6 +4,7 @@ SELECT
     model, condition, block, coalesce(status, 'unrun') AS status, reason,
     count(*) AS episodes,
     (sum(count(*)) OVER (PARTITION BY model, condition, block))::BIGINT AS planned
-FROM challenge_episodes
+FROM episode_outcomes
+WHERE is_challenge
 GROUP BY model, condition, block, status, reason
 ORDER BY ALL

@@ -2,11 +2,7 @@
 -- Cost is in US dollars at the price in the model's latest boot receipt, and is null without a price or a count.
 -- An unmetered request has no counts, and may have been billed. These are sums, so they have no interval.
 WITH used AS (
-    SELECT model, condition, block, json_transform(verifier.findings -> 'usage', '{
-        "requests": "BIGINT", "unmetered": "BIGINT", "input_tokens": "BIGINT", "cached_tokens": "BIGINT",
-        "written_tokens": "BIGINT", "output_tokens": "BIGINT"
-    }') AS usage
-    FROM episodes JOIN records USING (run, episode_id)
+    SELECT model, condition, block, usage FROM episode_outcomes
     UNION ALL BY NAME
     SELECT model, usage FROM boots
 ),

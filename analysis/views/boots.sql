@@ -1,8 +1,9 @@
 -- One row for each engine start or attachment.
+-- To save reading a large run's other receipts, the variable `boot_shards` may list the only files that hold any.
 CREATE VIEW boots AS
 SELECT parse_dirpath(parse_dirpath(filename)) AS run, * EXCLUDE (filename, type)
 FROM read_json(
-    run_files('receipts/[0-9]*.jsonl*'),
+    coalesce(getvariable('boot_shards'), run_files('receipts/[0-9]*.jsonl*')),
     format = 'newline_delimited', filename = true, hive_partitioning = false,
     maximum_object_size = coalesce(getvariable('line_bytes'), 134217728),
     ignore_errors = (getvariable('partial') IS TRUE),

@@ -3,7 +3,8 @@ CREATE VIEW episodes AS
 SELECT parse_dirpath(filename) AS run, * EXCLUDE (filename)
 FROM read_json(
     run_files('episodes.jsonl'),
-    format = 'newline_delimited', filename = true, hive_partitioning = false, maximum_object_size = 268435456,
+    format = 'newline_delimited', filename = true, hive_partitioning = false,
+    maximum_object_size = coalesce(getvariable('line_bytes'), 268435456),
     columns = {
         episode_id: 'VARCHAR', kind: 'VARCHAR', block: 'VARCHAR', task_id: 'VARCHAR', model: 'VARCHAR',
         condition: 'VARCHAR', request: 'JSON', design: 'JSON'

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from studyseal.analysis import compute, database, sql
+from studyseal.analysis import compute, sql
 from studyseal.analysis.compute import compute_tables, first_difference
 from tests.support import ROOT
 
@@ -24,13 +24,9 @@ def test_the_sql_of_every_golden_and_published_run_is_listed_by_digest(path):
 
 @pytest.mark.parametrize("run", [ROOT / "results/published/reference", ROOT / "tests/golden/hosted-1"], ids=range(2))
 def test_an_old_run_keeps_its_tables_and_its_trust_after_every_statement_is_edited(run, monkeypatch):
-    edited = {
-        folder: {name: f"{text}-- new" for name, text in texts.items()} for folder, texts in sql._current().items()
-    }
-    monkeypatch.setattr(sql, "_current", lambda: edited)
-    for name in ("challenge_episodes", "spend"):
-        monkeypatch.setitem(database._REWRITES, name, (r"\bblock\b(?=,)", "'means something else now' AS block"))
-    monkeypatch.delattr(compute, "run_apart")
+    shipped = sql._shipped
+    monkeypatch.setattr(sql, "_shipped", lambda folder: dict.fromkeys(shipped(folder), "SELECT 'something else now'"))
+    monkeypatch.delattr(compute, "run_in_child")
     for table in compute_tables(run, partial=False):
         stored = (run / "tables" / f"{table.name}.csv").read_bytes().decode()
         assert (table.custom, first_difference(table, stored)) == (False, None), table.name

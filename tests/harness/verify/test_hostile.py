@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from studyseal.analysis import apart
+from studyseal.analysis import untrusted
 from studyseal.harness.evidence.canonical import canonical, indented, sha256
 from studyseal.harness.verify import checks
 from tests.support import ROOT, read_lines, reseal, write_receipts
@@ -31,7 +31,7 @@ def edit_plan(run, edit):
     ids=range(8),
 )
 def test_sql_that_reads_files_or_never_ends_fails(cli, reference, tmp_path, monkeypatch, sql, message):
-    monkeypatch.setattr(apart, "SECONDS", 1)
+    monkeypatch.setattr(untrusted, "SECONDS", 1)
     (tmp_path / "secret").write_text("hunter2")
     (reference / "link").symlink_to(tmp_path / "secret")
     edit_plan(reference, lambda plan: plan["tables"][0].update(sql=sql.replace("SECRET", str(tmp_path / "secret"))))
