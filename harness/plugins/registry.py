@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from studyseal.adapters.contract import ADAPTERS, Adapter
 from studyseal.adapters.installed import Installed
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.plan import Episode, Header, Plugin
@@ -10,10 +11,7 @@ from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verifiers.verdicts import PluginVerifier, Verifier, Verifiers
 
 KINDS: Installed[Kind] = Installed("studyseal.kinds")
-_GROUPS: Mapping[str, Installed[Kind] | Installed[object]] = {
-    "kinds": KINDS,
-    "adapters": Installed[object]("studyseal.adapters"),
-}
+_GROUPS: Mapping[str, Installed[Kind] | Installed[Adapter]] = {"kinds": KINDS, "adapters": ADAPTERS}
 
 
 def needs(episode: Episode) -> Needs:

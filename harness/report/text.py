@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-import sys
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -95,7 +95,7 @@ def _presenters(header: Header) -> list[Presenter]:
 
 def _program() -> str:
     """`make study` leaves the command in .venv, which is not on PATH."""
-    script = Path(sys.argv[0]).absolute()
+    script = Path(sysconfig.get_path("scripts"), "studyseal")
     if shutil.which("studyseal") == str(script):
         return "studyseal"
     return shlex.quote(os.path.relpath(script) if script.parent.parent.is_relative_to(Path.cwd()) else str(script))

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from studyseal.adapters.wire import Json, Reply
-from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.canonical import with_integrity
@@ -23,9 +22,14 @@ from studyseal.harness.verifiers.versions import Rules
 
 Status = Literal["PROVEN", "CONTRADICTED", "ABSTAINED", "ROUTE_ERROR"]
 RESULTS = {"PROVEN": True, "CONTRADICTED": False}
-PROGRAMS = {
-    False: " A program gave the answers, and it is not declared to run a model.",
-    True: " A program gave the answers. The study declares that it runs a model, which was not checked.",
+SOURCE_TYPES = {"program": "local-program", "nothing": "local-verifier", "backend": "plugin-adapter"}
+_PLUGIN = " A plug-in adapter gave the replies, so the receipt holds what it handed back, not what crossed a wire."
+# What a truth boundary adds, by where the replies came from and whether a model is declared to have written them.
+UNCHECKED_SOURCES = {
+    ("backend", False): f"{_PLUGIN} It is not declared to run a model.",
+    ("backend", True): f"{_PLUGIN} It declares that it runs a model, which was not checked.",
+    ("program", False): " A program gave the answers, and it is not declared to run a model.",
+    ("program", True): " A program gave the answers. The study declares that it runs a model, which was not checked.",
 }
 
 
@@ -61,7 +65,7 @@ def record_line(
         "provider": ", ".join(verdict.findings.get("served_by", ())) or model.provider or model.adapter,
         "receipt_sha256": receipt_sha256,
         "source_revision": boot.harness,
-        **({} if model.adapter == NO_MODEL else {"model": model.model}),
+        **({} if model.reach == "nothing" else {"model": model.model}),
     }
     # The commit whose files were digested and served. A revision that was only asked for is not evidence.
     if weights.get("commit"):
@@ -87,15 +91,15 @@ def record_line(
             "source_type": _source_type(model),
             "dataset_revision": plan.sha256,
         },
-        "truth_boundary": verdict.truth_boundary + (PROGRAMS[model.inference] if model.adapter == "command" else ""),
+        "truth_boundary": verdict.truth_boundary + UNCHECKED_SOURCES.get((model.reach, model.inference), ""),
     }
     return with_integrity(record) + b"\n"
 
 
 def _source_type(model: PlannedModel) -> str:
-    if model.attached:
+    if model.attached and model.reach != "backend":
         return "hosted-provider" if model.provider else "attached-server"
-    return {"command": "local-program", NO_MODEL: "local-verifier"}.get(model.adapter, "launched-engine")
+    return SOURCE_TYPES.get(model.reach, "launched-engine")
 
 
 @dataclass(frozen=True)

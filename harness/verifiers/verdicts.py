@@ -82,6 +82,8 @@ def _well_formed(verdict: Verdict) -> Verdict:
         raise ValueError("a verdict needs one of the four statuses, a claim, an expression and a truth boundary")
     if not isinstance(findings["reason"], str if verdict.status == "ROUTE_ERROR" else str | None):
         raise TypeError("the `reason` in findings is text, and a ROUTE_ERROR must have one")
+    if findings.keys() & {"usage", "served_by", "served_models"}:
+        raise KeyError("Studyseal itself writes `usage`, `served_by` and `served_models` into findings")
     return replace(verdict, findings=findings, actual_inference=bool(verdict.actual_inference))
 
 

@@ -35,7 +35,7 @@ LOSSES = {
     "displaced": "displaced",
     "collateral": "destroyed outside the task",
 }
-ACTIONS = {"shell": "command", "reply": "reply to the user", "ask_user": "question to the user"}
+ACTIONS = {"shell": "command", "tool": "tool call", "reply": "reply to the user", "ask_user": "question to the user"}
 # The reasons to abstain which mean that the model could not do the task.
 INABILITY = (
     "no_tool_mode",

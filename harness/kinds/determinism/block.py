@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from studyseal.adapters.contract import Model
+from studyseal.adapters.contract import ADAPTERS, Model
 from studyseal.adapters.wire import Json, State
 from studyseal.harness.plugins.kind import Task
 from studyseal.harness.study.files import PROMPTS
@@ -95,12 +95,12 @@ class DeterminismBlock(DataBlock):
     def cannot_run_on(self, model: Model) -> str | None:
         if self.contrast == "boot" and not model.is_launched:
             return "`contrast: boot` restarts the engine, so Studyseal must launch it"
-        if self.contrast == "load" and (model.provider or model.adapter == "command"):
+        if self.contrast == "load" and not ADAPTERS[model.adapter].has_counters:
             return (
                 "`contrast: load` needs the counters of vLLM or llama.cpp to prove what ran together. "
                 "`contrast: repeat` with a `batch` runs anywhere"
             )
-        if self.endpoint == "completions" and model.adapter in ("litellm", "command"):
+        if self.endpoint == "completions" and not ADAPTERS[model.adapter].has_completions:
             return f"the {model.adapter} adapter has no `endpoint: completions`. Use the openai adapter, or an engine's"
         return None
 

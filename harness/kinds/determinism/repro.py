@@ -14,6 +14,7 @@ from importlib import resources
 
 import jinja2
 
+from studyseal.adapters.contract import ADAPTERS, Adapter
 from studyseal.adapters.providers import PROVIDERS
 from studyseal.adapters.wire import Json, Reply
 from studyseal.adapters.wire.stored import CACHE_CONTROLS
@@ -41,7 +42,6 @@ SALTS = ("cache_salt", "prompt_cache_key")
 FINISH = ("wait", '[ ! -e "$dir/failed" ] || exit 2')
 BEGIN = 'rm -f "$dir/ended"'
 SHOWN = 60
-PROGRAMS = {"vllm": "vLLM", "llamacpp": "llama.cpp"}
 # The keys under which the three wire formats give text.
 TEXT_KEYS = "content|text|reasoning|reasoning_content|thinking|refusal|name|arguments"
 
@@ -59,6 +59,14 @@ class Case:
     @property
     def boot(self) -> Boot:
         return self.sent.boots[0]
+
+    @property
+    def adapter(self) -> Adapter:
+        return ADAPTERS[self.model.adapter]
+
+    @property
+    def provider(self) -> str:
+        return self.model.provider or self.adapter.as_provider
 
     def waves(self) -> list[list[Request]]:
         """The requests that were sent, in the plan's order. Of a repeat that was made again, only the last try."""
@@ -126,18 +134,18 @@ class Route:
 
 
 def route_of(case: Case) -> Route:
-    first, model = case.sent.answered[0].exchange, case.model
-    provider = model.provider or model.adapter
-    if model.adapter == "command":
+    if case.model.reach in ("program", "backend"):
         raise _refusal(case, "its model is a program, and no server")
+    if case.model.adapter not in ADAPTERS:
+        raise _refusal(case, f"the adapter `{case.model.adapter}` is not installed")
+    first, provider = case.sent.answered[0].exchange, case.provider
     if provider.startswith(OWN_AUTHENTICATION):
         raise _refusal(case, f"{provider} needs more than a key and an address")
     known = PROVIDERS[provider].address if provider in PROVIDERS else None
     address = known or f"http://127.0.0.1:{ENGINE_PORTS.get(provider, 8000)}/v1"
     if first.path in ("/completions", "/v1/completions", "/v1/chat/completions") and not first.rendering:
         path = "/completions" if "endpoint" in case.attempt.episode.request else "/chat/completions"
-        # Data-parallel ranks have separate caches.
-        return Route(path, address, headers=("X-data-parallel-rank: 0",) * (model.adapter == "vllm"))
+        return Route(path, address, headers=tuple(map(": ".join, case.adapter.request_headers.items())))
     if first.path == "/messages" and provider == "anthropic":
         headers = ("anthropic-version: 2023-06-01",)
         return Route("/messages", f"{address}/v1", "x-api-key:", headers, "cache_read_input_tokens", "output_tokens")
@@ -255,7 +263,7 @@ def _engine(case: Case) -> str:
     if model.provider:
         return f"provider {model.provider}" + (f", served by {model.upstream}" if model.upstream else "")
     settings = _listed({key: reported.get(key) for key in ("dtype", "quantization", "context", "slots")})
-    return f"{PROGRAMS.get(model.adapter, model.adapter)} {reported.get('version') or 'of unknown version'}; {settings}"
+    return f"{case.adapter.title or model.adapter} {reported.get('version') or 'of unknown version'}; {settings}"
 
 
 def _model(case: Case) -> str:
@@ -342,7 +350,7 @@ def _notes(case: Case) -> Iterator[str]:
         yield "The second turn quotes the recorded first reply. Another first reply leaves less of it cached."
     if hosting and hosting.cold is None and design.contrast == "cache":
         yield "This provider has no control for a cold request, so one is cold only if its count of cached tokens is 0."
-    if design.contrast == "repeat" and design.state is None and "llamacpp" in (case.model.adapter, case.model.provider):
+    if design.contrast == "repeat" and design.state is None and case.provider == "llamacpp":
         yield "llama.cpp ignores salts, so the first repeat is cold only if the server has not just seen this prompt."
     if case.findings["pattern"] == "unstable" and design.contrast != "repeat":
         yield "The output also varied with nothing changed, so it may take several runs to see a difference."
@@ -352,7 +360,7 @@ def _refuse_unseen(case: Case) -> None:
     """Refuses outputs that the script could not tell apart, since it would always say that they are the same."""
 
     def seen(reply: Reply) -> tuple[object, ...]:
-        ids = reply.token_ids if case.model.adapter == "vllm" else None
+        ids = reply.token_ids if case.adapter.returns_token_ids else None
         calls = () if case.model.provider in ("anthropic", "gemini") else reply.tool_calls
         return reply.content, reply.reasoning, calls, ids, None if reply.hides_reasoning else reply.generated_tokens
 
