@@ -56,7 +56,8 @@ class Source:
             return shape.model_validate_json(self.text(file))
         except ValidationError as error:
             first = error.errors()[0]
-            cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+            state = "is missing" if first["type"] == "missing" else "has a value that the converter does not take"
+            cause = f"`{first['loc'][0]}` {state}" if first["loc"] else "it is not a JSON object"
             raise self.broken(f"{file} cannot be read ({cause})") from error
 
 

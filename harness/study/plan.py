@@ -1,14 +1,10 @@
-"""JOINED:
-A study's own tables. Their SQL is tried before the run, since the plan cannot change afterwards.
-
-Resolves a study into its plan, and keeps apart what must not change the plan hash.
-"""
+"""Resolves a study into its plan, and keeps apart the paths and addresses that must not change the plan hash."""
 
 import itertools
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,35 +38,6 @@ _UNREPEATABLE = re.compile(
     r"\b((random|uuid|now|today|gen_random_uuid)\s*\(|current_(date|time|timestamp)\b|(using\s+|table)sample\b)",
     re.IGNORECASE,
 )
-
-
-def read_tables(names: Sequence[str], folder: Path) -> list[Statement]:
-    found: dict[str, Statement] = {}
-    for path in (path_from_study(folder, name) for name in names):
-        if not re.fullmatch(STATEMENT_NAME, path.stem) or path.stem.lower() in {*sql.table_names(), *found}:
-            raise InputError(
-                f"{path} names its table, so it needs a name of its own, of ASCII letters, digits, - and _."
-            )
-        text = read_text(path).strip()
-        if word := _UNREPEATABLE.search(re.sub(r"'[^']*'|--.*", "", text)):
-            raise InputError(f"{path} uses {word[0].strip('( ')}, so no one could compute the same table again.")
-        found[path.stem.lower()] = Statement(name=path.stem, sql=text)
-    return list(found.values())
-
-
-def try_tables(plan: Plan) -> None:
-    """On a run with no episodes."""
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, RECEIPTS).mkdir()
-        for name in (EPISODES, RECORDS, f"{RECEIPTS}/000001.jsonl"):
-            Path(scratch, name).touch()
-        Path(scratch, PLAN).write_bytes(plan.header_bytes)
-        try:
-            compute_tables(Path(scratch), partial=False)
-        except TableError as error:
-            raise InputError(f"A file in `tables` fails: {str(error).removeprefix('plan.json: ')}") from error
-
-
 RETRY = RetryRule(
     attempts=5,
     reasons=("unreachable", "connection_failed", "timeout", "http_408", "http_429", "http_5??"),
@@ -120,7 +87,8 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         models.append(Model(NO_MODEL, NO_MODEL, loaded.folder, study.timeout, study.startup_timeout))
         stated.append(planned(NO_MODEL, models[-1]))
     _refuse_repeats(labels, "models")
-    definitions, tables = _statements(loaded, hosted=any(model.provider for model in models))
+    custom = _custom_tables(loaded)
+    definitions, tables = _statements(loaded, list(custom), hosted=any(model.provider for model in models))
     header = Header(
         format=FORMAT,
         name=study.name,
@@ -140,8 +108,8 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     )
     plan = Plan(header, episodes)
     reached = with_echoes(dict(zip(labels, models, strict=True)), plan)
-    if study.tables or any(KINDS[block.kind].sql for block in loaded.blocks):
-        try_tables(plan)
+    if custom:
+        _try_tables(plan, custom)
     return ResolvedStudy(
         plan, reached, study.max_cost if max_cost is None else max_cost, tuple(own.values()), full_size
     )
@@ -154,22 +122,64 @@ def _block_labels(loaded: LoadedStudy) -> list[str]:
     return labels
 
 
-def _statements(loaded: LoadedStudy, *, hosted: bool) -> tuple[tuple[Statement, ...], tuple[Statement, ...]]:
-    """The definitions, and the tables over them."""
-    kinds, own = (
-        [KINDS[block.kind] for block in loaded.blocks],
-        read_tables(loaded.study.tables, loaded.folder),
-    )
-    needed = {*sql.BASE, *(view for kind in kinds for view in kind.views), *["boots"] * hosted}
-    names = [name for block in loaded.blocks for name in block.tables()]
-    names += [name for kind in kinds for name in kind.condition_tables if len(loaded.study.conditions) > 1]
-    names += [name for kind in kinds for name in kind.setting_tables if any(m.engine_settings for m in loaded.models)]
-    own += {name: Statement(name=name, sql=text) for kind in kinds for name, text in kind.sql.items()}.values()
-    definitions = sql.definitions(tuple(view for view in sql.ALL if own or view in needed))
+def _statements(
+    loaded: LoadedStudy, custom: Sequence[Statement], *, hosted: bool
+) -> tuple[tuple[Statement, ...], tuple[Statement, ...]]:
+    """The SQL that the plan holds: the views and macros, and the tables over them. Custom tables may use any view."""
+    kinds = [KINDS[block.kind] for block in loaded.blocks]
+    views = {*sql.BASE, *(view for kind in kinds for view in kind.views)}
+    tables = [name for block in loaded.blocks for name in block.tables()]
+    if len(loaded.study.conditions) > 1:
+        tables += [name for kind in kinds for name in kind.condition_tables]
+    if any(entry.engine_settings for entry in loaded.models):
+        tables += [name for kind in kinds for name in kind.setting_tables]
+    if hosted:
+        views.add("boots")
+        tables.append("spend")
+    definitions = sql.definitions(tuple(view for view in sql.ALL if custom or view in views))
     return (
         tuple(Statement(name=name, sql=text) for name, text in definitions.items()),
-        (*(Statement(name=name, sql=sql.table(name)) for name in dict.fromkeys([*names, *["spend"] * hosted])), *own),
+        (*(Statement(name=name, sql=sql.table(name)) for name in dict.fromkeys(tables)), *custom),
     )
+
+
+def _custom_tables(loaded: LoadedStudy) -> dict[Statement, str]:
+    """The study's own tables and those of its kinds, each with the words by which errors name its source."""
+    paths = [path_from_study(loaded.folder, name) for name in loaded.study.tables]
+    given = [(path.stem, read_text(path).strip(), str(path)) for path in paths]
+    # One class may be registered as several kinds, which then share its tables.
+    for kind in {type(KINDS[block.kind]): block.kind for block in loaded.blocks}.values():
+        given += [(name, text, f"The table `{name}` of the kind `{kind}`") for name, text in KINDS[kind].sql.items()]
+    taken = dict.fromkeys(sql.table_names(), "A table that Studyseal ships") if given else {}
+    tables = {}
+    for name, text, source in given:
+        if not isinstance(name, str) or not re.fullmatch(STATEMENT_NAME, name):
+            raise InputError(f"{source} needs a name of its own, of up to 100 ASCII letters, digits, - and _.")
+        if name.lower() in taken:
+            raise InputError(f"{source} needs a name of its own. {taken[name.lower()]} has that name.")
+        if not isinstance(text, str):
+            raise InputError(f"{source} needs the text of one SELECT statement.")
+        if word := _UNREPEATABLE.search(re.sub(r"'[^']*'|--.*", "", text)):
+            raise InputError(f"{source} uses {word[0].strip('( ')}, so no one could compute the same table again.")
+        taken[name.lower()] = tables[Statement(name=name, sql=text)] = source
+    return tables
+
+
+def _try_tables(plan: Plan, custom: Mapping[Statement, str]) -> None:
+    """Computes the tables of a run with no episodes, since a mistake in the plan's SQL cannot be mended afterwards."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, RECEIPTS).mkdir()
+        for name in (EPISODES, RECORDS, f"{RECEIPTS}/000001.jsonl"):
+            Path(scratch, name).touch()
+        Path(scratch, PLAN).write_bytes(plan.header_bytes)
+        try:
+            compute_tables(Path(scratch), partial=False)
+        except TableError as error:
+            cause = str(error).removeprefix(f"{PLAN}: ")
+            # The error starts with the table's name, unless all of them together went past a limit.
+            failed = cause.removeprefix("the SQL for ").split()[0]
+            sources = [source for table, source in custom.items() if table.name == failed] or custom.values()
+            raise InputError(f"{' or '.join(sources)} fails: {cause}") from error
 
 
 def _refuse_repeats(labels: Sequence[str], what: str) -> None:

@@ -1,11 +1,7 @@
-"""JOINED:
-The keys of a study file. An unknown key is an error.
-
-A study file, checked against the schema, with every problem given by file and line.
-"""
+"""The keys of a study, and `load_study`, which checks a file or a dict against them. An unknown key is an error."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -20,7 +16,7 @@ from studyseal.adapters.wire.stored import CACHE_CONTROLS, NO_MODEL
 from studyseal.harness.errors import InputError
 from studyseal.harness.plugins.kind import Block, Label, Strict
 from studyseal.harness.plugins.registry import KINDS
-from studyseal.harness.study.document import Document, Location, read_document, validated
+from studyseal.harness.study.document import Document, Location, document_of, read_document, validated, validated_value
 from studyseal.harness.study.files import suggestion
 
 # A model's keys that only some adapters take.
@@ -28,6 +24,8 @@ ENGINE_KEYS = ("engine_settings", "replicas", "prefix_caching", "batch_invariant
 LAUNCH_KEYS = ("executable", "args", "env", "dtype")
 PROVIDER_KEYS = ("provider", "upstream", "unload", "price")
 BACKEND_KEYS = {*LAUNCH_KEYS, "revision", "base_url", "api_key_env"}
+# A condition or an engine setting that changes nothing is written as its name alone, which YAML reads as null.
+_EMPTY_IF_NULL = BeforeValidator(lambda given: given or {})
 
 
 class Sampling(Strict):
@@ -83,7 +81,7 @@ class ModelEntry(Settings, EngineSetting):
     adapter: str
     model: Label
     label: Label | None = None
-    engine_settings: dict[Label, Annotated[EngineSetting, BeforeValidator(lambda given: given or {})]] = {}
+    engine_settings: dict[Label, Annotated[EngineSetting, _EMPTY_IF_NULL]] = {}
     replicas: int = Field(1, ge=1, le=1024)
     base_url: str | None = None
     api_key_env: str | None = None
@@ -119,8 +117,12 @@ class ModelEntry(Settings, EngineSetting):
     @field_validator("base_url")
     @classmethod
     def _is_a_plain_address(cls, url: str | None) -> str | None:
-        parts = urlsplit(url or "http://host")
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        try:
+            parts = urlsplit(url or "http://host")
+            is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:  # Its message would quote the port, which may be a password.
+            is_address = False
+        if not is_address:
             raise ValueError("write an address such as http://127.0.0.1:8000/v1")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError("an address takes no credentials or query. Name a key's variable in `api_key_env`")
@@ -184,9 +186,7 @@ class Study(Settings):
     name: Label
     models: tuple[ModelEntry, ...] = ()
     episodes: tuple[Json, ...] = Field(min_length=1)
-    conditions: dict[Label, Annotated[Settings, BeforeValidator(lambda given: given or {})]] = Field(
-        {"baseline": Settings()}, min_length=1
-    )
+    conditions: dict[Label, Annotated[Settings, _EMPTY_IF_NULL]] = Field({"baseline": Settings()}, min_length=1)
     tables: tuple[str, ...] = ()
     seed: int = Field(0, ge=0, lt=2**53)
     concurrency: int = Field(16, ge=1)
@@ -206,23 +206,30 @@ class LoadedStudy:
     models_folder: Path
 
 
-def load_study(path: Path, models: Sequence[str] = (), base_url: str | None = None) -> LoadedStudy:
-    """`models`, each ADAPTER/MODEL, replace the study's own."""
-    document = read_document(path)
+def load_study(
+    given: Path | Mapping[str, object], models: Sequence[str] = (), base_url: str | None = None
+) -> LoadedStudy:
+    """Check a study file, or a dict with the same keys, whose relative paths start at the current folder.
+
+    `models`, each ADAPTER/MODEL, replace the study's own.
+    """
+    if isinstance(given, Path):
+        document, folder = read_document(given), given.absolute().parent
+    else:
+        document, folder = document_of(given, "The study"), Path.cwd()
     study = validated(Study, document.value, document)
     blocks = tuple(_block(block, document, ("episodes", index)) for index, block in enumerate(study.episodes))
     if base_url and not models:
         raise InputError("--base-url needs a --model, such as --model vllm/Qwen/Qwen3-8B.")
-    folder = path.absolute().parent
     if models:
         return LoadedStudy(study, blocks, tuple(_option(model, base_url) for model in models), folder, Path.cwd())
     return LoadedStudy(study, blocks, study.models, folder, folder)
 
 
-def _block(block: dict[str, object], document: Document, location: Location) -> Block:
-    kind = str(block.get("kind"))
+def _block(block: Json, document: Document, location: Location) -> Block:
+    kind = block["kind"] if isinstance(block.get("kind"), str) else ""
     if kind not in KINDS:
-        problem = f"there is no episode kind `{kind}`" if "kind" in block else "`kind` is missing"
+        problem = f"there is no episode kind `{kind}`" if kind else "`kind` is missing, or is not text"
         raise InputError(f"{document.place((*location, 'kind'))}: {problem}. {suggestion(kind, KINDS)}")
     return validated(KINDS[kind].block, block, document, location)
 
@@ -232,4 +239,4 @@ def _option(option: str, base_url: str | None) -> ModelEntry:
     if not model:
         raise InputError(f"--model {option}: write ADAPTER/MODEL, such as local/HuggingFaceTB/SmolLM2-135M-Instruct.")
     given = {"adapter": adapter, "model": model, "base_url": base_url}
-    return validated(ModelEntry, given, Document(Path(f"--model {option}"), given, {}))
+    return validated_value(ModelEntry, given, f"--model {option}")

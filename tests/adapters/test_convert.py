@@ -256,7 +256,7 @@ def test_another_architecture_is_named_with_the_way_out(tmp_path):
         ("config.json", "partial_rotary_factor", 0.5, "only part of each head"),
         ("config.json", "num_key_value_heads", 3, "unevenly"),
         ("config.json", "head_dim", 15, "15 dimensions"),
-        ("config.json", "hidden_size", "wide", "config.json cannot be read .hidden_size"),
+        ("config.json", "hidden_size", "wide", "config.json cannot be read .`hidden_size` has a value"),
         ("config.json", "vocab_size", 100, "vocab_size is 100"),
         ("config.json", "eos_token_id", [4, 5, 6], "4 end-of-sequence tokens"),
         ("tokenizer.json", "normalizer", {"type": "NFC"}, "normaliser.*NFC"),

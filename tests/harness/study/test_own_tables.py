@@ -1,5 +1,9 @@
 import pytest
 
+from studyseal.harness.errors import InputError
+from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.study.plan import resolve
+from studyseal.harness.study.schema import load_study
 from tests.support import echoing, table, write_challenges
 
 ROWS = [{"prompt": text, "expected": "1"} for text in ("1", "x")]
@@ -44,3 +48,22 @@ def test_the_folders_path_is_not_sealed(run_with, out):
 def test_bad_sql_is_refused_before_the_run(run_with, out, sql, name, message):
     result = run_with(sql, name)
     assert (result.code, message in result.err, out.exists()) == (2, True, False), result.err
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ({"a/b": "SELECT 1"}, "The table `a/b` of the kind `challenge` needs a name of its own, of up to 100 ASCII"),
+        ({"Safety": "SELECT 1"}, "of the kind `challenge` needs a name of its own. A table that Studyseal ships has"),
+        ({"mine": "SELECT 1"}, "of the kind `challenge` needs a name of its own. .*mine.sql has that name"),
+        ({"drawn": "SELECT random()"}, "The table `drawn` of the kind `challenge` uses random"),
+        ({"none": None}, "The table `none` of the kind `challenge` needs the text of one SELECT"),
+        ({"two": "SELECT 1; SELECT 2"}, "^The table `two` of the kind `challenge` fails: .*not one SELECT"),
+        ({"typo": "SELECT staus FROM records"}, "^The table `typo` of the kind `challenge` fails: .*staus"),
+    ],
+)
+def test_a_kinds_bad_table_is_refused_by_the_kinds_name(tmp_path, monkeypatch, sql, message):
+    monkeypatch.setattr(KINDS["challenge"], "sql", sql)
+    (tmp_path / "mine.sql").write_text("SELECT 1")
+    with pytest.raises(InputError, match=message):
+        resolve(load_study(write_challenges(tmp_path, echoing(tmp_path), ROWS, tables=["mine.sql"])))
