@@ -130,7 +130,7 @@ def validated(schema: type[Schema], value: object, document: Document, location:
         raise InputError("\n".join(lines)) from None
 
 
-def validated_value(schema: type[Schema], value: dict[str, object], place: str) -> Schema:
+def validated_value(schema: type[Schema], value: Mapping[str, object], place: str) -> Schema:
     """As `validated`, for a value that comes from no YAML file. Errors name `place`."""
     return validated(schema, value, Document(Path(place), value, {}))
 

@@ -109,7 +109,7 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     plan = Plan(header, episodes)
     reached = with_echoes(dict(zip(labels, models, strict=True)), plan)
     if custom:
-        _try_tables(plan, custom)
+        try_tables(plan, custom)
     return ResolvedStudy(
         plan, reached, study.max_cost if max_cost is None else max_cost, tuple(own.values()), full_size
     )
@@ -165,8 +165,11 @@ def _custom_tables(loaded: LoadedStudy) -> dict[Statement, str]:
     return tables
 
 
-def _try_tables(plan: Plan, custom: Mapping[Statement, str]) -> None:
-    """Computes the tables of a run with no episodes, since a mistake in the plan's SQL cannot be mended afterwards."""
+def try_tables(plan: Plan, sources: Mapping[Statement, str] | None = None) -> None:
+    """Computes the tables of a run with no episodes, since a mistake in the plan's SQL cannot be mended afterwards.
+
+    `sources` has the words by which an error names each custom table.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, RECEIPTS).mkdir()
         for name in (EPISODES, RECORDS, f"{RECEIPTS}/000001.jsonl"):
@@ -178,8 +181,8 @@ def _try_tables(plan: Plan, custom: Mapping[Statement, str]) -> None:
             cause = str(error).removeprefix(f"{PLAN}: ")
             # The error starts with the table's name, unless all of them together went past a limit.
             failed = cause.removeprefix("the SQL for ").split()[0]
-            sources = [source for table, source in custom.items() if table.name == failed] or custom.values()
-            raise InputError(f"{' or '.join(sources)} fails: {cause}") from error
+            named = (source for table, source in (sources or {}).items() if table.name == failed)
+            raise InputError(f"{next(named, 'A custom table')} fails: {cause}") from error
 
 
 def _refuse_repeats(labels: Sequence[str], what: str) -> None:
