@@ -1,10 +1,7 @@
-"""JOINED:
-Decides which replicas run at the same time, by who holds which GPUs, cores and servers.
+"""Shares out what a machine has only so much of: GPUs, cores and servers among replicas, and open files among episodes.
 
 A resource is just a name, such as a GPU's number or a server's address. A backend says what a replica needs at each
 place where it could run, and the replica waits here until one of those places has room.
-
-Keeps the episodes that run at once within the limit on open files (`ulimit -n`), which all models share.
 """
 
 import asyncio
@@ -18,7 +15,14 @@ from studyseal.adapters.contract import Model, Say
 from studyseal.harness.errors import RunStoppedError
 
 Place = TypeVar("Place")
+# How often a waiting replica looks whether the cluster's nodes have changed.
 LOOK_SECONDS = 1.0
+# The run's own files and sockets, the sandbox's self-test, and what starting one program holds for a moment.
+FILES_PER_RUN = 64
+# A launched engine's log and pipes, and the connection that reads its counters.
+FILES_PER_REPLICA = 4
+# The most that an episode holds: an agent's sandbox, and the three pipes and the process handle of a `command` model.
+FILES_PER_EPISODE = 5
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Allocator:
     async def hold(
         self, owner: str, options: Options[Place], look: Callable[[], Awaitable[None]] | None = None
     ) -> AsyncIterator[Allocation[Place]]:
-        """Where places come and go, `look` is called every second of the wait, and may raise to end it."""
+        """Waits until one of `options` has room, and holds it. `look` is called during the wait, and may raise."""
         granted: asyncio.Future[Allocation[Place]] = asyncio.get_running_loop().create_future()
         self._waiting[granted] = owner, options
         try:
@@ -103,25 +107,17 @@ class Allocator:
         return None
 
 
-# The run's own files and sockets, the sandbox's self-test, and what starting one program holds for a moment.
-RESERVED = 64
-# A launched engine's log and pipes, and the connection that reads its counters.
-PER_REPLICA = 4
-# The most that an episode holds: an agent's sandbox, and the three pipes and the process handle of a `command` model.
-PER_EPISODE = 5
-
-
 def episode_slots(models: Collection[Model], say: Say) -> asyncio.Semaphore:
-    """One slot for each episode that may run at once. The soft limit is raised first, as far as the run needs."""
+    """One slot for each episode that may run at once under `ulimit -n`, whose soft limit is first raised."""
     wanted = sum(model.replicas * model.concurrency for model in models)
     # An episode that sends a batch has its replica to itself, and a connection for each request.
-    fixed = RESERVED + sum(model.replicas * (PER_REPLICA + model.batch) for model in models)
-    needed = fixed + wanted * PER_EPISODE
+    fixed = FILES_PER_RUN + sum(model.replicas * (FILES_PER_REPLICA + model.batch) for model in models)
+    needed = fixed + wanted * FILES_PER_EPISODE
     limit = _raise_limit(needed)
-    slots = min(wanted, (limit - fixed) // PER_EPISODE)
+    slots = min(wanted, (limit - fixed) // FILES_PER_EPISODE)
     if slots < min(wanted, 1):
         raise RunStoppedError(
-            f"This run needs {fixed + PER_EPISODE} open files, and `ulimit -n` allows {limit}. "
+            f"This run needs {fixed + FILES_PER_EPISODE} open files, and `ulimit -n` allows {limit}. "
             f"Raise that to {needed}, or use fewer models and replicas or a smaller `batch`."
         )
     if slots < wanted:
@@ -130,13 +126,12 @@ def episode_slots(models: Collection[Model], say: Say) -> asyncio.Semaphore:
 
 
 def _raise_limit(needed: int) -> int:
-    """How many of the `needed` files may now be open."""
+    """Raises the soft limit on open files towards `needed`, and returns how many may now be open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY or soft >= needed:
         return needed
     # macOS reports no hard limit, but refuses a soft one above the kernel's own.
     with suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (needed if hard == resource.RLIM_INFINITY else min(needed, hard), hard)
-        )
+        allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

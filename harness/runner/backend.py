@@ -1,12 +1,7 @@
-"""JOINED:
-What the runner must know of a model's episodes before it boots, found in one pass and kept small.
+"""The types that the scheduler shares with a backend, which is the place where engines, programs and sandboxes run.
 
-What all parts of a run share, and the one way in which they run side by side and stop together.
-
-What the scheduler needs from the place where engines, programs and sandboxes run.
-
-There are two backends: this machine (local.py) and a Ray cluster (ray/). Either way the work is done by the classes in
-replica.py, which write nothing to the run. Their evidence comes back to the scheduler's process, which stores it.
+There are two backends: this machine (local.py) and a Ray cluster (ray/). Neither writes to the run. Their evidence
+comes back to the scheduler's process, which stores it.
 """
 
 import asyncio
@@ -30,8 +25,11 @@ from studyseal.harness.runner.allocation import Allocator
 from studyseal.harness.runner.budget import Budget
 from studyseal.harness.runner.journal import Journal
 
-# Each costs a request for its length at every boot.
+# At each boot, the server is asked for the length of at most this many prompts.
 MOST_PROMPTS = 2000
+# How long attempts in flight may go on after the run has stopped itself.
+FINISHING_SECONDS = 10
+# Episodes wait in lanes, by what they need: their server alone, a share of it, or boots of their own.
 Lane = Literal["alone", "shared", "boots"]
 
 
@@ -41,21 +39,20 @@ def lane_of(needed: Needs) -> Lane:
 
 @dataclass
 class Workload:
-    """All but `batch` is about the episodes that are left, so that a resumed engine still gets the same slots.
+    """A summary of the episodes that a model has left, which is all that its boot needs to know of them."""
 
-    `examples` has an episode for each block and condition, and for each scenario of a kind with probes. `prompts`
-    has the first ones that prove a cache state, and `longest_prompt` is the most tokens that any of those may have.
-    """
-
+    # The largest batch, also of finished episodes, so that a resumed engine gets the same number of slots.
     batch: int = 1
     lanes: Counter[Lane] = field(default_factory=Counter)
+    # An episode of each block and condition, and of each task of a kind that has probes.
     examples: dict[tuple[str, ...], Episode] = field(default_factory=dict)
+    # The first episodes that prove a cache state, and the most tokens that any such prompt may have.
     prompts: dict[tuple[str, ...], Episode] = field(default_factory=dict)
     longest_prompt: int = 0
 
     @property
-    def calibration(self) -> Json | None:
-        """A chat request if there is one, since only that shows the length of the chat template."""
+    def calibration_request(self) -> Json | None:
+        """The request whose settings calibration uses. A chat is preferred, since it shows the template's length."""
         alone = [episode.request for episode in self.examples.values() if lane_of(needs(episode)) == "alone"]
         return min(alone, key=lambda request: "endpoint" in request, default=None)
 
@@ -69,8 +66,8 @@ class Workload:
                 self.prompts.setdefault((*group, episode.task_id), episode)
 
 
-def survey(episodes: Iterable[Episode], finished: Container[str]) -> dict[str, Workload]:
-    """By label, for the models that have episodes left."""
+def workloads_by_model(episodes: Iterable[Episode], finished: Container[str]) -> dict[str, Workload]:
+    """The workload of each model that has episodes left, from one pass over the plan."""
     found: defaultdict[str, Workload] = defaultdict(Workload)
     for episode in episodes:
         workload, needed = found[episode.model], needs(episode)
@@ -82,23 +79,20 @@ def survey(episodes: Iterable[Episode], finished: Container[str]) -> dict[str, W
 
 @dataclass(frozen=True)
 class LargestRequests:
-    """Those of all of a model's episodes, finished ones too, so that a resumed engine gets the same context."""
+    """Each episode's longest request, to size an engine's context. It can be read more than once."""
 
     episodes: Iterable[Episode]
 
     def __iter__(self) -> Iterator[Json]:
-        return (KINDS[e.kind].largest_request(e) for e in self.episodes)
-
-
-# How long attempts in flight may go on after the run has stopped itself.
-FINISHING_SECONDS = 10
+        return (KINDS[episode.kind].largest_request(episode) for episode in self.episodes)
 
 
 @dataclass
 class RunState:
-    """`in_flight` counts the attempts that are under way. `stopped` is when the run stopped itself: none starts after.
+    """What all parts of a running run share.
 
-    `first_boots` has, by label, the first boot of this process under which attempts may run.
+    `in_flight` counts the attempts that are under way, and none starts after `stopped_at`. `first_boots` has each
+    model's first boot in this process.
     """
 
     journal: Journal
@@ -107,18 +101,18 @@ class RunState:
     say: Callable[[str], None]
     allocator: Allocator = field(default_factory=Allocator)
     in_flight: int = 0
-    stopped: float | None = None
+    stopped_at: float | None = None
     first_boots: dict[str, Boot] = field(default_factory=dict)
 
 
-async def side_by_side(state: RunState, jobs: Iterable[Coroutine[object, object, None]]) -> None:
-    """Ends all the jobs when one fails. Attempts in flight first get a moment to finish, since they are paid for."""
+async def run_together(state: RunState, jobs: Iterable[Coroutine[object, object, None]]) -> None:
+    """Runs jobs at once, and ends all if one fails. Attempts in flight are paid for, so they get time to finish."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         await asyncio.gather(*tasks)
     except (RunStoppedError, EngineError):
-        state.stopped = state.stopped or time.monotonic()
-        while state.in_flight and time.monotonic() < state.stopped + FINISHING_SECONDS:
+        state.stopped_at = state.stopped_at or time.monotonic()
+        while state.in_flight and time.monotonic() < state.stopped_at + FINISHING_SECONDS:
             await asyncio.sleep(0.01)
         raise
     finally:
@@ -127,44 +121,8 @@ async def side_by_side(state: RunState, jobs: Iterable[Coroutine[object, object,
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-class ReplicaLostError(Exception):
-    """A replica's worker or machine went away. Its episodes run again, and the replica may start again elsewhere."""
-
-
-class BootedServer(Protocol):
-    """A server that is up and calibrated. `boot` is its receipt, not yet stored. With a `refusal`, nothing may run."""
-
-    boot: Boot
-    refusal: str | None
-
-    @property
-    def is_out(self) -> bool:
-        """Whether every request has failed for so long that this is an outage."""
-
-    def slot(self, *, alone: bool) -> AbstractAsyncContextManager[None]:
-        """Waits until the server has room for one more attempt, or is idle if the attempt needs it `alone`."""
-
-    async def ready(self, *, alone: bool) -> Observation | None:
-        """What the server reports just before an attempt, or None if it has restarted. Raises if it is down."""
-
-    async def collect(self, episode: Episode, before: Observation, keep: Keep, earlier: Collected | None) -> Collected:
-        """Makes one attempt at the episode. The arguments become its `Setting`."""
-
-
-class Replica(Protocol):
-    """One copy of a model, with room to run. `number` counts from 1, and is None if the model has no other."""
-
-    number: int | None
-
-    def booted(self, workload: Workload, rule: RetryRule) -> AbstractAsyncContextManager[BootedServer]:
-        """Starts the engine, or attaches to the server, and calibrates it. An engine ends with the context."""
-
-    async def collect_across_boots(self, episode: Episode, keep: Keep) -> Collected:
-        """Makes one attempt at an episode that starts engines of its own."""
-
-
 class Backend(Protocol):
-    """The scheduler calls these in order. Models are named by their labels."""
+    """A place to run models. The scheduler calls these methods in order. Models are named by their labels."""
 
     async def check(self, label: str) -> None:
         """Raises if the model could not run here. Fetches no weights."""
@@ -174,8 +132,44 @@ class Backend(Protocol):
 
     def replica_count(self, label: str) -> int: ...
 
-    def replica(self, label: str, number: int | None) -> AbstractAsyncContextManager[Replica]:
+    def replica(self, label: str, number: int | None) -> AbstractAsyncContextManager["Replica"]:
         """Waits until there is room for one replica, and holds that room until the context ends."""
+
+
+class Replica(Protocol):
+    """One copy of a model, with room to run. `number` counts from 1, and is None if the model has no other."""
+
+    number: int | None
+
+    def booted(self, workload: Workload, rule: RetryRule) -> AbstractAsyncContextManager["BootedServer"]:
+        """Starts the engine, or attaches to the server, and calibrates it. An engine ends with the context."""
+
+    async def collect_across_boots(self, episode: Episode, keep: Keep) -> Collected:
+        """Makes one attempt at an episode that starts engines of its own."""
+
+
+class BootedServer(Protocol):
+    """A server that is up and calibrated. `boot` is its receipt, not yet stored. With a `refusal`, nothing may run."""
+
+    boot: Boot
+    refusal: str | None
+
+    @property
+    def has_outage(self) -> bool:
+        """Whether every request has failed for so long that the run should stop."""
+
+    def slot(self, *, alone: bool) -> AbstractAsyncContextManager[None]:
+        """Waits until the server has room for one more attempt, or is idle if the attempt needs it `alone`."""
+
+    async def ready(self, *, alone: bool) -> Observation | None:
+        """What the server reports just before an attempt, or None if it has restarted. Raises if it is down."""
+
+    async def collect(self, episode: Episode, before: Observation, keep: Keep, earlier: Collected | None) -> Collected:
+        """Makes one attempt at the episode. The arguments go into the kind's `AttemptContext`."""
+
+
+class ReplicaLostError(Exception):
+    """A replica's worker or machine went away. Its episodes run again, and the replica may start again elsewhere."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,4 @@
-"""JOINED:
-Holds a run under `max_cost`. An attempt starts only if the most that it should cost still fits.
-
-What a whole study would take, from the receipts of its pilot.
-"""
+"""What a run costs: holding it under `max_cost`, and projecting a whole study's time, size and cost from a pilot."""
 
 import asyncio
 import itertools
@@ -28,42 +24,11 @@ from studyseal.harness.verifiers.reading import usable_replies, usage_of
 from studyseal.harness.verifiers.versions import NEWEST
 
 
-def prices(models: Mapping[str, Model], max_cost: float | None) -> dict[str, Price]:
-    """Those of the hosted models that have one."""
-    found = {label: price_of(model) for label, model in models.items() if model.provider}
-    if max_cost is not None and (unknown := [label for label, price in found.items() if price is None]):
-        raise InputError(
-            f"`max_cost` needs the price of {unknown[0]}, which is not known. Add `price: {{input: 3, output: 15}}` "
-            "to that model, with its own US dollars for a million tokens."
-        )
-    return {label: price for label, price in found.items() if price}
-
-
-def at_most(usage: Usage, price: Price) -> float:
-    """The cost of an estimate, if all its input is written to the cache where that costs more."""
-    return max(usage.cost(price), usage.model_copy(update={"written_tokens": usage.input_tokens}).cost(price))
-
-
-def _share(estimate: Usage, requests: int) -> Usage:
-    """What so many of an estimate's requests use, on average."""
-    return Usage(**{name: math.ceil(amount * requests / estimate.requests) for name, amount in estimate})
-
-
-def metered(ledger: Ledger, known: Mapping[str, Price]) -> float:
-    """Unlike a partial table, this includes the attempts of episodes that have no record yet."""
-    boots = [(boot.model, boot.usage or Usage()) for boot in ledger.boots.values()]
-    episodes = ((e.model, ledger.histories[e.episode_id].usage) for e in _started(ledger, known))
-    return sum(usage.cost(known[model]) for model, usage in itertools.chain(boots, episodes) if model in known)
-
-
-def _started(ledger: Ledger, models: Iterable[str]) -> Iterator[Episode]:
-    episodes = ledger.plan.episodes
-    for model in models:
-        yield from episodes.of_model(model, lambda position: episodes.ids[position] in ledger.histories)
-
-
 class Budget:
-    """A request without counts, and one that was in flight at an interruption, are charged at their estimate."""
+    """Holds a run under `max_cost`: an attempt starts only if the most that it should cost still fits.
+
+    A request without token counts, and one that was in flight at an interruption, are charged at their estimate.
+    """
 
     def __init__(self, ledger: Ledger, known: Mapping[str, Price], max_cost: float | None) -> None:
         self._ledger = ledger
@@ -72,7 +37,7 @@ class Budget:
         self._reserved: dict[str, float] = {}
         # The queue keeps a cheap episode from overtaking a dear one, which would unbalance a stopped run.
         self._queue, self._changed = asyncio.Lock(), asyncio.Condition()
-        self._spent = sum(map(self._charge, _started(ledger, self._prices)))
+        self._spent = sum(map(self._charge, _started_episodes(ledger, self._prices)))
         for boot in ledger.boots.values():
             for exchange in boot.sent:
                 self.spend_at_boot(boot.model, exchange)
@@ -86,6 +51,7 @@ class Budget:
         self._spent += usage.cost(price)
 
     def afford(self, model: str, estimate: Usage) -> None:
+        """Stops the run unless there is money left for `estimate`."""
         if model in self._prices and self._spent + (needed := at_most(estimate, self._prices[model])) > self._max_cost:
             raise RunStoppedError(
                 f"max_cost is ${self._max_cost:g}. Up to ${self._spent:.4f} is spent, and the next step could cost "
@@ -94,13 +60,14 @@ class Budget:
 
     @asynccontextmanager
     async def reserved(self, episode: Episode) -> AsyncIterator[None]:
+        """Sets money aside for one attempt, and charges what it really used at the end."""
         if episode.model not in self._prices:
             yield
             return
         estimate, key = KINDS[episode.kind].estimate(episode), episode.episode_id
         if (kept := self._ledger.histories[key].parts) and KINDS[episode.kind].keeps_parts(episode):
             answered = len(usable_replies(kept.exchanges, NEWEST))
-            estimate = _share(estimate, max(estimate.requests - answered, needs(episode).batch))
+            estimate = _part_of(estimate, max(estimate.requests - answered, needs(episode).batch))
         needed = at_most(estimate, self._prices[episode.model])
         async with self._queue, self._changed:
             # Attempts in flight mostly cost less than was set aside for them.
@@ -123,23 +90,59 @@ class Budget:
         history, estimate = self._ledger.histories[episode.episode_id], KINDS[episode.kind].estimate(episode)
         # Each reply was stored as it came, so an interruption loses only the requests that were in flight.
         usage, in_flight = history.usage, history.interrupted * needs(episode).batch
-        return usage.cost(price) + at_most(_share(estimate, in_flight + usage.unmetered), price)
+        return usage.cost(price) + at_most(_part_of(estimate, in_flight + usage.unmetered), price)
+
+
+def prices(models: Mapping[str, Model], max_cost: float | None) -> dict[str, Price]:
+    """The price of each hosted model that has one. With a `max_cost`, all must."""
+    found = {label: price_of(model) for label, model in models.items() if model.provider}
+    if max_cost is not None and (unknown := [label for label, price in found.items() if price is None]):
+        raise InputError(
+            f"`max_cost` needs the price of {unknown[0]}, which is not known. Add `price: {{input: 3, output: 15}}` "
+            "to that model, with its own US dollars for a million tokens."
+        )
+    return {label: price for label, price in found.items() if price}
+
+
+def at_most(usage: Usage, price: Price) -> float:
+    """The cost of an estimate, if all its input is written to the cache where that costs more."""
+    return max(usage.cost(price), usage.model_copy(update={"written_tokens": usage.input_tokens}).cost(price))
+
+
+def _part_of(estimate: Usage, requests: int) -> Usage:
+    """What so many of an estimate's requests use, on average."""
+    return Usage(**{name: math.ceil(amount * requests / estimate.requests) for name, amount in estimate})
+
+
+def metered_cost(ledger: Ledger, known: Mapping[str, Price]) -> float:
+    """The cost so far by the providers' own counts, also of episodes that have no record yet."""
+    boots = [(boot.model, boot.usage or Usage()) for boot in ledger.boots.values()]
+    episodes = ((e.model, ledger.histories[e.episode_id].usage) for e in _started_episodes(ledger, known))
+    return sum(usage.cost(known[model]) for model, usage in itertools.chain(boots, episodes) if model in known)
+
+
+def _started_episodes(ledger: Ledger, models: Iterable[str]) -> Iterator[Episode]:
+    episodes = ledger.plan.episodes
+    for model in models:
+        yield from episodes.of_model(model, lambda position: episodes.ids[position] in ledger.histories)
 
 
 def project(folder: RunFolder, resolved: ResolvedStudy) -> Json:
-    """Each model and block is scaled by itself. Calibration's cost and size count once, and its time not at all.
+    """The episodes, seconds, bytes and cost of the whole study, from the sealed pilot in `folder`.
 
-    The boots of an episode that restarts its engine are part of that episode.
+    Each model and block is scaled by itself. Calibration's cost and size count once, and its time not at all, but the
+    boots of an episode that restarts its engine are part of that episode.
     """
     known = prices(resolved.models, None)
     seconds = size = cost = unpacked = 0.0
-    for line, factor, scaled_seconds in _scaled(folder, resolved):
-        seconds, size, receipt = seconds + scaled_seconds, size + factor * len(line.stored), line.receipt()
+    for line, episode, factor, scaled_seconds in _scaled_lines(folder, resolved):
+        seconds += scaled_seconds
+        size += factor * len(line.stored)
         unpacked += len(line.stored)
-        if isinstance(receipt, Boot) and receipt.model in known:
+        if isinstance(receipt := line.receipt(), Boot) and receipt.model in known:
             cost += factor * usage_of(receipt.sent).cost(known[receipt.model])
-        elif isinstance(receipt, Part | Attempt) and (model := _episode(resolved, receipt).model) in known:
-            cost += factor * usage_of(receipt.exchanges).cost(known[model])
+        elif isinstance(receipt, Part | Attempt) and episode and episode.model in known:
+            cost += factor * usage_of(receipt.exchanges).cost(known[episode.model])
     size *= sum((folder / name).stat().st_size for name in folder.shards()) / unpacked
     episodes = sum(resolved.full_size.values())
     size += sum((folder / name).stat().st_size for name in (EPISODES, RECORDS)) * episodes / len(resolved.plan.episodes)
@@ -152,41 +155,33 @@ def project(folder: RunFolder, resolved: ResolvedStudy) -> Json:
     }
 
 
-def _episode(resolved: ResolvedStudy, receipt: Part | Attempt) -> Episode:
-    planned = resolved.plan.episodes
-    return receipt.episode if isinstance(receipt, Attempt) else planned[planned.ids.find(receipt.episode_id) or 0]
-
-
-def _scaled(folder: RunFolder, resolved: ResolvedStudy) -> Iterator[tuple[Line, float, float]]:
-    """Each line, how many like it the whole study would have, and the seconds that it would take to come to them."""
+def _scaled_lines(folder: RunFolder, resolved: ResolvedStudy) -> Iterator[tuple[Line, Episode | None, float, float]]:
+    """Each line with its episode, how many like it the whole study would have, and the seconds that they would take."""
     planned = resolved.plan.episodes
     piloted = Counter((episode.model, episode.block) for episode in planned)
-    interrupted, restarts = _survey(folder)
-
-    def scale(episode_id: str) -> float:
-        episode = planned[planned.ids.find(episode_id) or 0]
-        return resolved.full_size[episode.model, episode.block] / piloted[episode.model, episode.block]
-
-    active: dict[str, float] = {}
+    interrupted, restarts = _interruptions_and_restarts(folder)
+    running: dict[str, float] = {}
     clock = None
     for line in receipts.lines(folder):
         receipt = line.receipt()
-        now = datetime.fromisoformat(receipt.written).timestamp()
-        key = receipt.episode.episode_id if isinstance(receipt, Attempt) else restarts.get(line.sha256)
-        key = receipt.episode_id if isinstance(receipt, Start | Part) else key
-        factor = scale(key) if key else 1
+        episode = receipt.episode if isinstance(receipt, Attempt) else None
+        if episode_id := receipt.episode_id if isinstance(receipt, Start | Part) else restarts.get(line.sha256):
+            episode = planned[planned.ids.find(episode_id) or 0]
+        group = episode and (episode.model, episode.block)
+        factor = resolved.full_size[group] / piloted[group] if group else 1
         # Episodes that ran side by side share the time, and a wait between them belongs to the next.
-        sharing = list(active.values()) or [factor if key else 0]
-        yield line, factor, (now - (clock or now)) * sum(sharing) / len(sharing)
+        sharing = list(running.values()) or [factor if episode else 0]
+        now = datetime.fromisoformat(receipt.written).timestamp()
+        yield line, episode, factor, (now - (clock or now)) * sum(sharing) / len(sharing)
         clock = now
         if isinstance(receipt, Attempt):
-            active.pop(receipt.episode.episode_id, None)
+            running.pop(receipt.episode.episode_id, None)
         elif isinstance(receipt, Start) and line.sha256 not in interrupted:
-            active[receipt.episode_id] = factor
+            running[receipt.episode_id] = factor
 
 
-def _survey(folder: RunFolder) -> tuple[set[str], dict[str, str]]:
-    """The start lines that have no receipt, and by each boot that came during an attempt that cites it, the episode."""
+def _interruptions_and_restarts(folder: RunFolder) -> tuple[set[str], dict[str, str]]:
+    """The hashes of interrupted attempts' start lines, and the episode's id for each boot that an episode made."""
     interrupted: set[str] = set()
     restarts: dict[str, str] = {}
     boots: dict[str, int] = {}

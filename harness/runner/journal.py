@@ -1,4 +1,4 @@
-"""The writing side of a run folder: open or resume it, add receipts, and seal it."""
+"""Writes a run folder: opens or resumes it, adds receipts and has them judged, and seals it."""
 
 import itertools
 import re
@@ -14,8 +14,8 @@ from studyseal.analysis.compute import TableError, compute_tables, to_csv
 from studyseal.harness.errors import EvidenceError, InputError, RunStoppedError
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, RECEIPTS, RECORDS, SEAL, TABLES, RunFolder
-from studyseal.harness.evidence.plan import FORMAT, Episode, Plan, read_header, write_plan
-from studyseal.harness.evidence.receipts import Boot, Line, Receipt
+from studyseal.harness.evidence.plan import FORMAT, Plan, read_header, write_plan
+from studyseal.harness.evidence.receipts import Boot, Line, Receipt, Reopening
 from studyseal.harness.evidence.shards import Shard, packed
 from studyseal.harness.evidence.unsealed import keep_errors
 from studyseal.harness.evidence.writer import Writer
@@ -23,11 +23,112 @@ from studyseal.harness.plugins.registry import verifiers_for
 from studyseal.harness.verifiers.ledger import Ledger
 from studyseal.harness.verifiers.own_code import OwnCode
 
-CHANGES = {"episodes_sha256": "prompts or settings", "definitions": "view SQL", "tables": "table SQL"}
+# What to call a field of the plan's header when telling the user that it differs.
+PLAIN_NAMES = {"episodes_sha256": "prompts or settings", "definitions": "view SQL", "tables": "table SQL"}
+
+
+class Journal:
+    """The one writer of a run. Each receipt goes to the disk and then into `ledger`, which gives the records.
+
+    Receipts are the only state: records.jsonl is rebuilt from them on opening, so it is never ahead of them.
+    `check_lease` raises if another process has taken the folder over.
+    """
+
+    def __init__(self, folder: RunFolder, plan: Plan, own: Sequence[OwnCode], check_lease: Callable[[], None]) -> None:
+        self.folder, self.plan, self._check_lease = folder, plan, check_lease
+        self.ledger = Ledger(plan, verifiers_for(plan.header, own))
+        if folder.shards() and read_header(folder) != plan.header:
+            # These are only the boots of a study that was corrected before any episode ran.
+            (folder / RECEIPTS).rename(folder / LOGS / f"receipts-{secrets.token_hex(4)}")
+        write_plan(folder, plan)
+        try:
+            size = self._read_receipts()
+        except EvidenceError as error:
+            raise EvidenceError(f"{folder.root} cannot resume: {error} Restore it, or choose another --out.") from error
+        self._writer = Writer(folder, self.ledger.last, size)
+        folder.replace(RECORDS, self.ledger.records.lines())
+
+    async def commit(self, receipt_type: type[Receipt], **fields: Any) -> str:
+        """Adds a receipt with these fields, and returns its hash once it is on the disk."""
+        line = self._add(receipt_type(**self._chain_fields(self.ledger.run_id), **fields))
+        await self._writer.synced()
+        return line.sha256
+
+    def seal(self) -> None:
+        """Computes the tables from the records, and writes the seal over all the run's files."""
+        assert self.ledger.last is not None
+        assert len(self.ledger.records) == len(self.plan.episodes)
+        self._check_lease()
+        self._writer.end_frame()
+        self.folder.replace(RECORDS, self.ledger.records.lines())
+        try:
+            tables = compute_tables(self.folder.root, partial=False)
+        except TableError as error:
+            raise RunStoppedError(f"Every episode has its record, but the run cannot be sealed yet. {error}") from error
+        for table in tables:
+            self.folder.replace(f"{TABLES}/{table.name}.csv", [to_csv(table).encode()])
+        planned = {f"{TABLES}/{table.name}.csv" for table in self.plan.header.tables}
+        ours = {PLAN, EPISODES, RECORDS, *planned, *receipts.shards_up_to(self.ledger.last)}
+        if stray := [self.folder / name for name in self.folder.sealable() if name not in ours]:
+            raise RunStoppedError(f"{stray[0]} is not this run's, and would be sealed with it. Move it out.")
+        self.folder.replace(SEAL, [receipts.seal_bytes(receipts.digests(self.folder), self.ledger.last, FORMAT)])
+
+    def close(self) -> None:
+        """Leaves the receipts of a run that stops as a whole file. If that fails, the next start mends it."""
+        with suppress(OSError, RunStoppedError):
+            self._check_lease()
+            self._writer.end_frame()
+
+    def reopen(self, seal_sha256: str) -> None:
+        """Starts a new run after the receipts of the one that had this seal."""
+        self._add(Reopening(**self._chain_fields(None), seal_sha256=seal_sha256))
+        self._writer.end_frame()
+
+    def _chain_fields(self, run_id: str | None) -> Json:
+        """The fields that tie the next receipt to the one before it. Without a `run_id`, it gets a new one."""
+        now = datetime.now(UTC)
+        return {
+            "run_id": run_id or f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}",
+            "plan_sha256": self.plan.sha256,
+            "previous_sha256": self.ledger.head,
+            "written": now.isoformat(timespec="milliseconds"),
+        }
+
+    def _add(self, receipt: Receipt) -> Line:
+        self._check_lease()
+        keep_errors(self.folder, receipt.sent if isinstance(receipt, Boot) else getattr(receipt, "exchanges", ()))
+        line = self._writer.append(receipt)
+        # The ledger judges the stored bytes, just as `verify` will.
+        self.ledger.enter(line)
+        if self.ledger.settled:
+            self._writer.hold(self.ledger.settled)
+        return line
+
+    def _read_receipts(self) -> int:
+        """Enters the stored receipts in the ledger, mends what a crash left, and returns the last shard's size."""
+        names, size = self.folder.shards(), 0
+        for name in names:
+            shard, is_torn = Shard(self.folder / name), False
+            for number, stored in enumerate(shard, 1):
+                is_torn = name == names[-1] and not stored.endswith(b"\n")
+                if not is_torn:
+                    self.ledger.enter(Line(name, number, stored))
+                    size = len(stored) if number == 1 else size + len(stored)
+            if shard.is_damaged and len(self.ledger.records) < _count_lines(self.folder / RECORDS):
+                raise EvidenceError(f"{name} is damaged, and receipts that have records cannot be read.")
+            if is_torn or shard.is_open:
+                self._mend(name)
+        return size
+
+    def _mend(self, name: str) -> None:
+        """Writes the shard again with its whole lines, since nothing can be added to a frame that was left open."""
+        with (self.folder / name).open("rb") as file:
+            self.folder.replace(f"{LOGS}/torn-{secrets.token_hex(4)}.jsonl.zst", file)
+        self.folder.replace(name, packed(line for line in Shard(self.folder / name) if line.endswith(b"\n")))
 
 
 def default_folder(plan: Plan) -> RunFolder:
-    """The same command finds its unsealed run again, and starts a new one beside a sealed one."""
+    """The folder of a run without `--out`: the plan's unsealed run, or else a new one beside its sealed ones."""
     return next(folder for folder in default_folders(plan) if not folder.sealed)
 
 
@@ -36,12 +137,8 @@ def default_folders(plan: Plan) -> Iterator[RunFolder]:
     return (RunFolder(Path("results", f"{stem}-{number}" if number > 1 else stem)) for number in itertools.count(1))
 
 
-def new_run_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
-
-
 def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
-    """A folder may be new, hold this plan, or hold a plan under which nothing has run."""
+    """Raises unless the folder is new, holds this plan, or holds a plan under which no episode has run."""
     if not (folder / PLAN).exists():
         others = (path for path in folder.root.glob("[!.]*") if path.name != LOGS)
         if folder.root.is_file() or any(others):
@@ -54,7 +151,7 @@ def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
                 f"{folder.root} holds a run of format {stored.format}, whose verdicts would be pooled with newer ones. "
                 "It can still be read. Add to it with the release that started it, or choose another --out."
             )
-        changed = [CHANGES.get(key, key) for key, value in stored if value != getattr(plan.header, key)]
+        changed = [PLAIN_NAMES.get(key, key) for key, value in stored if value != getattr(plan.header, key)]
         raise InputError(
             f"{folder.root} holds a run of another plan (it differs in: {', '.join(changed)}). "
             "Restore the study to resume that run, or choose another --out."
@@ -68,104 +165,3 @@ def _has_episodes(folder: RunFolder) -> bool:
 
 def _count_lines(path: Path) -> int:
     return sum(line.endswith(b"\n") for line in Shard(path)) if path.exists() else 0
-
-
-class Journal:
-    """Receipts are the only state. records.jsonl is rebuilt from them on opening, so it is never ahead of them."""
-
-    def __init__(self, folder: RunFolder, plan: Plan, own: Sequence[OwnCode], still_ours: Callable[[], None]) -> None:
-        self._still_ours = still_ours
-        self.folder = folder
-        self.plan = plan
-        self.ledger = Ledger(plan, verifiers_for(plan.header, own))
-        if folder.shards() and read_header(folder) != plan.header:
-            # Boots of a study that was corrected before any episode ran.
-            (folder / RECEIPTS).rename(folder / LOGS / f"receipts-{secrets.token_hex(4)}")
-        write_plan(folder, plan)
-        try:
-            size = self._read_receipts()
-        except EvidenceError as error:
-            raise EvidenceError(f"{folder.root} cannot resume: {error} Restore it, or choose another --out.") from error
-        self._writer = Writer(folder, self.ledger.last, size)
-        folder.replace(RECORDS, self.ledger.records.lines())
-
-    def _read_receipts(self) -> int:
-        """Enters them in the ledger, mends what a crash left, and returns the size of the last line's shard."""
-        names, size = self.folder.shards(), 0
-        for name in names:
-            shard, torn = Shard(self.folder / name), False
-            for number, stored in enumerate(shard, 1):
-                if not (torn := name == names[-1] and not stored.endswith(b"\n")):
-                    self.ledger.enter(Line(name, number, stored))
-                    size = size * (number > 1) + len(stored)
-            if shard.is_damaged and len(self.ledger.records) < _count_lines(self.folder / RECORDS):
-                raise EvidenceError(f"{name} is damaged, and receipts that have records cannot be read.")
-            if torn or shard.is_open:
-                self._mend(name)
-        return size
-
-    def _mend(self, name: str) -> None:
-        """Writes the shard again with its whole lines, since nothing can be added to a frame that was left open."""
-        with (self.folder / name).open("rb") as file:
-            self.folder.replace(f"{LOGS}/torn-{secrets.token_hex(4)}.jsonl.zst", file)
-        self.folder.replace(name, packed(line for line in Shard(self.folder / name) if line.endswith(b"\n")))
-
-    def pending(self, model: str) -> Sequence[Episode]:
-        """As they are now. It does not shrink as they settle."""
-        return self.plan.episodes.of_model(model, self.ledger.records.lacks)
-
-    def chained(self) -> Json:
-        """The fields that tie the next receipt to this run."""
-        return {
-            "run_id": self.ledger.run_id or new_run_id(),
-            "plan_sha256": self.plan.sha256,
-            "previous_sha256": self.ledger.head,
-            "written": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        }
-
-    def write(self, receipt: Receipt) -> None:
-        """Blocks until it is on the disk."""
-        self._add(receipt)
-        self._writer.end_frame()
-
-    def close(self) -> None:
-        """For a run that stops. If this fails too, the next start mends the shard."""
-        with suppress(OSError, RunStoppedError):
-            self._still_ours()
-            self._writer.end_frame()
-
-    async def commit(self, kind: type[Receipt], **fields: Any) -> str:
-        """Add a receipt with these fields, and return its hash once it is on the disk."""
-        line = self._add(kind(**self.chained(), **fields))
-        await self._writer.synced()
-        return line.sha256
-
-    def _add(self, receipt: Receipt) -> Line:
-        """The verdict comes from the stored bytes."""
-        self._still_ours()
-        keep_errors(self.folder, receipt.sent if isinstance(receipt, Boot) else getattr(receipt, "exchanges", ()))
-        line = self._writer.append(receipt)
-        self.ledger.enter(line)
-        if self.ledger.settled:
-            self._writer.hold(self.ledger.settled)
-        return line
-
-    def seal(self) -> None:
-        assert self.ledger.last is not None
-        assert len(self.ledger.records) == len(self.plan.episodes)
-        self._still_ours()
-        self._writer.end_frame()
-        self.folder.replace(RECORDS, self.ledger.records.lines())
-        try:
-            tables = compute_tables(self.folder.root, partial=False)
-        except TableError as error:
-            raise RunStoppedError(f"Every episode has its record, but the run cannot be sealed yet. {error}") from error
-        for table in tables:
-            self.folder.replace(f"{TABLES}/{table.name}.csv", [to_csv(table).encode()])
-        planned = {f"{TABLES}/{table.name}.csv" for table in self.plan.header.tables}
-        ours = {PLAN, EPISODES, RECORDS, *planned, *receipts.shards_up_to(self.ledger.last)}
-        if stray := [name for name in self.folder.sealable() if name not in ours]:
-            raise RunStoppedError(
-                f"{self.folder / stray[0]} is not this run's, and would be sealed with it. Move it out."
-            )
-        self.folder.replace(SEAL, [receipts.seal_bytes(receipts.digests(self.folder), self.ledger.last, FORMAT)])

@@ -1,31 +1,39 @@
-"""JOINED:
-The one way in which anything is tried again: how long to wait, and what to tell the user when it cannot help.
-
-How hard one server is driven.
-
-An HTTP 429 halves the number of attempts that may run at once, and each success raises it a little. Once it is down to
-one, further 429s put a growing gap between requests, which shrinks again as they succeed.
-"""
+"""What happens when requests fail: they are tried again after a wait, the pace slows, and in the end the run stops."""
 
 import asyncio
+import itertools
 import json
+import random
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any
-
-import tenacity
+from typing import TypeVar
 
 from studyseal.adapters import wire
 from studyseal.adapters.contract import Say, Server
 from studyseal.adapters.wire import Exchange, Json, Observation, State
 from studyseal.harness.errors import RunStoppedError
 
+Result = TypeVar("Result", bound=Exchange | None)
+# The wait before a retry doubles from the first to the longest. A server may ask for more, up to the third.
 FIRST_WAIT_SECONDS = 0.5
+LONGEST_BACKOFF_SECONDS = 30
 LONGEST_WAIT_SECONDS = 300
+# The gap between requests to a server that limits their rate.
+FIRST_GAP_SECONDS = 0.5
+LONGEST_GAP_SECONDS = 60
+# A gap that has doubled is back where it was after about three repeats.
+GAP_LEFT_BY_A_REPEAT = 0.8
+# The user is told of any wait that is this long.
+NOTICE_SECONDS = 5
+# So many failures in a row are an outage, which stops the run. It would otherwise turn every episode into an error.
+OUTAGE_REQUESTS = 50
+SLOW_OUTAGE_REQUESTS, SLOW_OUTAGE_SECONDS = 8, 300
+# These failures are about one prompt, and say nothing about the server.
+PROMPT_FAULTS = ("context_overflow", "finished_by_content_filter")
 ADVICE = {
     "key_refused": "Check the key. With a `base_url` of your own, name its variable in `api_key_env`.",
     "no_credit": "Add credit to the account.",
@@ -35,42 +43,25 @@ ADVICE = {
 }
 
 
-def retrying(again: Callable[[Exchange], bool], enough: Callable[[int], bool]) -> Callable[..., Awaitable[Any]]:
-    """For a call that returns its last exchange, or None. Once there have been `enough` calls, that is the result."""
+async def with_retries(call: Callable[[], Awaitable[Result]], should_retry: Callable[[str, int], bool]) -> Result:
+    """Makes the call until it gives no failed exchange, and returns what it gave last.
 
-    async def run(call: Callable[..., Awaitable[Exchange | None]], *arguments: object) -> Exchange | None:
-        # Most calls have nothing to try again, and tenacity costs as much as judging a short reply.
-        first = await call(*arguments)
-        if first is None or not again(first):
-            return first
-        made = [first]
-
-        async def once() -> Exchange | None:
-            return made.pop() if made else await call(*arguments)
-
-        return await _policy(lambda exchange: exchange is first or again(exchange), enough)(once)
-
-    return run
-
-
-def _policy(again: Callable[[Exchange], bool], enough: Callable[[int], bool]) -> tenacity.AsyncRetrying:
-    backoff = tenacity.wait_exponential_jitter(multiplier=FIRST_WAIT_SECONDS, jitter=FIRST_WAIT_SECONDS, max=30)
-
-    def last(state: tenacity.RetryCallState) -> Exchange:
-        assert state.outcome is not None
-        exchange: Exchange = state.outcome.result()
-        return exchange
-
-    return tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_result(lambda exchange: exchange is not None and again(exchange)),
-        wait=lambda state: backoff(state) + retry_after(last(state)),
-        stop=lambda state: enough(state.attempt_number) or retry_after(last(state)) > LONGEST_WAIT_SECONDS,
-        retry_error_callback=last,
-    )
+    `should_retry` is asked after each failure, with its reason and the number of calls so far.
+    """
+    for tries in itertools.count(1):
+        exchange = await call()
+        if exchange is None or (reason := failure_reason(exchange)) is None or not should_retry(reason, tries):
+            break
+        if (asked := retry_after(exchange)) > LONGEST_WAIT_SECONDS:
+            break
+        # The random part keeps requests that failed together from coming back together.
+        backoff = FIRST_WAIT_SECONDS * (2 ** (tries - 1) + random.random())
+        await asyncio.sleep(min(backoff, LONGEST_BACKOFF_SECONDS) + asked)
+    return exchange
 
 
 def retry_after(exchange: Exchange) -> float:
-    """The seconds that a failed reply asks for. Gemini gives them in its body."""
+    """The seconds that a failed reply asks us to wait. Gemini gives them in its body, and others in a header."""
     given = exchange.headers.get("retry-after", "")
     if re.fullmatch(r"[0-9.]+", milliseconds := exchange.headers.get("retry-after-ms", "")):
         given = f"{milliseconds}e-3"
@@ -83,11 +74,12 @@ def retry_after(exchange: Exchange) -> float:
     return 0
 
 
-def failure(exchange: Exchange) -> str | None:
+def failure_reason(exchange: Exchange) -> str | None:
+    """Why the exchange has no usable reply, or None if it has one."""
     return reply.reason if isinstance(reply := wire.read(exchange), wire.Unusable) else None
 
 
-def said(exchange: Exchange) -> str:
+def server_message(exchange: Exchange) -> str:
     """The server's own words, on one line. They may be private, so they are for the user and never for a receipt."""
     words = exchange.whole().response or ""
     with suppress(ValueError, LookupError, TypeError):
@@ -95,42 +87,33 @@ def said(exchange: Exchange) -> str:
     return " ".join(words.encode(errors="replace").decode().split())[:2000]
 
 
-def stopped(label: str, exchange: Exchange) -> RunStoppedError:
-    if failure(exchange) is None:
-        return RunStoppedError(
-            f"{label} now answers as another model or upstream (other_model), which would be pooled."
-        )
-    reason, seconds = str(failure(exchange)), retry_after(exchange)
+def stop_error(label: str, failed: Exchange) -> RunStoppedError:
+    """The error that stops a run when trying again cannot help."""
+    reason, message, seconds = str(failure_reason(failed)), server_message(failed), retry_after(failed)
+    if reason == "other_model":
+        return RunStoppedError(f"{label} now answers as another model or upstream ({reason}), which would be pooled.")
     advice = f"It asks for a wait of {seconds:.0f} seconds." if seconds else "Try again when that is fixed."
-    return RunStoppedError(
-        f"{label} failed ({reason}){': ' * bool(said(exchange))}{said(exchange)}\n{ADVICE.get(reason, advice)}"
-    )
+    quote = f": {message}" if message else ""
+    return RunStoppedError(f"{label} failed ({reason}){quote}\n{ADVICE.get(reason, advice)}")
 
 
-FIRST_GAP_SECONDS = 0.5
-LONGEST_GAP_SECONDS = 60
-# A gap that has doubled is back where it was after about three repeats.
-GAP_LEFT_BY_A_REPEAT = 0.8
-NOTICE_SECONDS = 5
-# An outage would otherwise turn every episode that is left into an error. The second is for slow failures.
-OUTAGE_REQUESTS = 50
-SLOW_OUTAGE_REQUESTS, SLOW_OUTAGE_SECONDS = 8, 300
-# These are about one prompt, not about the server.
-OWN_FAULTS = ("context_overflow", "finished_by_content_filter")
+class RateLimiter:
+    """Decides how many attempts one server gets at once, and how far apart its requests are.
 
+    An HTTP 429 halves the number of attempts, and each success raises it a little. Once it is down to one, further
+    429s put a growing gap between requests, which shrinks again as they succeed.
+    """
 
-class Pace:
     def __init__(self, concurrency: int, say: Say) -> None:
-        self._say = say
-        self._most = concurrency
-        self._limit = float(concurrency)
-        self._active = 0
+        self._concurrency, self._say = concurrency, say
+        self._limit, self._active = float(concurrency), 0
         self._queue, self._changed = asyncio.Lock(), asyncio.Condition()
-        self._gap = self._next = self._cut = 0.0
+        self._gap = self._next_request_at = self._slowed_at = 0.0
 
     @asynccontextmanager
     async def slot(self, *, alone: bool) -> AsyncIterator[None]:
-        weight = self._most if alone else 1
+        """Waits until one more attempt may run. One that needs the server `alone` takes all the slots."""
+        weight = self._concurrency if alone else 1
         async with self._queue, self._changed:
             await self._changed.wait_for(lambda: not self._active or self._active + weight <= self._limit)
             self._active += weight
@@ -139,62 +122,63 @@ class Pace:
             yield
         finally:
             self._active -= weight
-            # Only between attempts, so that one which starts slowly enough can finish.
-            self._gap /= 2 if self._cut < started else 1
+            # The gap shrinks only between attempts, so that one which starts slowly enough can finish.
+            if self._slowed_at < started:
+                self._gap /= 2
             async with self._changed:
                 self._changed.notify_all()
 
-    async def turn(self) -> float:
+    async def wait_for_turn(self) -> float:
         """Waits until the next request may be sent, and returns that time."""
-        while (now := time.monotonic()) < self._next:
-            await asyncio.sleep(self._next - now)
-        self._next = now + self._gap
+        while (now := time.monotonic()) < self._next_request_at:
+            await asyncio.sleep(self._next_request_at - now)
+        self._next_request_at = now + self._gap
         return now
 
     def succeeded(self, intent: str) -> None:
-        self._limit = min(self._limit + 1 / self._limit, self._most)
+        self._limit = min(self._limit + 1 / self._limit, self._concurrency)
         # A series of repeats outlasts a 429 and may be thousands long, so it cannot wait for its attempt to end.
         if intent == "repeat":
             self._gap *= GAP_LEFT_BY_A_REPEAT
 
-    def failed(self, exchange: Exchange, reason: str, sent: float) -> None:
+    def failed(self, exchange: Exchange, reason: str, sent_at: float) -> None:
         now = time.monotonic()
-        waiting = self._next - now
-        seconds = min(retry_after(exchange), LONGEST_WAIT_SECONDS)
-        self._next = max(self._next, now + seconds)
-        # Requests that were in flight together meet one limit, and count once.
-        if reason == "http_429" and sent > self._cut:
+        already_waiting = self._next_request_at - now
+        asked = min(retry_after(exchange), LONGEST_WAIT_SECONDS)
+        self._next_request_at = max(self._next_request_at, now + asked)
+        # Requests that were in flight together met the same limit, and so count once.
+        if reason == "http_429" and sent_at > self._slowed_at:
             in_flight = min(self._limit, self._active)
             if in_flight < 2 and self._limit < 3:
-                self._gap = min(max(2 * self._gap, seconds, FIRST_GAP_SECONDS), LONGEST_GAP_SECONDS)
-            self._limit, self._cut = max(in_flight / 2, 1), now
-        if (wait := max(seconds, self._gap)) >= NOTICE_SECONDS and wait > waiting + 1:
+                self._gap = min(max(2 * self._gap, asked, FIRST_GAP_SECONDS), LONGEST_GAP_SECONDS)
+            self._limit, self._slowed_at = max(in_flight / 2, 1), now
+        if (wait := max(asked, self._gap)) >= NOTICE_SECONDS and wait > already_waiting + 1:
             self._say(f"The server is busy ({reason}), so requests wait {wait:.0f} seconds.")
 
 
-class Paced:
-    """A server whose requests wait for their turn."""
+class PacedServer:
+    """A `Server` whose requests wait for their turn at a rate limiter, and which notices an outage."""
 
-    def __init__(self, server: Server, pace: Pace) -> None:
-        self.reported = server.reported
-        self._server, self._pace = server, pace
+    def __init__(self, server: Server, limiter: RateLimiter) -> None:
+        self.reported, self.limiter, self._server = server.reported, limiter, server
         self._failures, self._failing_since = 0, 0.0
 
     @property
-    def is_out(self) -> bool:
-        """Whether every request has failed for so long that this is an outage."""
+    def has_outage(self) -> bool:
         slow = self._failures >= SLOW_OUTAGE_REQUESTS and time.monotonic() - self._failing_since > SLOW_OUTAGE_SECONDS
         return slow or self._failures >= OUTAGE_REQUESTS
 
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
-        sent = await self._pace.turn()
+        sent_at = await self.limiter.wait_for_turn()
         exchange = await self._server.chat(request, state, salt, intent)
-        if (reason := failure(exchange)) is None or reason in OWN_FAULTS:
+        if (reason := failure_reason(exchange)) is None or reason in PROMPT_FAULTS:
             self._failures = 0
-            self._pace.succeeded(intent)
+            self.limiter.succeeded(intent)
         else:
-            self._failures, self._failing_since = self._failures + 1, self._failing_since if self._failures else sent
-            self._pace.failed(exchange, reason, sent)
+            if not self._failures:
+                self._failing_since = sent_at
+            self._failures += 1
+            self.limiter.failed(exchange, reason, sent_at)
         return exchange
 
     async def check(self) -> None:

@@ -1,4 +1,4 @@
-"""Decides which episode runs where and when, on whatever backend its model has.
+"""Decides which episode runs where and when, on this machine or on a cluster.
 
 Each model has a queue of episodes, and each of its replicas takes the next one when it is free. An episode stays on
 the replica that took it, and goes back into the queue if that replica restarts or is lost. The hosted models have no
@@ -21,7 +21,7 @@ from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.plugins.registry import needs
 from studyseal.harness.runner.allocation import Demand, episode_slots
-from studyseal.harness.runner.attempts import Attempts, settle_across_boots, store_boot
+from studyseal.harness.runner.attempts import EpisodeRunner, run_across_boots, store_boot
 from studyseal.harness.runner.backend import (
     Backend,
     Cluster,
@@ -31,20 +31,139 @@ from studyseal.harness.runner.backend import (
     RunState,
     lane_of,
     replica_name,
-    side_by_side,
-    survey,
+    run_together,
+    workloads_by_model,
 )
-from studyseal.harness.runner.boot import room_at
+from studyseal.harness.runner.boot import episodes_at_once
 from studyseal.harness.runner.local import LocalBackend, LocalServer, own_server, own_servers
-from studyseal.harness.runner.pace import Pace
+from studyseal.harness.runner.pace import PacedServer, RateLimiter
 from studyseal.harness.runner.preflight import preflight
 from studyseal.harness.study.models import runs_on_cluster
 
 T = TypeVar("T")
 # How often in a row a replica may restart, or be lost, while no episode of its model ends.
-FRUITLESS_STARTS = 3
+MOST_STARTS_WITHOUT_PROGRESS = 3
 # The hosted models hold their servers together, under a name that is no model's label.
 HOSTED = ""
+
+
+class Scheduler:
+    """Runs the episodes that have no record yet, with all models at once as far as they fit together."""
+
+    def __init__(self, state: RunState, models: Mapping[str, Model], cluster: Cluster | None) -> None:
+        self._state, self._cluster, self._retry = state, cluster, state.journal.plan.header.retry
+        self._workloads = workloads_by_model(state.journal.plan.episodes, state.journal.ledger.records)
+        self._models = {label: replace(models[label], batch=work.batch) for label, work in self._workloads.items()}
+        self._hosted = {label: model for label, model in self._models.items() if model.provider}
+        self._remote = [label for label, model in self._models.items() if cluster and runs_on_cluster(model)]
+        self._local = [label for label in self._models if label not in self._remote]
+        self._slots = episode_slots([self._models[label] for label in self._local], state.say)
+        self._not_started: list[str] = []
+
+    async def run(self) -> None:
+        """Checks every model, fetches what they need, and then runs them all."""
+        state, models = self._state, self._models
+        async with AsyncExitStack() as stack:
+            labels: dict[Backend, list[str]] = {LocalBackend(state, models, self._slots): self._local}
+            if self._cluster:
+                labels[self._cluster.backend(state, models, stack)] = self._remote
+            backends = {label: backend for backend in labels for label in labels[backend]}
+            # All are checked first, so that the last model's typo or missing access does not surface hours in.
+            for label in models:
+                await backends[label].check(label)
+            hosted = await self._boot_hosted(stack)
+            for backend in labels:
+                await backend.prepare(labels[backend])
+            jobs = [self._run_model(backends[label], label) for label in models if label not in hosted]
+            await run_together(state, [self._run_hosted(hosted), *jobs] if hosted else jobs)
+        if self._not_started:
+            raise RunStoppedError("\n".join(self._not_started))
+
+    async def _run_model(self, backend: Backend, label: str) -> None:
+        """Runs the model's replicas, which all take from one queue."""
+        state, count = self._state, backend.replica_count(label)
+        pending = state.journal.plan.episodes.of_model(label, state.journal.ledger.records.lacks)
+        lanes = self._workloads[label].lanes
+        queue = EpisodeQueue(state, lanes, lambda lane: (each for each in pending if lane_of(needs(each)) == lane))
+        numbers = range(1, min(count, queue.unfinished) + 1) if count > 1 else [None]
+        try:
+            await run_together(state, (self._run_replica(backend, label, number, queue) for number in numbers))
+        except NotStartedError as error:
+            self._not_started.append(str(error))
+            if len(self._models) > 1:
+                state.say(f"{label} did not start. The other models run on, and its cause follows at the end.")
+
+    async def _run_replica(self, backend: Backend, label: str, number: int | None, queue: "EpisodeQueue") -> None:
+        """Waits for room, and runs one replica there. If it is lost, it starts again under the same number."""
+        for _ in queue.rounds(f"{label} keeps losing its workers. Check the nodes' memory, and Ray's logs there."):
+            try:
+                async with AsyncExitStack() as stack:
+                    if replica := await queue.enter_unless_finished(stack, backend.replica(label, number)):
+                        await self._run_lanes(replica, label, queue)
+            except ReplicaLostError as lost:
+                self._state.say(f"{label}: {lost} Any episodes that it had will run again.")
+
+    async def _run_lanes(self, replica: Replica, label: str, queue: "EpisodeQueue") -> None:
+        """Runs the episodes that share a boot, and then those that start engines of their own."""
+        # A server that looks restarted each time it is attached is several servers behind one address.
+        for _ in queue.rounds(f"{label} keeps restarting, or is several replicas. Point `base_url` at one server."):
+            if queue.waiting["alone"] or queue.waiting["shared"]:
+                await self._run_one_boot(replica, label, queue)
+            else:
+                self._state.say(f"Restarting {label} for each chain of its boot episodes")
+                self._state.progress()
+                await queue.drain("boots", partial(run_across_boots, self._state, replica))
+
+    async def _run_one_boot(self, replica: Replica, label: str, queue: "EpisodeQueue") -> None:
+        """Boots the server, and runs episodes until none is left or the server turns out to have restarted."""
+        state = self._state
+        async with AsyncExitStack() as stack:
+            try:
+                server = await queue.enter_unless_finished(stack, replica.booted(self._workloads[label], self._retry))
+            except EngineError as error:
+                raise NotStartedError(f"{replica_name(label, replica.number)}: {error}") from error
+            if server is None:
+                return
+            # A failed calibration is evidence too, so it is stored before it stops the run.
+            boot_sha256 = await store_boot(state, server.boot, replica.number)
+            if server.refusal:
+                raise RunStoppedError(server.refusal)
+            runner = EpisodeRunner(state, server, boot_sha256, replica.number)
+            state.progress()
+            # It takes no more episodes than it has room for, or it would hold some that another replica could run.
+            room = episodes_at_once(server.boot, self._models[label].concurrency)
+            while (queue.waiting["alone"] or queue.waiting["shared"]) and not runner.restarted:
+                lanes: list[Lane] = ["alone"] if queue.waiting["alone"] else ["shared"] * room
+                await run_together(state, (queue.drain(lane, runner.run) for lane in lanes))
+            if runner.restarted:
+                state.say(f"{label} has restarted, so it needs a new boot receipt.")
+
+    async def _boot_hosted(self, stack: AsyncExitStack) -> dict[str, EpisodeRunner]:
+        """Makes each hosted model's first requests. Those at one provider or address share its rate limit."""
+        state, limiters, runners = self._state, dict[str | None, RateLimiter](), {}
+        for label, model in self._hosted.items():
+            state.say(f"Calling {label}")
+            hosted, asked = await stack.enter_async_context(serve.hosted(model))
+            address = own_server(model) or model.base_url or model.provider
+            limiter = limiters.setdefault(address, RateLimiter(model.concurrency, state.say))
+            boot_sha256 = await preflight(state, label, hosted, asked, limiter, self._workloads[label])
+            boot = state.journal.ledger.boots[boot_sha256]
+            server = LocalServer(PacedServer(hosted, limiter), boot, self._retry, self._slots)
+            runners[label] = EpisodeRunner(state, server, boot_sha256, None, is_shared=is_shared(model))
+        return runners
+
+    async def _run_hosted(self, runners: Mapping[str, EpisodeRunner]) -> None:
+        """Runs the hosted models, which take each task in turn, so that a run is balanced wherever it stops."""
+        state, models, records = self._state, self._hosted, self._state.journal.ledger.records
+        by_task = zip(*map(state.journal.plan.episodes.of_model, models), strict=True)
+        pending = (episode for episodes in by_task for episode in episodes if episode.episode_id not in records)
+        count = sum(self._workloads[label].lanes.total() for label in models)
+        queue = EpisodeQueue(state, Counter[Lane]({"shared": count}), lambda _: pending)
+        room = max(len(models), *(model.concurrency for model in models.values()))
+        async with state.allocator.hold(HOSTED, lambda: [(None, Demand(own_servers(models.values())))]):
+            state.progress()
+            jobs = (queue.drain("shared", lambda episode: runners[episode.model].run(episode)) for _ in range(room))
+            await run_together(state, jobs)
 
 
 class NotStartedError(Exception):
@@ -64,16 +183,16 @@ class EpisodeQueue:
         self._returned: defaultdict[Lane, deque[Episode]] = defaultdict(deque)
         self._starting: set[asyncio.Timeout] = set()
 
-    async def drain(self, lane: Lane, settle: Callable[[Episode], Awaitable[None]]) -> None:
-        """Settles a lane's episodes one by one. If one is left without a record, it is put back and this ends."""
-        returned, settled = self._returned[lane], True
-        while settled and self.waiting[lane]:
+    async def drain(self, lane: Lane, run: Callable[[Episode], Awaitable[None]]) -> None:
+        """Runs a lane's episodes one by one. If one is left without a record, it is put back and this ends."""
+        returned, has_record = self._returned[lane], True
+        while has_record and self.waiting[lane]:
             self.waiting[lane] -= 1
             episode = returned.popleft() if returned else next(self._fresh[lane])
             try:
-                await settle(episode)
+                await run(episode)
             finally:
-                if settled := episode.episode_id in self._records:
+                if has_record := episode.episode_id in self._records:
                     self.unfinished -= 1
                 else:
                     self.waiting[lane] += 1
@@ -81,8 +200,8 @@ class EpisodeQueue:
                 while self._starting and not self.unfinished:
                     self._starting.pop().reschedule(0)
 
-    async def unless_finished(self, stack: AsyncExitStack, start: AbstractAsyncContextManager[T]) -> T | None:
-        """Enters `start`, or returns None if the last episode ends first. So no run waits for a needless replica."""
+    async def enter_unless_finished(self, stack: AsyncExitStack, start: AbstractAsyncContextManager[T]) -> T | None:
+        """Enters `start`, or returns None if the last episode ends first, so that no run waits for a spare replica."""
         try:
             async with asyncio.timeout(None) as starting:
                 self._starting.add(starting)
@@ -95,124 +214,11 @@ class EpisodeQueue:
             self._starting.discard(starting)
 
     def rounds(self, problem: str) -> Iterator[None]:
-        """Goes round while episodes wait, and stops the run with `problem` if none ends in several rounds."""
-        fruitless = 0
+        """Yields for as long as episodes wait. Stops the run with `problem` if none ends in several rounds."""
+        without_progress = 0
         while self.waiting.total():
             before = self.unfinished
             yield
-            fruitless = fruitless + 1 if self.unfinished == before else 0
-            if fruitless == FRUITLESS_STARTS:
+            without_progress = without_progress + 1 if self.unfinished == before else 0
+            if without_progress == MOST_STARTS_WITHOUT_PROGRESS:
                 raise RunStoppedError(problem)
-
-
-class Scheduler:
-    """Runs the episodes that have no record yet, with all models at once as far as they fit together."""
-
-    def __init__(self, state: RunState, models: Mapping[str, Model], cluster: Cluster | None) -> None:
-        self._state, self._cluster, self._rule = state, cluster, state.journal.plan.header.retry
-        self._workloads = survey(state.journal.plan.episodes, state.journal.ledger.records)
-        self._models = {label: replace(models[label], batch=work.batch) for label, work in self._workloads.items()}
-        self._hosted = {label: model for label, model in self._models.items() if model.provider}
-        self._remote = [label for label, model in self._models.items() if cluster and runs_on_cluster(model)]
-        self._local = [label for label in self._models if label not in self._remote]
-        self._slots = episode_slots([self._models[label] for label in self._local], state.say)
-        self._not_started: list[str] = []
-
-    async def run(self) -> None:
-        state, models = self._state, self._models
-        async with AsyncExitStack() as stack:
-            labels: dict[Backend, list[str]] = {LocalBackend(state, models, self._slots): self._local}
-            if self._cluster:
-                labels[self._cluster.backend(state, models, stack)] = self._remote
-            backends = {label: backend for backend in labels for label in labels[backend]}
-            # All are checked first, so that the last model's typo or missing access does not surface hours in.
-            for label in models:
-                await backends[label].check(label)
-            hosted = await self._boot_hosted(stack)
-            for backend in labels:
-                await backend.prepare(labels[backend])
-            served = [self._run_model(backends[label], label) for label in models if label not in hosted]
-            await side_by_side(state, [self._run_hosted(hosted), *served] if hosted else served)
-        if self._not_started:
-            raise RunStoppedError("\n".join(self._not_started))
-
-    async def _boot_hosted(self, stack: AsyncExitStack) -> dict[str, Attempts]:
-        """Models at one provider or address share a pace, since they share its rate limit."""
-        state, paces, attempts = self._state, dict[str | None, Pace](), {}
-        for label, model in self._hosted.items():
-            state.say(f"Calling {label}")
-            hosted, asked = await stack.enter_async_context(serve.hosted(model))
-            address = own_server(model) or model.base_url or model.provider
-            pace = paces.setdefault(address, Pace(model.concurrency, state.say))
-            cited = await preflight(state, label, hosted, asked, pace, self._workloads[label])
-            server = LocalServer(hosted, state.journal.ledger.boots[cited], pace, self._rule, self._slots, None)
-            attempts[label] = Attempts(state, server, cited, None, shared=is_shared(model))
-        return attempts
-
-    async def _run_hosted(self, attempts: Mapping[str, Attempts]) -> None:
-        """The models take each task in turn, so that a run is balanced among them wherever it stops."""
-        state, models = self._state, self._hosted
-        rounds = zip(*map(state.journal.plan.episodes.of_model, models), strict=True)
-        in_turn = (e for episodes in rounds for e in episodes if e.episode_id not in state.journal.ledger.records)
-        count = sum(self._workloads[label].lanes.total() for label in models)
-        queue = EpisodeQueue(state, Counter[Lane]({"shared": count}), lambda _: in_turn)
-        room = max(len(models), *(model.concurrency for model in models.values()))
-        async with state.allocator.hold(HOSTED, lambda: [(None, Demand(own_servers(models.values())))]):
-            state.progress()
-            await side_by_side(
-                state, (queue.drain("shared", lambda e: attempts[e.model].settle(e)) for _ in range(room))
-            )
-
-    async def _run_model(self, backend: Backend, label: str) -> None:
-        state, count, pending = self._state, backend.replica_count(label), self._state.journal.pending(label)
-        lanes = self._workloads[label].lanes
-        queue = EpisodeQueue(state, lanes, lambda lane: (e for e in pending if lane_of(needs(e)) == lane))
-        numbers = range(1, min(count, queue.unfinished) + 1) if count > 1 else [None]
-        try:
-            await side_by_side(state, (self._run_replica(backend, label, number, queue) for number in numbers))
-        except NotStartedError as error:
-            self._not_started.append(str(error))
-            if len(self._models) > 1:
-                state.say(f"{label} did not start. The other models run on, and its cause follows at the end.")
-
-    async def _run_replica(self, backend: Backend, label: str, number: int | None, queue: EpisodeQueue) -> None:
-        """A replica that is lost starts again wherever there is room, and keeps its number."""
-        for _ in queue.rounds(f"{label} keeps losing its workers. Check the nodes' memory, and Ray's logs there."):
-            try:
-                async with AsyncExitStack() as stack:
-                    if replica := await queue.unless_finished(stack, backend.replica(label, number)):
-                        await self._run_lanes(replica, label, queue)
-            except ReplicaLostError as lost:
-                self._state.say(f"{label}: {lost} Any episodes that it had will run again.")
-
-    async def _run_lanes(self, replica: Replica, label: str, queue: EpisodeQueue) -> None:
-        """Episodes that start engines of their own come last, once the replica's first engine has ended."""
-        # A server that looks restarted each time it is attached is several servers behind one address.
-        for _ in queue.rounds(f"{label} keeps restarting, or is several replicas. Point `base_url` at one server."):
-            if queue.waiting["alone"] or queue.waiting["shared"]:
-                await self._run_one_boot(replica, label, queue)
-            else:
-                self._state.say(f"Restarting {label} for each chain of its boot episodes")
-                self._state.progress()
-                await queue.drain("boots", partial(settle_across_boots, self._state, replica))
-
-    async def _run_one_boot(self, replica: Replica, label: str, queue: EpisodeQueue) -> None:
-        """Runs episodes until none is left, or until the server turns out to have restarted."""
-        state = self._state
-        async with AsyncExitStack() as stack:
-            try:
-                server = await queue.unless_finished(stack, replica.booted(self._workloads[label], self._rule))
-            except EngineError as error:
-                raise NotStartedError(f"{replica_name(label, replica.number)}: {error}") from error
-            if server is None:
-                return
-            cited = await store_boot(state, server.boot, replica.number, server.refusal)
-            attempts = Attempts(state, server, cited, replica.number)
-            state.progress()
-            # It takes no more episodes than it has room for, or it would hold some that another replica could run.
-            room = room_at(server.boot, self._models[label].concurrency)
-            while (queue.waiting["alone"] or queue.waiting["shared"]) and not attempts.restarted:
-                lanes: list[Lane] = ["alone"] if queue.waiting["alone"] else ["shared"] * room
-                await side_by_side(state, (queue.drain(lane, attempts.settle) for lane in lanes))
-            if attempts.restarted:
-                state.say(f"{label} has restarted, so it needs a new boot receipt.")

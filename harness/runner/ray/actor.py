@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Actor:
-    """The worker has a thread and a loop of its own, so that the actor answers even while it blocks."""
+    """Runs the worker in a thread and a loop of its own, so that the actor answers even while the worker blocks."""
 
     async def start(self, revision: str) -> str | None:
         """Returns this node's revision, and starts a worker only if that is the driver's."""

@@ -22,13 +22,13 @@ from studyseal.harness.runner.backend import (
     RunState,
     Workload,
     replica_name,
-    side_by_side,
+    run_together,
 )
 from studyseal.harness.runner.local import demand_of
 from studyseal.harness.runner.ray.cluster import Need, Node, Nodes, Share, need_of
 from studyseal.harness.runner.ray.link import Link, WorkerNotStartedError
 from studyseal.harness.runner.ray.messages import Assignment, batches
-from studyseal.harness.runner.ray.worker import Outcome, Worker
+from studyseal.harness.runner.ray.worker import AttemptResult, Worker
 
 SCOUT_SECONDS = 60
 # Doubled at each try, so that a node which is only slow gets its worker in the end.
@@ -36,7 +36,10 @@ START_SECONDS = 30
 
 
 class RayBackend:
-    """Before episodes begin, each node has a scout: a worker that takes no CPU or GPU, and checks and fetches."""
+    """Runs replicas on a cluster's nodes.
+
+    Before episodes begin, each node gets a scout: a worker that takes no CPU or GPU, and only checks and downloads.
+    """
 
     def __init__(
         self, list_nodes: Callable[[], list[Node]], state: RunState, models: Mapping[str, Model], stack: AsyncExitStack
@@ -52,13 +55,14 @@ class RayBackend:
         self._fetching: defaultdict[tuple[str, Node], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def check(self, label: str) -> None:
+        pinned = self._state.journal.plan.header.plugins or ()
         need = self._needs[label] = need_of(label, self._models[label], self._nodes.alive)
-        assignment = self._assignments[label] = Assignment.of(label, self._models[label])
+        assignment = self._assignments[label] = Assignment.of(label, self._models[label], pinned)
         scouts = await self._scouts_at(need.shares(self._nodes.alive))
         await self._unless_lost(scout.call(Worker.check, assignment) for scout in scouts)
 
     async def prepare(self, labels: Sequence[str]) -> None:
-        """Only on the nodes that each would have in an empty cluster. Any other fetches when a replica comes to it."""
+        """Fetches on the nodes that a model would get in an empty cluster. Others fetch when a replica comes."""
         for label in labels:
             if self._models[label].is_launched:
                 need = self._needs[label]
@@ -92,7 +96,7 @@ class RayBackend:
                 self._nodes.troubles[share.node.id] += 1
 
     async def _start_worker(self, stack: AsyncExitStack, name: str, share: Share, seconds: int) -> Link | None:
-        """None if the node turns out to be busy or gone. Ray takes a while to notice the latter."""
+        """The link to a new worker, or None if the node is busy or gone. Ray takes a while to notice the latter."""
         try:
             link = await stack.enter_async_context(Link(share, self._logs, self._state.say).started(seconds))
         except ReplicaLostError as error:
@@ -122,10 +126,10 @@ class RayBackend:
 
     async def _scouts_at(self, shares: Sequence[Share]) -> list[Link]:
         nodes = list(dict.fromkeys(share.node for share in shares))
-        await side_by_side(self._state, (self._send_scout(node) for node in nodes if node not in self._scouts))
+        await run_together(self._state, (self._start_scout(node) for node in nodes if node not in self._scouts))
         return [scout for node in nodes if (scout := self._scouts[node])]
 
-    async def _send_scout(self, node: Node) -> None:
+    async def _start_scout(self, node: Node) -> None:
         self._scouts[node] = None
         say = self._state.say
         link = Link(Share(node), self._logs, lambda text: say(f"On {node.name}: {text}"))
@@ -141,23 +145,25 @@ class RayBackend:
             with suppress(ReplicaLostError):
                 await call
 
-        await side_by_side(self._state, map(unless_lost, calls))
+        await run_together(self._state, map(unless_lost, calls))
 
 
 @dataclass
 class RemoteReplica:
+    """A `Replica` that forwards to the `LocalReplica` of a worker."""
+
     link: Link
     name: str
     number: int | None
 
     @asynccontextmanager
     async def booted(self, workload: Workload, rule: RetryRule) -> AsyncIterator["RemoteServer"]:
-        """After any failure but the engine's own, the engine ends with its worker."""
         boot, refusal = await self.link.call(Worker.boot, workload, rule)
-        await self.link.hear()
+        await self.link.fetch_news()
         try:
             yield RemoteServer(self.link, boot, refusal or self._unfit_node(boot, workload))
         except EngineError as error:
+            # After any other failure, the engine ends with its worker.
             await self.link.call(Worker.end_boot, error)
             raise
         await self.link.call(Worker.end_boot, None)
@@ -176,25 +182,26 @@ class RemoteReplica:
 
 @dataclass
 class RemoteServer:
+    """A `BootedServer` that forwards to the `LocalServer` of a worker."""
+
     link: Link
     boot: Boot
     refusal: str | None
-    is_out: bool = False
-    _seen: Observation | None = None
-    _look_again: float = 0.0
+    has_outage: bool = False
+    _observation: Observation | None = None
+    _observation_expires: float = 0.0
 
     def slot(self, *, alone: bool) -> AbstractAsyncContextManager[None]:
-        """The worker waits for one within `collect`, since only it sees the server ask for fewer requests."""
+        """Waits for nothing. The worker waits within `collect`, since only it sees the server's rate limit."""
         return nullcontext()
 
     async def ready(self, *, alone: bool) -> Observation | None:
-        """A call costs the driver as much as a short episode, so none is made while the answer would be the same."""
-        if alone or time.monotonic() >= self._look_again:
-            self._seen = await self.link.call(Worker.ready, alone)
-        return self._seen
+        """Asks the worker only once its observation has expired, since a call costs as much as a short episode."""
+        if alone or time.monotonic() >= self._observation_expires:
+            self._observation = await self.link.call(Worker.ready, alone)
+        return self._observation
 
     async def collect(self, episode: Episode, before: Observation, keep: Keep, earlier: Collected | None) -> Collected:
-        outcome: Outcome = await self.link.attempt(keep, Worker.collect, episode, before, earlier)
-        collected, self.is_out, seconds = outcome
-        self._look_again = time.monotonic() + seconds
-        return collected
+        result: AttemptResult = await self.link.attempt(keep, Worker.collect, episode, before, earlier)
+        self.has_outage, self._observation_expires = result.has_outage, time.monotonic() + result.observation_seconds
+        return result.collected

@@ -1,8 +1,4 @@
-"""JOINED:
-Which node each replica runs on, and what it takes of that node. Ray holds a worker to the same share.
-
-Joins a Ray cluster as its driver, and lists its nodes.
-"""
+"""Joins a Ray cluster as its driver, and decides which node each replica runs on and what it takes of that node."""
 
 import asyncio
 import importlib.util
@@ -19,8 +15,7 @@ from functools import partial
 from typing import Literal
 from urllib.parse import urlsplit
 
-from studyseal.adapters import registry
-from studyseal.adapters.contract import Model
+from studyseal.adapters.contract import ADAPTERS, Model
 from studyseal.adapters.files import is_offline
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.runner import allocation
@@ -28,10 +23,88 @@ from studyseal.harness.runner.allocation import Allocation, Allocator, Demand, P
 from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.study.models import AS_MANY_AS_FIT
 
+INSTALL = "Run `make ray`, or install Studyseal's `ray` extra."
+ANSWER_SECONDS = 5
+DRIVER_VARIABLES = {
+    # Under `uv run`, Ray would upload the working folder, with any keys in it.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Ray would otherwise try a wrong address for minutes.
+    "RAY_NUM_REDIS_GET_RETRIES": "1",
+    "RAY_py_gcs_connect_timeout_s": "5",
+    "RAY_gcs_server_request_timeout_seconds": "15",
+}
+WORKER_VARIABLES = {
+    # Ray would kill an engine's watchdog, which would leave the engine running.
+    "RAY_kill_child_processes_on_worker_exit": "false",
+    # An engine would inherit Ray's low priority.
+    "RAY_worker_niceness": "0",
+    # vLLM installs uvloop, whose subprocesses are not asyncio's.
+    "RAY_USE_UVLOOP": "0",
+    # A worker that only checks a node takes no GPU, but must see them.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+OFFLINE_VARIABLES = ("STUDYSEAL_OFFLINE", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY")
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("ray") is not None
+
+
+@contextmanager
+def joined(address: str) -> Iterator[Cluster]:
+    """Joins the cluster. Of this process's variables, workers get only the cache's folder and the offline switches."""
+    if not is_installed():
+        raise InputError(f"--ray needs Ray, which is not installed. {INSTALL}")
+    if address != "auto":
+        _check_address(address)
+    for name, value in DRIVER_VARIABLES.items():
+        os.environ.setdefault(name, value)
+    import ray
+
+    names = ("STUDYSEAL_CACHE", *(OFFLINE_VARIABLES if is_offline() else ()))
+    variables = WORKER_VARIABLES | {name: os.environ[name] for name in names if os.environ.get(name)}
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env={"env_vars": variables})
+    except Exception as error:  # Ray's failures to connect share no base class
+        # Some hold a whole traceback, which ends with the cause.
+        cause = str(error.__cause__ or error).strip().rpartition("\n")[2]
+        raise RunStoppedError(
+            f"The Ray cluster at {address} could not be joined: {cause}\n"
+            "Give the head's address, and run this on one of the cluster's nodes. "
+            "`ray start --address ADDRESS --num-cpus 0 --num-gpus 0` makes this machine one."
+        ) from error
+    finally:
+        # Ray puts its own handler there, but only in the main thread.
+        if signal.getsignal(signal.SIGTERM) is not handler:
+            signal.signal(signal.SIGTERM, handler)
+    try:
+        from studyseal.harness.runner.ray.backend import RayBackend
+
+        yield Cluster(any(node.gpus for node in _alive_nodes()), partial(RayBackend, _alive_nodes))
+    finally:
+        ray.shutdown()
+
+
+def _check_address(address: str) -> None:
+    """Fails quickly on an address where nothing listens, which Ray itself would keep trying."""
+    host = port = None
+    with suppress(ValueError):
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname, None if parts.path else parts.port
+    if not host or not port:
+        raise InputError(f"--ray {address}: write the head's HOST:PORT, as `ray start --head` prints it, or `auto`.")
+    try:
+        socket.create_connection((host, port), ANSWER_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise RunStoppedError(
+            f"No Ray cluster answers at {address} ({error}). Check the address, or start one with `ray start --head`."
+        ) from error
+
 
 @dataclass(frozen=True)
 class Node:
-    """`name` is for messages, and never for evidence."""
+    """A machine of the cluster. Its `name` is for messages, and never for evidence."""
 
     id: str
     name: str
@@ -49,6 +122,7 @@ class Share:
     room: int = 1
 
     def pools(self, label: str) -> tuple[Pool, ...]:
+        """The share as the allocator's resources: so many of the node's CPUs and GPUs, and one place for a replica."""
         node = self.node
         wanted = [("cpu", node.cpus, self.cpus), ("gpu", node.gpus, self.gpus), (f"replica of {label}", self.room, 1)]
         return tuple(Pool([f"{node.id} {what} {n}" for n in range(has)], takes) for what, has, takes in wanted if takes)
@@ -65,7 +139,7 @@ class Need:
     replicas: int = 1
 
     def shares(self, nodes: Sequence[Node]) -> list[Share]:
-        """One for each replica that these nodes could hold if they were empty."""
+        """A share for each replica that these nodes could hold if they were empty."""
         return [share for node in nodes if (share := self.share_of(node)) for _ in range(share.room)]
 
     def share_of(self, node: Node) -> Share | None:
@@ -79,7 +153,7 @@ class Need:
 
 
 def need_of(label: str, model: Model, nodes: Sequence[Node]) -> Need:
-    """Raises for a model that these nodes could never hold."""
+    """What each replica of the model takes, and how many there are. Raises if these nodes could never hold them."""
     need, wanted = _one_replica(label, model, nodes), max(model.replicas, 1)
     while len(need.shares(nodes)) < wanted and need.parts < wanted:
         need = replace(need, parts=need.parts + 1)
@@ -99,7 +173,7 @@ def _one_replica(label: str, model: Model, nodes: Sequence[Node]) -> Need:
         raise InputError(f"{label}: Ray chooses each replica's GPUs. Remove CUDA_VISIBLE_DEVICES from `env`.")
     if not model.is_launched and not model.inference:
         return Need(label, "nothing")
-    gpus = None if model.inference else registry.adapter(model.adapter).gpus_needed(model)
+    gpus = None if model.inference else ADAPTERS[model.adapter].gpus_needed(model)
     if gpus == 0 or "CUDA_VISIBLE_DEVICES" in model.env or not any(node.gpus for node in nodes):
         return Need(label, "cpus")
     return Need(label, "gpus", gpus) if gpus else Need(label, "node")
@@ -137,85 +211,8 @@ class Nodes:
         return self._allocator.hold(need.label, options, look)
 
 
-INSTALL = "Run `make ray`, or install Studyseal's `ray` extra."
-ANSWER_SECONDS = 5
-DRIVER = {
-    # Under `uv run`, Ray would upload the working folder, with any keys in it.
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    # Ray would otherwise try a wrong address for minutes.
-    "RAY_NUM_REDIS_GET_RETRIES": "1",
-    "RAY_py_gcs_connect_timeout_s": "5",
-    "RAY_gcs_server_request_timeout_seconds": "15",
-}
-WORKERS = {
-    # Ray would kill an engine's watchdog, which would leave the engine running.
-    "RAY_kill_child_processes_on_worker_exit": "false",
-    # An engine would inherit Ray's low priority.
-    "RAY_worker_niceness": "0",
-    # vLLM installs uvloop, whose subprocesses are not asyncio's.
-    "RAY_USE_UVLOOP": "0",
-    # A worker that only checks a node takes no GPU, but must see them.
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
-}
-OFFLINE = ("STUDYSEAL_OFFLINE", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY")
-
-
-def is_installed() -> bool:
-    return importlib.util.find_spec("ray") is not None
-
-
-@contextmanager
-def joined(address: str) -> Iterator[Cluster]:
-    """Of this process's environment, the workers get only the cache's folder and whether the run is offline."""
-    if not is_installed():
-        raise InputError(f"--ray needs Ray, which is not installed. {INSTALL}")
-    if address != "auto":
-        _knock(address)
-    for name, value in DRIVER.items():
-        os.environ.setdefault(name, value)
-    import ray
-
-    names = ("STUDYSEAL_CACHE", *(OFFLINE if is_offline() else ()))
-    variables = WORKERS | {name: os.environ[name] for name in names if os.environ.get(name)}
-    stop = signal.getsignal(signal.SIGTERM)
-    try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env={"env_vars": variables})
-    except Exception as error:  # Ray's failures to connect share no base class
-        # Some hold a whole traceback, which ends with the cause.
-        cause = str(error.__cause__ or error).strip().rpartition("\n")[2]
-        raise RunStoppedError(
-            f"The Ray cluster at {address} could not be joined: {cause}\n"
-            "Give the head's address, and run this on one of the cluster's nodes. "
-            "`ray start --address ADDRESS --num-cpus 0 --num-gpus 0` makes this machine one."
-        ) from error
-    finally:
-        # Ray puts its own handler there.
-        signal.signal(signal.SIGTERM, stop)
-    try:
-        from studyseal.harness.runner.ray.backend import RayBackend
-
-        yield Cluster(any(node.gpus for node in nodes()), partial(RayBackend, nodes))
-    finally:
-        ray.shutdown()
-
-
-def _knock(address: str) -> None:
-    host = port = None
-    with suppress(ValueError):
-        parts = urlsplit(f"//{address}")
-        host, port = parts.hostname, None if parts.path else parts.port
-    if not host or not port:
-        raise InputError(f"--ray {address}: write the head's HOST:PORT, as `ray start --head` prints it, or `auto`.")
-    try:
-        socket.create_connection((host, port), ANSWER_SECONDS).close()
-    except (OSError, UnicodeError) as error:
-        raise RunStoppedError(
-            f"No Ray cluster answers at {address} ({error}). Check the address, or start one with `ray start --head`."
-        ) from error
-
-
-def nodes() -> list[Node]:
-    """Those that are alive, in an order that does not change."""
+def _alive_nodes() -> list[Node]:
+    """The nodes that are alive, in an order that does not change."""
     import ray
 
     found = [

@@ -20,7 +20,7 @@ from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.plugins.kind import Keep
 from studyseal.harness.runner.backend import ReplicaLostError
 from studyseal.harness.runner.local import new_log
-from studyseal.harness.runner.ray import actor, worker
+from studyseal.harness.runner.ray import actor
 from studyseal.harness.runner.ray.cluster import Share
 from studyseal.harness.runner.ray.messages import News, Part
 from studyseal.harness.runner.ray.worker import Worker
@@ -40,12 +40,18 @@ class WorkerNotStartedError(ReplicaLostError):
     """Ray started no worker in time. Another job may hold the CPUs or GPUs that it asked for."""
 
 
+class SilentError(ReplicaLostError):
+    """A worker did not answer in time."""
+
+
 class Link:
+    """One worker on a node, as the driver sees it."""
+
     def __init__(self, share: Share, logs: Path, say: Say) -> None:
         self.node = share.node
         self._logs, self._say = logs, say
-        self._copies: dict[str, Path] = {}
-        self._hearing = asyncio.Lock()
+        self._log_copies: dict[str, Path] = {}
+        self._fetching_news = asyncio.Lock()
         self._lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         place = NodeAffinitySchedulingStrategy(share.node.id, soft=False)
         takes = {"num_cpus": share.cpus, "num_gpus": share.gpus}
@@ -56,7 +62,7 @@ class Link:
         try:
             result: T = await self._answer(self._actor.call.remote(method, *args))
         except RayTaskError as error:
-            await self.hear()
+            await self.fetch_news()
             raise self._explained(error) from None
         return result
 
@@ -68,23 +74,23 @@ class Link:
             answer = await self.call(Worker.resume, episode.episode_id)
         return answer
 
-    async def hear(self) -> None:
-        """Pass on the worker's notices, and add to the run's copies of its logs."""
-        async with self._hearing:
+    async def fetch_news(self) -> None:
+        """Passes on the worker's notices, and adds to the run's copies of its logs."""
+        async with self._fetching_news:
             while True:
                 news: News = await self._answer(self._actor.news.remote(), SILENCE_SECONDS)
                 for notice in news.notices:
                     self._say(notice)
                 for name, added in news.logs.items():
-                    self._copies[name] = self._copies.get(name) or new_log(self._logs)
-                    with self._copies[name].open("ab") as file:
+                    self._log_copies[name] = self._log_copies.get(name) or new_log(self._logs)
+                    with self._log_copies[name].open("ab") as file:
                         file.write(added)
                 if not news.more:
                     return
 
     @asynccontextmanager
     async def started(self, seconds: int) -> AsyncIterator["Link"]:
-        """The worker ends with this context, and so does all that it started."""
+        """Starts the worker. It ends with this context, and so does all that it started."""
         try:
             await self._start(seconds)
             listening = asyncio.create_task(self._listen())
@@ -116,26 +122,26 @@ class Link:
         try:
             while True:
                 await asyncio.sleep(NEWS_SECONDS)
-                await self.hear()
+                await self.fetch_news()
         except ReplicaLostError:
             return
         except (OSError, RayTaskError) as error:
             self._lose(f"its logs could not be copied: {getattr(error, 'cause', error)}")
 
     async def _stop(self, listening: asyncio.Task[None]) -> None:
-        """A worker that does not stop is killed, and its engine's watchdog does the rest."""
+        """Asks the worker to stop. One that does not is killed, and its engine's watchdog then ends the engine."""
         try:
             with suppress(ReplicaLostError, RayTaskError, TimeoutError):
                 async with asyncio.timeout(STOP_SECONDS):
                     await self._answer(self._actor.call.remote(Worker.stop))
-                    await self.hear()
-                    async with self._hearing:
+                    await self.fetch_news()
+                    async with self._fetching_news:
                         await self._answer(self._actor.call.remote(Worker.clean_up))
         finally:
             listening.cancel()
 
     async def _answer(self, reference: Any, seconds: int | None = None) -> Any:
-        """Time is counted in steps, so that a driver which was itself held up does not blame its workers."""
+        """Awaits a call's result. Time is counted in steps, so that a driver which was held up blames no worker."""
         answer, waited = asyncio.wrap_future(reference.future()), 0
         # Ray cannot cancel it, and one that is no longer awaited may still fail.
         answer.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -159,19 +165,15 @@ class Link:
         return self._lost.result()
 
     def _explained(self, error: RayTaskError) -> Exception:
-        """With the node's name, and with the run's copy of a log in place of the node's."""
+        """The worker's error with its node's name, and with the run's copy of a log in place of the node's."""
         cause = error.cause
         text = f"On {self.node.name}: {cause}"
-        for name, copy in self._copies.items():
+        for name, copy in self._log_copies.items():
             text = text.replace(name, str(copy))
         for kind in (InputError, ModelError, EngineError, RunStoppedError):
             if isinstance(cause, kind):
                 return kind(text)
         return RunStoppedError(text) if isinstance(cause, OSError | SandboxUnavailableError) else error
-
-
-class SilentError(ReplicaLostError):
-    """A worker did not answer in time."""
 
 
 def _cause(error: RayError) -> str:
@@ -182,5 +184,5 @@ def _cause(error: RayError) -> str:
 
 @functools.cache
 def _actors() -> Any:
-    ray.cloudpickle.register_pickle_by_value(worker)  # type: ignore[no-untyped-call]
+    ray.cloudpickle.register_pickle_by_value(actor)  # type: ignore[no-untyped-call]
     return ray.remote(actor.Actor)

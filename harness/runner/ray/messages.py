@@ -12,7 +12,9 @@ from studyseal.adapters import serve
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.wire import Json
+from studyseal.harness.evidence.plan import Plugin
 from studyseal.harness.plugins.kind import Collected, Keep
+from studyseal.harness.plugins.registry import missing_plugins
 from studyseal.harness.study.files import SHIPPED_FOLDER
 
 T = TypeVar("T")
@@ -24,21 +26,26 @@ class Assignment:
     """A model as the driver hands it to a node, where the driver's files may be missing.
 
     `files` are those that the model's `args` name on the driver. A `shipped` study is in each node's own install.
+    `plugins` are those of the plan that the node needs: every kind, and this model's adapter.
     """
 
     label: str
     model: Model
     files: tuple[Path, ...]
     shipped: bool
+    plugins: tuple[Plugin, ...]
 
     @classmethod
-    def of(cls, label: str, model: Model) -> "Assignment":
+    def of(cls, label: str, model: Model, pinned: Iterable[Plugin] = ()) -> "Assignment":
         folder = model.folder
         files = (path.relative_to(folder) if folder in path.parents else path for path in serve.input_files(model))
-        return cls(label, model, tuple(files), folder == SHIPPED_FOLDER)
+        plugins = (pin for pin in pinned if pin.group == "kinds" or pin.name == model.adapter)
+        return cls(label, model, tuple(files), folder == SHIPPED_FOLDER, tuple(plugins))
 
     def here(self, empty: Path) -> Model:
-        """The model on this node. It starts in the `empty` folder if the study's is not here."""
+        """The model on this node, in the `empty` folder if the study's is not here. Raises if anything is missing."""
+        if problems := list(missing_plugins(self.plugins)):
+            raise ModelError("\n".join(problems))
         model = self.model
         folder = SHIPPED_FOLDER if self.shipped else model.folder
         program = [Path(model.executable)] if model.executable and "/" in model.executable else []
@@ -76,7 +83,7 @@ def batches(requests: Iterable[Json]) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class News:
-    """`logs` has what was added to each engine's log, by its path on the node. There is `more` if it did not fit."""
+    """A worker's new notices, and what was added to each log, by its path. There is `more` if it did not fit."""
 
     notices: list[str]
     logs: dict[str, bytes]

@@ -8,10 +8,10 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from studyseal.adapters import registry, serve
-from studyseal.adapters.contract import Launch, Placement
+from studyseal.adapters import serve
+from studyseal.adapters.contract import ADAPTERS, Launch, Placement
 from studyseal.adapters.engine.hardware import usable_cores
 from studyseal.adapters.errors import EngineError
 from studyseal.adapters.wire import Observation
@@ -24,11 +24,13 @@ from studyseal.harness.runner.backend import Workload
 from studyseal.harness.runner.local import LocalReplica
 from studyseal.harness.runner.ray.messages import Assignment, Outbox, Part, Spool, parts_then_result
 
-if TYPE_CHECKING:
-    pass
 
-# An attempt's evidence, and then its server's `is_out` and `seconds_to_look`, which would cost a call each.
-Outcome = tuple[Collected, bool, float]
+class AttemptResult(NamedTuple):
+    """An attempt's evidence, with two facts about its server that would otherwise cost a call each."""
+
+    collected: Collected
+    has_outage: bool
+    observation_seconds: float
 
 
 class Worker:
@@ -48,15 +50,16 @@ class Worker:
             file.write(requests)
 
     async def prepare(self, assignment: Assignment) -> Launch:
-        """For the requests that were spooled. It is in a thread, so that `stop` need not wait for a download."""
+        """Fetches the engine for the spooled requests. It runs in a thread, so that `stop` need not wait for it."""
         model = assignment.here(self._empty)
-        preparing = registry.adapter(model.adapter).prepare(model, self._spool, self.outbox.say)
+        preparing = ADAPTERS[model.adapter].prepare(model, self._spool, self.outbox.say)
         launch = await asyncio.to_thread(asyncio.run, preparing)
         self._spool.path.unlink()
         return launch
 
     async def assign(self, assignment: Assignment, number: int | None, launch: Launch | None, cpus: int) -> None:
-        """Ray has put this worker's GPUs in CUDA_VISIBLE_DEVICES. It counts CPUs, but does not say which they are."""
+        """Makes this worker one replica of the model."""
+        # Ray has put this worker's GPUs in CUDA_VISIBLE_DEVICES. It counts CPUs, but does not say which they are.
         if launch and launch.threads_flag and 0 < cpus < usable_cores():
             launch = replace(launch, command=(*launch.command, launch.threads_flag, str(cpus)), threads_flag=None)
         model, outbox = assignment.here(self._empty), self.outbox
@@ -70,19 +73,20 @@ class Worker:
         return self._server.boot, self._server.refusal
 
     async def end_boot(self, error: EngineError | None) -> None:
-        """Raises a better `error` if the engine's log explains it."""
+        """Ends the engine. Raises a better error than `error` if the engine's log explains it."""
         await self._booted.__aexit__(type(error) if error else None, error, None)
 
     async def ready(self, alone: bool) -> Observation | None:
         return await self._server.ready(alone=alone)
 
     async def collect(self, episode: Episode, before: Observation, earlier: Collected | None) -> Any:
-        """Returns the attempt's `Outcome`, or the first `Part` that it keeps."""
+        """Returns the `AttemptResult`, or the first `Part` that it keeps."""
 
-        async def attempt(keep: Keep) -> Outcome:
+        async def attempt(keep: Keep) -> AttemptResult:
             server = self._server
             async with server.slot(alone=needs(episode).alone):
-                return await server.collect(episode, before, keep, earlier), server.is_out, server.seconds_to_look
+                collected = await server.collect(episode, before, keep, earlier)
+                return AttemptResult(collected, server.has_outage, server.observation_seconds_left)
 
         self._attempts[episode.episode_id] = parts_then_result(attempt)
         return await self.resume(episode.episode_id)
@@ -101,7 +105,7 @@ class Worker:
         return answer
 
     async def stop(self) -> None:
-        """Returns once its engines, programs and sandboxes have ended."""
+        """Returns once the worker's engines, programs and sandboxes have ended."""
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:
             task.cancel()

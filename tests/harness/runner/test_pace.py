@@ -19,8 +19,8 @@ def test_a_long_series_keeps_its_pace_when_one_request_in_ten_gets_a_429(monkeyp
         return Exchange(intent=intent, ordinal=0, path="", started="", milliseconds=1, request="", **outcome)
 
     async def series():
-        driven = pace.Pace(16, print)
-        server = pace.Paced(SimpleNamespace(reported={}, chat=chat), driven)
+        driven = pace.RateLimiter(16, print)
+        server = pace.PacedServer(SimpleNamespace(reported={}, chat=chat), driven)
         async with driven.slot(alone=False):
             for _ in range(1000):
                 await server.chat({}, None, "", "repeat")

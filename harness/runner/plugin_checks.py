@@ -1,0 +1,88 @@
+"""Stops a run, with a message that names the kind, when a plug-in's code fails or gives what no receipt can hold.
+
+A receipt that cannot be read back would keep the run from ever resuming, so evidence is checked before it is stored.
+"""
+
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+from studyseal.adapters.errors import EngineError, ModelError
+from studyseal.harness.errors import InputError, RunStoppedError
+from studyseal.harness.evidence.canonical import canonical
+from studyseal.harness.evidence.plan import Episode, first_problem
+from studyseal.harness.evidence.receipts import Boot, Probe
+from studyseal.harness.plugins.kind import Collected, Keep
+from studyseal.harness.plugins.registry import KINDS, needs
+from studyseal.harness.sandbox.errors import SandboxUnavailableError
+
+# These already have a message for the user.
+EXPLAINED = (RunStoppedError, InputError, ModelError, EngineError, SandboxUnavailableError)
+
+
+async def collect_checked(episode: Episode, collect: Callable[[Keep], Awaitable[Collected]], keep: Keep) -> Collected:
+    """Calls `collect` with `keep`. For a plug-in's kind, it checks each part that is kept, and the result."""
+    if episode.kind in KINDS.built_in:
+        return await collect(keep)
+    doing = f"collecting episode {episode.episode_id} ({episode.task_id})"
+    boots: list[Boot] = []
+
+    def checked(collected: Collected, *, is_last: bool) -> Collected:
+        with _as_stop(episode.kind, f"gave evidence that cannot be stored, while {doing}"):
+            if not isinstance(collected, Collected):
+                raise TypeError(f"it must be a Collected, and is a {type(collected).__name__}")
+            stored = _as_stored(collected)
+            boots.extend(collected.boots)
+            if not all(isinstance(boot, Boot) and boot.model == episode.model for boot in collected.boots):
+                raise ValueError("`boots` takes only what `calibrated` returned")
+            if is_last and needs(episode).boots and not boots:
+                raise ValueError("`boots` needs the receipt of each engine that the episode started")
+            if collected.continues and len(stored.exchanges) != 1:
+                raise ValueError("a part that `continues` has exactly one exchange")
+        stopped = str(collected.stopped) if collected.stopped else None
+        return Collected(stored.exchanges, stored.observed, tuple(collected.boots), stopped, bool(collected.continues))
+
+    async def keep_checked(part: Collected) -> None:
+        try:
+            await keep(checked(part, is_last=False))
+        except OSError as error:
+            # A full disk is not the plug-in's fault.
+            raise RunStoppedError(f"{error.filename}: {error.strerror}. Fix that, and run the study again.") from error
+
+    with _as_stop(episode.kind, f"failed while {doing}", with_place=True):
+        collected = await collect(keep_checked)
+    return checked(collected, is_last=True)
+
+
+async def probe_checked(kind: str, name: str, probe: Callable[[], Awaitable[Probe]]) -> Probe:
+    """Runs one of a kind's probes, with the same checks."""
+    if kind in KINDS.built_in:
+        return await probe()
+    with _as_stop(kind, f"failed in its probe `{name}`", with_place=True):
+        return _as_stored(await probe())
+
+
+def _as_stored(evidence: Collected | Probe) -> Probe:
+    """The exchanges and observations as a receipt would give them back. Raises if it would lose or refuse any."""
+    given = Probe(exchanges=evidence.exchanges, observed=evidence.observed)
+    # Pydantic would turn NaN into null and a set into a list, without a word.
+    canonical(given.observed)
+    return given.model_copy(update={"observed": Probe.model_validate_json(given.model_dump_json()).observed})
+
+
+@contextmanager
+def _as_stop(kind: str, what: str, *, with_place: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except EXPLAINED:
+        raise
+    except Exception as error:
+        cause = first_problem(error) if isinstance(error, ValidationError) or not with_place else repr(error)
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f", at {frame.filename} line {frame.lineno}" if with_place else ""
+        raise RunStoppedError(
+            f"The kind `{kind}`, from the plug-in {' '.join(KINDS.distribution(kind) or ())}, {what}: {cause}{place}. "
+            "All that was stored is kept. Remove the cause and run the study again, or tell the plug-in's author."
+        ) from error
