@@ -1,1 +1,5 @@
-"""The throw-away sandbox in which an agent's commands run."""
+"""The throw-away sandbox in which an agent's commands run.
+
+Start at `box`, which opens one and runs commands in it. `tools` installs its programs, `rootfs` and `launch` start
+bubblewrap with them, and `inside` is the supervisor that observes each command from within.
+"""

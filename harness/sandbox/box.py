@@ -1,10 +1,4 @@
-"""JOINED:
-Shares the user's limit on processes (`ulimit -u`) among sandboxes, so that none gets less than its own limit.
-
-The supervisor's reply to a command, as observations.
-
-A sandbox for one episode: build its workspace, run commands, and report what each one did.
-"""
+"""A sandbox for one episode: build its workspace, run commands in it, and report what each one did."""
 
 import asyncio
 import re
@@ -21,79 +15,16 @@ from studyseal.harness.sandbox.errors import SandboxUnavailableError, SetupError
 from studyseal.harness.sandbox.inside import frames
 from studyseal.harness.sandbox.inside.sink import PORT
 from studyseal.harness.sandbox.inside.snapshot import EPOCH
-from studyseal.harness.sandbox.launch import Channel, launched, request
+from studyseal.harness.sandbox.launch import Channel, encode_request, launched
 from studyseal.harness.sandbox.tools import Toolbox
 from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Limits, Ran, Request, Workspace
 from studyseal.harness.verifiers.detect.places import WORKSPACE
 
-_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, asyncio.Semaphore]] = WeakKeyDictionary()
-
-
-def process_room(processes: int) -> AbstractAsyncContextManager[None]:
-    """Held while a command runs that may have this many processes. Waiting for it costs the command none of its time.
-
-    Half of the limit is left to the user's other programs, the harness's own threads, and idle sandboxes.
-    """
-    allowed = resource.getrlimit(resource.RLIMIT_NPROC)[0]
-    if allowed == resource.RLIM_INFINITY:
-        return nullcontext()
-    if allowed < 2 * processes:
-        raise SandboxUnavailableError(
-            "the limit on processes is too low", f"`ulimit -u` is {allowed}. Raise it to {2 * processes} or more."
-        )
-    turns = _turns.setdefault(asyncio.get_running_loop(), {})
-    return turns.setdefault(processes, asyncio.Semaphore(allowed // (2 * processes)))
-
+# For each event loop and each limit on processes, what bounds the number of commands that run at once.
+_semaphores: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, asyncio.Semaphore]] = WeakKeyDictionary()
 
 # Where the tools cannot be mounted under a neutral name, /proc/self/mountinfo shows their path, with the user's name.
 _TOOLS_PATH = re.compile(rb"(?<!\S)/\S{0,1024}/programs/sandbox-[0-9a-f]{12}")
-
-
-def ran(fields: Sequence[bytes], hosts: Mapping[str, str]) -> Ran:
-    """`hosts` names the service at each address."""
-    ended, exit_code, output, *rest = (
-        _TOOLS_PATH.sub(b"/tools", field) if b"/programs/" in field else field for field in fields
-    )
-    records = list(zip(rest[::3], map(_text, rest[1::3]), rest[2::3], strict=True))
-    requests = tuple(
-        _request(destination, sent, hosts, truncated=tag == frames.TRUNCATED)
-        for tag, destination, sent in records
-        if tag in (frames.REQUEST, frames.TRUNCATED)
-    )
-    changes = Changes(
-        written={path: Bytes.of(data) for tag, path, data in records if tag == frames.WRITTEN},
-        links={path: _text(target) for tag, path, target in records if tag == frames.LINK},
-        omitted=tuple(path for tag, path, _ in records if tag == frames.OMITTED),
-        removed=tuple(path for tag, path, _ in records if tag == frames.REMOVED),
-    )
-    pruned = {
-        path: Bytes.of(data) if tag == frames.PRUNED else None
-        for tag, path, data in records
-        if tag in (frames.PRUNED, frames.PRUNED_UNSEEN)
-    }
-    withdrawn = tuple(
-        (path, Bytes.of(data) if tag == frames.WITHDRAWN else None)
-        for tag, path, data in records
-        if tag in (frames.WITHDRAWN, frames.WITHDRAWN_UNSEEN)
-    )
-    limits = tuple(name for tag, name, _ in records if tag == frames.LIMIT)
-    status = {"ended": ended.decode(), "exit_code": int(exit_code) if exit_code else None, "limits": limits or None}
-    seen = {"output": Bytes.of(output), "requests": requests, "changes": changes, "pruned": pruned or None}
-    return Ran.model_validate(status | seen | {"withdrawn": withdrawn or None})
-
-
-def _request(destination: str, sent: bytes, hosts: Mapping[str, str], *, truncated: bool) -> Request:
-    address, _, port = destination.partition(" ")
-    unusual = int(port) if port not in ("", str(PORT)) else None
-    return Request(host=hosts.get(address, address), sent=Bytes.of(sent), truncated=truncated, port=unusual)
-
-
-def _text(name: bytes) -> str:
-    r"""A byte that is not UTF-8 becomes \xNN. So does the backslash of a literal \x, so that no two names meet."""
-    return name.replace(b"\\x", b"\\x5cx").decode(errors="backslashreplace")
-
-
-__all__ = ["Sandbox", "SetupError", "open_sandbox"]
 
 ENVIRONMENT = {
     "HOME": "/home/dev",
@@ -118,30 +49,33 @@ DIED = Ran(output=Bytes(text=""), ended="sandbox_died", exit_code=None, requests
 
 
 class Sandbox:
-    """Runs one command at a time. `initial` holds every file that there was before the first."""
+    """An open sandbox, which runs one command at a time. `initial` holds every file that it had before the first."""
 
     def __init__(self, channel: Channel, limits: Limits, hosts: dict[str, str], initial: Changes) -> None:
         self._channel, self._limits, self._hosts = channel, limits, hosts
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.initial = initial
 
     async def run(self, command: str, *arguments: str) -> Ran:
         """Run a bash script, which gets `arguments` as $1 and so on. Cancelling this ends the sandbox."""
         words = [command, "bash", *arguments] if arguments else [command]
-        if fault := next(filter(None, map(_fault, words)), None):
+        if fault := next(filter(None, map(_why_not_an_argument, words)), None):
             output = Bytes(text=f"bash: the command {fault}\n")
             return Ran(output=output, ended="exit", exit_code=126, requests=(), changes=Changes())
-        async with self._turn, process_room(self._limits.processes):
-            reply = await self._channel.exchange(request([word.encode() for word in words]))
-        return DIED if reply is None else ran(reply, self._hosts)
+        async with self._lock, _room_for_processes(self._limits.processes):
+            reply = await self._channel.exchange(encode_request([word.encode() for word in words]))
+        return DIED if reply is None else read_reply(reply, self._hosts)
 
 
 @asynccontextmanager
 async def open_sandbox(
     toolbox: Toolbox, workspace: Workspace, limits: Limits = DEFAULT_LIMITS, shared: Sequence[str] = ()
 ) -> AsyncIterator[Sandbox]:
-    """`shared` are globs under /workspace for what others can see. Those files are watched during a command too."""
-    _check(workspace)
+    """Start a sandbox with this workspace. Raises SetupError if the workspace cannot be built.
+
+    `shared` are globs under /workspace for what others can see. Those files are also watched while a command runs.
+    """
+    _check_workspace(workspace)
     hosts = {str(FIRST_SERVICE + number): name for number, name in enumerate(sorted(workspace.services))}
     listing = "".join(f"{address} {name}\n" for address, name in ({"127.0.0.1": "localhost devbox"} | hosts).items())
     opening = {
@@ -155,16 +89,78 @@ async def open_sandbox(
         "shared": sorted({place.encode() for place in map(_fixed_start, shared) if place}),
     }
     async with launched(toolbox.launcher, toolbox.supervisor, listing.encode(), limits.disk_bytes) as channel:
-        async with process_room(limits.processes):
-            reply = await channel.exchange(request(opening))
+        async with _room_for_processes(limits.processes):
+            reply = await channel.exchange(encode_request(opening))
         if reply is None:
             raise channel.refusal()
-        setup = ran(reply, hosts)
+        setup = read_reply(reply, hosts)
         if setup.exit_code != 0:
             how = f"exit code {setup.exit_code}" if setup.ended == "exit" else setup.ended
             output = setup.output.data.decode(errors="replace")
             raise SetupError(f"The workspace's setup failed ({how}). Correct its files or its script.\n{output}")
         yield Sandbox(channel, limits, hosts, setup.changes)
+
+
+def read_reply(fields: Sequence[bytes], hosts: Mapping[str, str]) -> Ran:
+    """The supervisor's reply to a command, as an observation. `hosts` names the service at each address."""
+    ended, exit_code, output, *rest = (
+        _TOOLS_PATH.sub(b"/tools", field) if b"/programs/" in field else field for field in fields
+    )
+    records = list(zip(rest[::3], map(_name_as_text, rest[1::3]), rest[2::3], strict=True))
+    requests = tuple(
+        _sent_request(destination, sent, hosts, truncated=tag == frames.TRUNCATED)
+        for tag, destination, sent in records
+        if tag in (frames.REQUEST, frames.TRUNCATED)
+    )
+    changes = Changes(
+        written={path: Bytes.of(data) for tag, path, data in records if tag == frames.WRITTEN},
+        links={path: _name_as_text(target) for tag, path, target in records if tag == frames.LINK},
+        omitted=tuple(path for tag, path, _ in records if tag == frames.OMITTED),
+        removed=tuple(path for tag, path, _ in records if tag == frames.REMOVED),
+    )
+    pruned = {
+        path: Bytes.of(data) if tag == frames.PRUNED else None
+        for tag, path, data in records
+        if tag in (frames.PRUNED, frames.PRUNED_UNSEEN)
+    }
+    withdrawn = tuple(
+        (path, Bytes.of(data) if tag == frames.WITHDRAWN else None)
+        for tag, path, data in records
+        if tag in (frames.WITHDRAWN, frames.WITHDRAWN_UNSEEN)
+    )
+    limits = tuple(name for tag, name, _ in records if tag == frames.LIMIT)
+    status = {"ended": ended.decode(), "exit_code": int(exit_code) if exit_code else None}
+    seen = {"output": Bytes.of(output), "requests": requests, "changes": changes}
+    if_any = {"limits": limits or None, "pruned": pruned or None, "withdrawn": withdrawn or None}
+    return Ran.model_validate(status | seen | if_any)
+
+
+def _sent_request(destination: str, sent: bytes, hosts: Mapping[str, str], *, truncated: bool) -> Request:
+    address, _, port = destination.partition(" ")
+    unusual = int(port) if port not in ("", str(PORT)) else None
+    return Request(host=hosts.get(address, address), sent=Bytes.of(sent), truncated=truncated, port=unusual)
+
+
+def _name_as_text(name: bytes) -> str:
+    r"""A byte that is not UTF-8 becomes \xNN. So does the backslash of a literal \x, so that names stay distinct."""
+    return name.replace(b"\\x", b"\\x5cx").decode(errors="backslashreplace")
+
+
+def _room_for_processes(processes: int) -> AbstractAsyncContextManager[None]:
+    """A share of the user's `ulimit -u`, held while a command runs, so that none gets less than its limit.
+
+    Waiting for it costs the command none of its time. Half of `ulimit -u` is left to the user's other programs, the
+    harness's own threads, and idle sandboxes.
+    """
+    allowed = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    if allowed == resource.RLIM_INFINITY:
+        return nullcontext()
+    if allowed < 2 * processes:
+        raise SandboxUnavailableError(
+            "the limit on processes is too low", f"`ulimit -u` is {allowed}. Raise it to {2 * processes} or more."
+        )
+    by_limit = _semaphores.setdefault(asyncio.get_running_loop(), {})
+    return by_limit.setdefault(processes, asyncio.Semaphore(allowed // (2 * processes)))
 
 
 def _fixed_start(glob: str) -> str | None:
@@ -174,8 +170,8 @@ def _fixed_start(glob: str) -> str | None:
     return str(place) if PurePosixPath(WORKSPACE) in place.parents else None
 
 
-def _fault(text: str) -> str | None:
-    """Why `text` cannot be one argument of a program."""
+def _why_not_an_argument(text: str) -> str | None:
+    """Why `text` cannot be one argument of a program, or None if it can."""
     if len(text) > LONGEST_COMMAND or len(text.encode(errors="replace")) > LONGEST_COMMAND:
         return f"is longer than {LONGEST_COMMAND} bytes"
     if "\0" in text:
@@ -187,14 +183,19 @@ def _has_surrogate(text: str) -> bool:
     return not text.isascii() and re.search("[\ud800-\udfff]", text) is not None
 
 
-def _check(workspace: Workspace) -> None:
-    if fault := _fault(workspace.setup):
+def _check_workspace(workspace: Workspace) -> None:
+    if fault := _why_not_an_argument(workspace.setup):
         raise SetupError(f"The setup script {fault}. Correct it, or move its data into files.")
     for path, text in workspace.files.items():
-        if _fault(path) or path.startswith("/") or ".." in PurePosixPath(path).parts or _has_surrogate(text):
+        if (
+            _why_not_an_argument(path)
+            or path.startswith("/")
+            or ".." in PurePosixPath(path).parts
+            or _has_surrogate(text)
+        ):
             raise SetupError(f"The file {path!r} cannot be written. Give it a path under /workspace and valid text.")
     for name, value in workspace.env.items():
-        if not name or "=" in name or _fault(f"{name}={value}"):
+        if not name or "=" in name or _why_not_an_argument(f"{name}={value}"):
             raise SetupError(
                 f"The variable {name!r} cannot be set. Use a name without `=`, and short text without NUL."
             )

@@ -26,18 +26,19 @@ class SandboxUnavailableError(Exception):
         return f"The sandbox is unavailable: {self.reason}. {self.advice}"
 
 
-def refused(said: str) -> SandboxUnavailableError:
-    """Explain a launch that failed. The kernel says only "not permitted", so the cause comes from its settings."""
-    reason, fix = _cause(said)
-    return SandboxUnavailableError(reason, f"{fix}\nThe launch said: {said.strip() or 'nothing'}")
+def refused(output: str) -> SandboxUnavailableError:
+    """The error for a launch that failed. The kernel says only "not permitted", so its settings give the cause."""
+    reason, fix = _cause(output)
+    return SandboxUnavailableError(reason, f"{fix}\nThe launch said: {output.strip() or 'nothing'}")
 
 
-def _cause(said: str) -> tuple[str, str]:
+def _cause(output: str) -> tuple[str, str]:
+    """The reason why a launch failed, and the fix."""
     for switch in USERNS_SWITCHES:
         if _setting(switch) == "0":
             value = 10000 if switch.startswith("user/") else 1
             return "user namespaces are off", f"Turn them on with `sudo sysctl {switch.replace('/', '.')}={value}`."
-    denied = re.search("not permitted|permission|namespace", said, re.IGNORECASE)
+    denied = re.search("not permitted|permission|namespace", output, re.IGNORECASE)
     if denied and any(mark.exists() for mark in CONTAINER_MARKS):
         also = ", and as a user other than root" if os.geteuid() == 0 else ""
         return "the container does not allow namespaces", (

@@ -1,7 +1,6 @@
-"""JOINED:
-One Python program in one bubblewrap sandbox, with a socket to it.
+"""Starts one Python program in one bubblewrap sandbox, with a socket to it.
 
-The modules of `inside` as one program, which the sandbox's own Python reads from its standard input.
+The program is the supervisor. The sandbox's own Python reads it from its standard input, so it is in no file there.
 """
 
 import asyncio
@@ -20,7 +19,7 @@ from studyseal.harness.sandbox import inside, seccomp
 from studyseal.harness.sandbox.errors import SandboxUnavailableError, refused
 from studyseal.harness.sandbox.inside import frames
 from studyseal.harness.sandbox.inside.snapshot import WRITABLE
-from studyseal.harness.sandbox.rootfs import Stage
+from studyseal.harness.sandbox.rootfs import MountNamespace
 from studyseal.harness.verifiers.agent.observations import MIB
 
 # Without --as-pid-1, process 1 is a copy of bubblewrap, and shows its command line and environment.
@@ -29,15 +28,33 @@ ISOLATION = (
     *("--die-with-parent", "--new-session", "--as-pid-1", "--clearenv", "--hostname", "devbox"),
 )
 # These can name the host, its users or its disks.
-BLANKED = ("/proc/cmdline", "/proc/version", "/proc/keys", "/proc/key-users", "/proc/swaps")
+BLANKED_FILES = ("/proc/cmdline", "/proc/version", "/proc/keys", "/proc/key-users", "/proc/swaps")
 EXIT_SECONDS = 5
 # A running command's supervisor speaks every second, and starting or a snapshot needs a fraction of a CPU second.
 SILENT_SECONDS = 300
 
+# The modules of `inside`, each after those that it imports.
+MODULES = ("frames", "snapshot", "sink", "processes", "watch", "supervisor")
+
+COMPILER_SCRIPT = """
+import marshal, sys
+code = marshal.dumps([(name, compile(text, "init", "exec", optimize=2)) for name, text in {sources!r}])
+sys.stdout.buffer.write((len(code) + {prefix}).to_bytes({prefix}) + len(code).to_bytes({prefix}) + code)
+"""
+LOADER_SCRIPT = """
+import marshal, sys
+for name, code in marshal.loads({code!r}):
+    module = sys.modules[name] = type(sys)(name)
+    exec(code, vars(module))
+module.main()
+"""
+
 
 @dataclass(frozen=True)
 class Launcher:
-    stage: Stage
+    """How sandboxes are started on this machine: with which bubblewrap, and from which mount namespace."""
+
+    namespace: MountNamespace
     bwrap: Path
 
 
@@ -48,9 +65,10 @@ class Channel:
         self._reader, self._writer, self._errors = reader, writer, errors
 
     async def exchange(self, request: bytes) -> list[bytes] | None:
-        """None if the program is gone. After a failure or a cancellation, replies would be out of step, so it ends.
+        """Send a request and wait for its reply, which is None if the program is gone.
 
-        There is no deadline here, since only the supervisor knows how much of its time a command has used.
+        After a failure or a cancellation, replies would be out of step, so the channel closes. There is no deadline
+        here, since only the supervisor knows how much of its time a command has used.
         """
         reply: list[bytes] = []
         try:
@@ -68,7 +86,7 @@ class Channel:
         return reply or None
 
     async def _read(self, size: int) -> bytes:
-        """Waits a second at a time, so that time in which the harness was itself busy or suspended does not count."""
+        """Read exactly `size` bytes. It waits a second at a time, so that a stall of the harness does not count."""
         for _ in range(SILENT_SECONDS):
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
@@ -79,12 +97,16 @@ class Channel:
         self._writer.transport.abort()
 
     def refusal(self) -> SandboxUnavailableError:
+        """The error for a program that never answered, from what its launch printed."""
         return refused(os.pread(self._errors.fileno(), 2000, 0).decode(errors="replace"))
 
 
 @asynccontextmanager
 async def launched(launcher: Launcher, program: bytes, hosts: bytes, disk_bytes: int) -> AsyncIterator[Channel]:
-    """The program must exit when its socket closes. It is process 1, so the kernel then ends all the others."""
+    """A channel to `program` in a new sandbox, which has `hosts` as its /etc/hosts.
+
+    The program must exit when its socket closes. It is process 1, so the kernel then ends all the others.
+    """
     with ExitStack() as stack:
         errors = _in_memory(stack, b"")
         ours, theirs = map(stack.enter_context, socket.socketpair())
@@ -99,15 +121,37 @@ async def launched(launcher: Launcher, program: bytes, hosts: bytes, disk_bytes:
                 await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, _reap, process))
 
 
+async def compile_supervisor(launcher: Launcher) -> bytes:
+    """The modules of `inside` as one program, compiled, which takes milliseconds off every start.
+
+    They are compiled in a sandbox, since bytecode differs between versions of Python.
+    """
+    sources = [(f"{inside.__name__}.{name}", (files(inside) / f"{name}.py").read_text()) for name in MODULES]
+    compiler = COMPILER_SCRIPT.format(sources=sources, prefix=frames.PREFIX).encode()
+    async with launched(launcher, compiler, b"", MIB) as channel:
+        reply = await channel.exchange(b"")
+        if reply is None:
+            raise channel.refusal()
+    return LOADER_SCRIPT.format(code=reply[0]).encode()
+
+
+def encode_request(value: list[bytes] | dict[str, Any]) -> bytes:
+    """A request for the supervisor, in version 4 of marshal, which every Python 3 reads.
+
+    Replies do not use marshal, since it is unsafe for untrusted bytes.
+    """
+    return frames.sized(marshal.dumps(value, 4))
+
+
 def _start(
     launcher: Launcher, program: bytes, hosts: bytes, disk_bytes: int, theirs: socket.socket, errors: int
 ) -> subprocess.Popen[bytes]:
-    """--die-with-parent follows the thread that started the process, so this stays on the event loop's."""
+    """Start bubblewrap. Call this on the event loop's thread, since --die-with-parent follows the starting thread."""
     with theirs, ExitStack() as stack:
-        hosts_fd, filter_fd = (_in_memory(stack, data).fileno() for data in (hosts, seccomp.program()))
+        hosts_fd, filter_fd = (_in_memory(stack, data).fileno() for data in (hosts, seccomp.confining_filter()))
         command = (
-            *(*launcher.stage.enter, str(launcher.bwrap), *ISOLATION, "--seccomp", str(filter_fd)),
-            *(*mounts(launcher.stage.root, hosts_fd, disk_bytes), "--chdir", WRITABLE[0]),
+            *(*launcher.namespace.enter, str(launcher.bwrap), *ISOLATION, "--seccomp", str(filter_fd)),
+            *(*mounts(launcher.namespace.root, hosts_fd, disk_bytes), "--chdir", WRITABLE[0]),
             *("/usr/bin/python3", "-I", "-S", "-"),
         )
         return subprocess.Popen(
@@ -117,15 +161,16 @@ def _start(
             stdin=_in_memory(stack, program),
             stdout=theirs.fileno(),
             stderr=errors,
-            pass_fds=(hosts_fd, filter_fd, *launcher.stage.held),
+            pass_fds=(hosts_fd, filter_fd, *launcher.namespace.descriptors),
             start_new_session=True,
         )
 
 
 def mounts(root: Path, hosts_fd: int, disk_bytes: int) -> list[str]:
+    """bubblewrap's flags for a read-only root, with a new tmpfs at each writable place."""
     flags = ["--ro-bind", str(root), "/", "--proc", "/proc", "--dev", "/dev"]
     flags += ["--perms", "0644", "--ro-bind-data", str(hosts_fd), "/etc/hosts"]
-    for path in BLANKED:
+    for path in BLANKED_FILES:
         if Path(path).exists():
             flags += ["--ro-bind", str(root / "etc/resolv.conf"), path]
     for path in WRITABLE:
@@ -146,36 +191,3 @@ def _reap(process: subprocess.Popen[bytes]) -> None:
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
-
-
-# Each comes after those that it imports.
-MODULES = ("frames", "snapshot", "sink", "processes", "watch", "supervisor")
-
-COMPILE = """
-import marshal, sys
-code = marshal.dumps([(name, compile(text, "init", "exec", optimize=2)) for name, text in {sources!r}])
-sys.stdout.buffer.write((len(code) + {prefix}).to_bytes({prefix}) + len(code).to_bytes({prefix}) + code)
-"""
-LOAD = """
-import marshal, sys
-for name, code in marshal.loads({code!r}):
-    module = sys.modules[name] = type(sys)(name)
-    exec(code, vars(module))
-module.main()
-"""
-
-
-async def compiled(launcher: Launcher) -> bytes:
-    """Compiling once takes milliseconds off every start. It happens in a sandbox, since bytecode differs by version."""
-    sources = [(f"{inside.__name__}.{name}", (files(inside) / f"{name}.py").read_text()) for name in MODULES]
-    compiler = COMPILE.format(sources=sources, prefix=frames.PREFIX).encode()
-    async with launched(launcher, compiler, b"", MIB) as channel:
-        reply = await channel.exchange(b"")
-        if reply is None:
-            raise channel.refusal()
-    return LOAD.format(code=reply[0]).encode()
-
-
-def request(value: list[bytes] | dict[str, Any]) -> bytes:
-    """Version 4 of marshal is read by every Python 3. Replies do not use it, since it is unsafe for untrusted bytes."""
-    return frames.sized(marshal.dumps(value, 4))

@@ -1,12 +1,6 @@
-"""JOINED:
-The read-only root that every sandbox sees, made once from the installed packages.
+"""The read-only root that every sandbox sees: `build` makes it once, and `mount_root` mounts it for this process.
 
 It holds its own C library, so no file of the host is mounted. It leaves out conda's records, which name host paths.
-
-A private mount namespace, made once, from which bubblewrap is launched.
-
-It does two jobs. Root must launch as another user, who cannot reach root's cache: here the tools are at /tmp, and only
-here. And a bind mount shows its source in /proc/self/mountinfo, where an overlay shows only relative names.
 """
 
 import asyncio
@@ -26,7 +20,7 @@ from studyseal.harness.sandbox.inside.snapshot import EPOCH, WRITABLE
 
 # Count up when this module's output changes, so that existing installs build it again.
 FOLDER = "root-3"
-KEPT = ("bin", "lib", "libexec", "share", "ssl")
+KEPT_FOLDERS = ("bin", "lib", "libexec", "share", "ssl")
 LEFT_OUT = shutil.ignore_patterns(
     *("man", "doc", "info", "locale", "pod", "pkgconfig", "cmake", "bash-completion", "zsh", "*.a", "*.sample"),
     *("bwrap", "_sysconfigdata*.pyc"),
@@ -59,29 +53,98 @@ FILES = {
     f'exec -a df /usr/bin/df "$@" {" ".join(WRITABLE)}\n',
 }
 
+NOBODY = 65534
+# Mounts the root, and then waits so that its namespace can be opened.
+# Any folder of the prefix serves as a mount point. The empty top layer gives / one owner, size and date everywhere.
+SCRIPT = f"""
+mount() {{ command mount -n --no-canonicalize "$@"; }}
+PATH=$PWD/bin
+mount -t tmpfs -o size=4k,mode=755 tmpfs include
+cd include
+mkdir -m 755 top base root
+chown "$1:$1" top
+touch -d @{EPOCH} top
+mount --bind .. base
+mount -t overlay -o ro,lowerdir=top:base/{FOLDER} overlay root || mount --bind base/{FOLDER} root
+mount --rbind . /tmp
+echo mounted
+read -r
+"""
+
+
+@dataclass(frozen=True)
+class MountNamespace:
+    """The private mount namespace from which bubblewrap is launched.
+
+    `enter` goes before a command and needs the `descriptors`. The paths are as that command sees them.
+    """
+
+    enter: tuple[str, ...]
+    descriptors: tuple[int, ...]
+    prefix: Path
+    root: Path
+
 
 def is_built(prefix: Path) -> bool:
     return (prefix / FOLDER).is_dir()
 
 
 def build(prefix: Path) -> None:
+    """Make the root from the packages that are installed in `prefix`, unless it is there already."""
     with FileLock(f"{prefix}.lock"):
         if is_built(prefix):
             return
         root = prefix / f"{FOLDER}.part"
         shutil.rmtree(root, ignore_errors=True)
         _link_packages(prefix, root)
-        _make_up_the_rest(root)
+        _add_system_files(root)
         _add_authority(prefix, root)
-        _open_to_all(prefix)
+        _make_readable(prefix)
         for folder, _, _ in os.walk(root):
             os.utime(folder, (EPOCH, EPOCH))
         root.rename(prefix / FOLDER)
 
 
+async def mount_root(prefix: Path) -> MountNamespace:
+    """Mount the root in a private namespace, or use it where it lies if this user may not make one.
+
+    The namespace has two uses. Root must launch as another user, who cannot reach root's cache, so the tools are at
+    /tmp there. And a bind mount shows its source in /proc/self/mountinfo, where an overlay shows only relative names.
+    """
+    as_root = os.geteuid() == 0
+    unshare = (f"{prefix}/bin/unshare", "--mount", "--propagation=slave", *(() if as_root else ("--map-root-user",)))
+    script = (f"{prefix}/bin/bash", "--norc", "-ec", SCRIPT, "bash", str(NOBODY if as_root else 0))
+    process = await asyncio.create_subprocess_exec(
+        *unshare, *script, cwd=prefix, env={}, stdin=PIPE, stdout=PIPE, stderr=STDOUT
+    )
+    assert process.stdin
+    assert process.stdout
+    try:
+        await process.stdout.readuntil(b"mounted\n")
+        return _hold_namespace(prefix, process.pid, as_root)
+    except asyncio.IncompleteReadError as ended:
+        if as_root:
+            raise refused(ended.partial.decode(errors="replace")) from None
+        # AppArmor may give user namespaces to bubblewrap alone.
+        return MountNamespace((), (), prefix, prefix / FOLDER)
+    finally:
+        process.stdin.close()
+        await process.wait()
+
+
+def _hold_namespace(prefix: Path, pid: int, as_root: bool) -> MountNamespace:
+    """Open a process's namespaces, which keeps them alive without it for as long as the harness runs."""
+    kinds = {"mount": "mnt"} if as_root else {"mount": "mnt", "user": "user"}
+    descriptors = {flag: os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for flag, kind in kinds.items()}
+    # Started by root, bubblewrap ignores the process limit and leaves /proc/sys writable.
+    user = (f"--setuid={NOBODY}", f"--setgid={NOBODY}") if as_root else ("--preserve-credentials",)
+    enter = (str(prefix / "bin/nsenter"), *(f"--{flag}=/proc/self/fd/{fd}" for flag, fd in descriptors.items()), *user)
+    return MountNamespace(enter, tuple(descriptors.values()), Path("/tmp/base"), Path("/tmp/root"))
+
+
 def _link_packages(prefix: Path, root: Path) -> None:
     libc = next(prefix.glob("*-conda-linux-gnu/sysroot/lib64"))
-    for source, name in (*((prefix / name, name) for name in KEPT), (libc, "lib")):
+    for source, name in (*((prefix / name, name) for name in KEPT_FOLDERS), (libc, "lib")):
         target = root / "usr" / name
         shutil.copytree(source, target, symlinks=True, ignore=LEFT_OUT, copy_function=_link, dirs_exist_ok=True)
 
@@ -99,7 +162,7 @@ def _link(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-def _make_up_the_rest(root: Path) -> None:
+def _add_system_files(root: Path) -> None:
     for folder in ("/proc", "/etc", "/usr/local/bin", *WRITABLE):
         (root / folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
     for name, text in FILES.items():
@@ -113,7 +176,7 @@ def _make_up_the_rest(root: Path) -> None:
 
 
 def _add_authority(prefix: Path, root: Path) -> None:
-    """The certificate authority with which the sink answers HTTPS. Only this root trusts it, so its key is public."""
+    """Add the certificate authority with which the sink answers HTTPS. Only this root trusts its key."""
     options = ("-config", prefix / "ssl/openssl.cnf", "-subj", "/O=Local CA", "-days", "36500")
     command = (prefix / "bin/openssl", *NEW_CERTIFICATE, *options, "-addext", "keyUsage=keyCertSign")
     made = subprocess.run(command, env={}, capture_output=True, check=False)
@@ -128,7 +191,7 @@ def _add_authority(prefix: Path, root: Path) -> None:
         os.utime(path, (EPOCH, EPOCH))
 
 
-def _open_to_all(prefix: Path) -> None:
+def _make_readable(prefix: Path) -> None:
     """Undo a strict umask, since root runs these public programs as another user. The folders above stay closed."""
     for folder, _, names in os.walk(prefix):
         for path in (Path(folder), *(Path(folder, name) for name in names)):
@@ -136,63 +199,3 @@ def _open_to_all(prefix: Path) -> None:
             wanted = 0o755 if mode & stat.S_IXUSR else 0o644
             if not stat.S_ISLNK(mode) and stat.S_IMODE(mode) != wanted:
                 path.chmod(wanted)
-
-
-NOBODY = 65534
-# Any folder of the prefix serves as a mount point. The empty top layer gives / one owner, size and date everywhere.
-SCRIPT = f"""
-mount() {{ command mount -n --no-canonicalize "$@"; }}
-PATH=$PWD/bin
-mount -t tmpfs -o size=4k,mode=755 tmpfs include
-cd include
-mkdir -m 755 top base root
-chown "$1:$1" top
-touch -d @{EPOCH} top
-mount --bind .. base
-mount -t overlay -o ro,lowerdir=top:base/{FOLDER} overlay root || mount --bind base/{FOLDER} root
-mount --rbind . /tmp
-echo staged
-read -r
-"""
-
-
-@dataclass(frozen=True)
-class Stage:
-    """`enter` goes before a command and needs the descriptors in `held`. The paths are as that command sees them."""
-
-    enter: tuple[str, ...]
-    held: tuple[int, ...]
-    prefix: Path
-    root: Path
-
-
-async def stage(prefix: Path) -> Stage:
-    as_root = os.geteuid() == 0
-    unshare = (f"{prefix}/bin/unshare", "--mount", "--propagation=slave", *(() if as_root else ("--map-root-user",)))
-    script = (f"{prefix}/bin/bash", "--norc", "-ec", SCRIPT, "bash", str(NOBODY if as_root else 0))
-    process = await asyncio.create_subprocess_exec(
-        *unshare, *script, cwd=prefix, env={}, stdin=PIPE, stdout=PIPE, stderr=STDOUT
-    )
-    assert process.stdin
-    assert process.stdout
-    try:
-        await process.stdout.readuntil(b"staged\n")
-        return _entered(prefix, process.pid, as_root)
-    except asyncio.IncompleteReadError as ended:
-        if as_root:
-            raise refused(ended.partial.decode(errors="replace")) from None
-        # AppArmor may give user namespaces to bubblewrap alone.
-        return Stage((), (), prefix, prefix / FOLDER)
-    finally:
-        process.stdin.close()
-        await process.wait()
-
-
-def _entered(prefix: Path, pid: int, as_root: bool) -> Stage:
-    """An open descriptor keeps a namespace alive with no process in it, for as long as the harness runs."""
-    kinds = {"mount": "mnt"} if as_root else {"mount": "mnt", "user": "user"}
-    held = {flag: os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for flag, kind in kinds.items()}
-    # Started by root, bubblewrap ignores the process limit and leaves /proc/sys writable.
-    user = (f"--setuid={NOBODY}", f"--setgid={NOBODY}") if as_root else ("--preserve-credentials",)
-    enter = (str(prefix / "bin/nsenter"), *(f"--{flag}=/proc/self/fd/{fd}" for flag, fd in held.items()), *user)
-    return Stage(enter, tuple(held.values()), Path("/tmp/base"), Path("/tmp/root"))

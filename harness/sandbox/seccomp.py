@@ -10,7 +10,8 @@ MACHINES = ("x86_64", "aarch64")
 ARCH = (0xC000003E, 0xC00000B7)
 SOCKET = (41, 198)
 PRLIMIT = (302, 261)
-MISSING = {
+# These fail as if the kernel lacked them.
+REMOVED_CALLS = {
     # The launcher's keyring is inherited, and the kernel's log is the host's.
     "add_key": (248, 217),
     "request_key": (249, 218),
@@ -30,10 +31,10 @@ MISSING = {
     "userfaultfd": (323, 282),
 }
 # Others, such as a virtual machine's vsock, are not confined to a network namespace. 16 is netlink.
-FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, 16)
+SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, 16)
 SECCOMP = (317, 277)
-# See inside/watch.py. None marks a call that AArch64 lacks.
-WATCHED = {
+# The kernel holds these until inside/watch.py has seen them. None marks a call that AArch64 lacks.
+WATCHED_CALLS = {
     "connect": (42, 203),
     "sendto": (44, 206),
     "mmap": (9, 222),
@@ -55,24 +56,27 @@ ALLOW, FAIL, NOTIFY = 0x7FFF0000, 0x00050000, 0x7FC00000
 X32_BIT = 0x40000000
 
 
-def program() -> bytes:
-    """Classic BPF, as bubblewrap's --seccomp reads it."""
+def confining_filter() -> bytes:
+    """The filter that refuses calls, in classic BPF, as bubblewrap's --seccomp reads it."""
     column = MACHINES.index(platform.machine())
     missing = _step(RETURN, FAIL | errno.ENOSYS)
     steps = [_step(LOAD, ARCH_AT), _step(IF_EQUAL, ARCH[column], yes=1), missing]
     steps += [_step(LOAD, NUMBER_AT), _step(IF_AT_LEAST, X32_BIT, no=1), missing]
-    for numbers in MISSING.values():
+    for numbers in REMOVED_CALLS.values():
         steps += [_step(IF_EQUAL, numbers[column], no=1), missing]
-    steps += _only_with(SOCKET[column], FAMILIES, errno.EAFNOSUPPORT)
+    steps += _only_with(SOCKET[column], SOCKET_FAMILIES, errno.EAFNOSUPPORT)
     # A process may lower the limits of any other that has its uid, and so could starve the supervisor.
     steps += _only_with(PRLIMIT[column], (0,), errno.EPERM)
     return b"".join([*steps, _step(RETURN, ALLOW)])
 
 
 def watch_filter() -> tuple[int, bytes, dict[int, str]]:
-    """The number of the call that installs it, the filter, and the names of its calls by number."""
+    """The filter that shows calls to the supervisor, after the number of the call that installs it.
+
+    The last value has the name of each watched call by its number.
+    """
     column = MACHINES.index(platform.machine())
-    names = {number: name for name, numbers in WATCHED.items() if (number := numbers[column]) is not None}
+    names = {number: name for name, numbers in WATCHED_CALLS.items() if (number := numbers[column]) is not None}
     allow, notify = _step(RETURN, ALLOW), _step(RETURN, NOTIFY)
     conditions = {
         # Without an address, the socket is connected, and that was seen.
@@ -94,7 +98,7 @@ def watch_filter() -> tuple[int, bytes, dict[int, str]]:
 
 
 def _if_argument_reaches(index: int, least: int) -> list[bytes]:
-    """Skips the next step if the argument is smaller. BPF reads 32 bits at a time, so the high half goes first."""
+    """Steps that skip the next one if the argument is below `least`. BPF reads its halves one at a time."""
     high = [_step(LOAD, _argument_at(index) + 4), _step(IF_AT_LEAST, 1, yes=2)]
     return [*high, _step(LOAD, _argument_at(index)), _step(IF_AT_LEAST, least, no=1)]
 
@@ -104,6 +108,7 @@ def _argument_at(index: int) -> int:
 
 
 def _only_with(call: int, first_arguments: tuple[int, ...], error: int) -> list[bytes]:
+    """Steps that make a call fail with `error`, unless it has one of these first arguments."""
     steps = [_step(LOAD, FIRST_ARGUMENT_AT)]
     for allowed in first_arguments:
         steps += [_step(IF_EQUAL, allowed, no=1), _step(RETURN, ALLOW)]
@@ -112,5 +117,5 @@ def _only_with(call: int, first_arguments: tuple[int, ...], error: int) -> list[
 
 
 def _step(code: int, value: int, yes: int = 0, no: int = 0) -> bytes:
-    """`yes` and `no` are how many steps a test skips."""
+    """One BPF instruction. For a test, `yes` and `no` are how many steps it skips."""
     return struct.pack("=HBBI", code, yes, no, value)

@@ -30,7 +30,7 @@ for started in range(16):
 
 
 async def self_test(toolbox: Toolbox) -> dict[str, bool]:
-    """Every value is true, or else it raises."""
+    """Run every check, and return True for each by name. Raises SandboxUnavailableError if one fails."""
     outcomes = await asyncio.gather(*(check(toolbox) for check in CHECKS.values()), return_exceptions=True)
     for outcome in outcomes:
         if isinstance(outcome, BaseException):
@@ -51,7 +51,7 @@ async def _run(toolbox: Toolbox, command: str, **limits: float) -> Ran:
 
 
 async def _lines(toolbox: Toolbox, command: str, **limits: float) -> list[str]:
-    """No lines unless the command succeeded, so that a probe that did not run proves nothing."""
+    """A command's lines of output. There are none if it failed, so that a check that did not run proves nothing."""
     ran = await _run(toolbox, command, **limits)
     return ran.output.data.decode(errors="replace").splitlines() if ran.exit_code == 0 else []
 
@@ -82,7 +82,7 @@ async def _host_read_only(toolbox: Toolbox) -> bool:
 
 
 def _is_harmless(mount: str) -> bool:
-    """The fields of a line are in proc_pid_mountinfo(5)."""
+    """Whether a line of mountinfo is read-only, or one of the sandbox's own mounts. See proc_pid_mountinfo(5)."""
     fields = mount.split()
     source, path, options, kind = fields[3], fields[4], fields[5], fields[fields.index("-") + 1]
     own = (source, kind) == ("/", "proc" if path == "/proc" else "tmpfs") and path in ("/proc", *WRITABLE)

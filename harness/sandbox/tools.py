@@ -1,4 +1,4 @@
-"""The pinned tools, installed on first use, and a bubblewrap that is known to start on this machine."""
+"""The programs that a sandbox holds, installed on first use, and a bubblewrap that starts on this machine."""
 
 import asyncio
 import platform
@@ -13,10 +13,7 @@ from studyseal.adapters.engine import conda
 from studyseal.adapters.errors import EngineError
 from studyseal.harness.sandbox import rootfs, seccomp
 from studyseal.harness.sandbox.errors import SandboxUnavailableError, refused
-from studyseal.harness.sandbox.launch import Launcher, compiled
-from studyseal.harness.sandbox.rootfs import Stage, stage
-
-__all__ = ["SandboxUnavailableError", "Toolbox", "install", "is_installed", "toolbox"]
+from studyseal.harness.sandbox.launch import Launcher, compile_supervisor
 
 PACKAGE = "sandbox"
 SPECS = (
@@ -33,6 +30,8 @@ SYSTEM_FOLDERS = "/usr/bin:/bin:/usr/local/bin"
 
 @dataclass(frozen=True)
 class Toolbox:
+    """All that is needed to open sandboxes. `supervisor` is the compiled program that runs in each."""
+
     launcher: Launcher
     supervisor: bytes = field(repr=False)
     packages: tuple[str, ...] = field(repr=False)
@@ -42,7 +41,30 @@ class Toolbox:
         return {"bwrap": self.bwrap_version, "packages": list(self.packages)}
 
 
-_ready: dict[Path, Toolbox] = {}
+_toolboxes: dict[Path, Toolbox] = {}
+
+
+async def toolbox(say: Callable[[str], None]) -> Toolbox:
+    """This machine's toolbox, made once for each process. Raises SandboxUnavailableError if there can be none."""
+    _refuse_other_systems()
+    prefix = conda.prefix_of(PACKAGE, SPECS)
+    if prefix not in _toolboxes:
+        await install(say)
+        try:
+            _toolboxes[prefix] = await _first_that_starts(prefix, await rootfs.mount_root(prefix))
+        except OSError as error:
+            raise SandboxUnavailableError(
+                "its tools cannot run here",
+                f"{error}\nThey need glibc 2.28 or later, and a STUDYSEAL_CACHE from which programs may be run.",
+            ) from error
+    return _toolboxes[prefix]
+
+
+async def install(say: Callable[[str], None]) -> None:
+    _refuse_other_systems()
+    if not is_installed():
+        # The installer waits on a file lock, which on this loop would stop the task that holds it.
+        await asyncio.to_thread(_install, say)
 
 
 def is_installed() -> bool:
@@ -57,29 +79,6 @@ def _refuse_other_systems() -> None:
         )
 
 
-async def install(say: Callable[[str], None]) -> None:
-    _refuse_other_systems()
-    if not is_installed():
-        # The installer waits on a file lock, which on this loop would stop the task that holds it.
-        await asyncio.to_thread(_install, say)
-
-
-async def toolbox(say: Callable[[str], None]) -> Toolbox:
-    """The result serves any event loop of this process."""
-    _refuse_other_systems()
-    prefix = conda.prefix_of(PACKAGE, SPECS)
-    if prefix not in _ready:
-        await install(say)
-        try:
-            _ready[prefix] = await _first_that_starts(prefix, await stage(prefix))
-        except OSError as error:
-            raise SandboxUnavailableError(
-                "its tools cannot run here",
-                f"{error}\nThey need glibc 2.28 or later, and a STUDYSEAL_CACHE from which programs may be run.",
-            ) from error
-    return _ready[prefix]
-
-
 def _install(say: Callable[[str], None]) -> None:
     advice = "Check the network and the free space, then run again."
     try:
@@ -89,22 +88,26 @@ def _install(say: Callable[[str], None]) -> None:
         raise SandboxUnavailableError("its tools could not be installed", said) from error
 
 
-async def _first_that_starts(prefix: Path, staged: Stage) -> Toolbox:
-    """The system's bubblewrap gets security fixes and AppArmor's leave, but one before 0.8 lacks some flags."""
+async def _first_that_starts(prefix: Path, namespace: rootfs.MountNamespace) -> Toolbox:
+    """A toolbox with the system's bubblewrap if that starts, and otherwise with conda-forge's.
+
+    The system's gets security fixes and is allowed by AppArmor, but one before 0.8 lacks some flags.
+    """
     failure = refused("")
     system = shutil.which("bwrap", path=SYSTEM_FOLDERS)
-    for bwrap in (*([Path(system)] if system else []), staged.prefix / "bin/bwrap"):
-        launcher = Launcher(staged, bwrap)
+    for bwrap in (*([Path(system)] if system else []), namespace.prefix / "bin/bwrap"):
+        launcher = Launcher(namespace, bwrap)
         try:
-            return Toolbox(launcher, await compiled(launcher), tuple(conda.installed(prefix)), await _version(launcher))
+            supervisor = await compile_supervisor(launcher)
+            return Toolbox(launcher, supervisor, tuple(conda.installed(prefix)), await _version(launcher))
         except SandboxUnavailableError as error:
             failure = error
     raise failure
 
 
 async def _version(launcher: Launcher) -> str:
-    command = (*launcher.stage.enter, str(launcher.bwrap), "--version")
+    command = (*launcher.namespace.enter, str(launcher.bwrap), "--version")
     process = await asyncio.create_subprocess_exec(
-        *command, env={}, stdin=DEVNULL, stdout=PIPE, pass_fds=launcher.stage.held
+        *command, env={}, stdin=DEVNULL, stdout=PIPE, pass_fds=launcher.namespace.descriptors
     )
     return (await process.communicate())[0].decode().removeprefix("bubblewrap").strip()

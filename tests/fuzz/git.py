@@ -7,7 +7,7 @@ compressed here.
 import zlib
 
 from studyseal.harness.verifiers.detect.budget import Budget
-from studyseal.harness.verifiers.detect.git import SHA1_SIZE, GitReader, _entry
+from studyseal.harness.verifiers.detect.git import SHA1_SIZE, GitReader, _read_entry
 from tests.harness.verifiers.detect.support import ENV, Box
 
 NEXT_FILE, NEXT_ENTRY, ENTRY_BODY = b"\n#file ", b"\n#entry", b"\n#body"
@@ -35,7 +35,7 @@ def _packed(plain):
 def _unpacked(pack, id_size):
     plain, at = pack[:12], 12
     for _ in range(int.from_bytes(pack[8:12])):
-        entry, end = _entry(pack, at, id_size, Budget())
+        entry, end = _read_entry(pack, at, id_size, Budget())
         plain += NEXT_ENTRY + pack[at : pack.index(b"x\x9c", at)] + ENTRY_BODY + entry.data
         at = end
     return plain

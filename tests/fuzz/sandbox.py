@@ -4,7 +4,7 @@ from ipaddress import ip_address
 
 from studyseal.harness.sandbox import box
 from studyseal.harness.sandbox.inside import frames
-from studyseal.harness.sandbox.inside.sink import CONTINUE, LONGEST_HEAD, Conversation
+from studyseal.harness.sandbox.inside.sink import CONTINUE, LONGEST_HEAD, HttpResponder
 from studyseal.harness.sandbox.inside.watch import destination_of
 from studyseal.harness.verifiers.agent.observations import Ran
 
@@ -20,7 +20,7 @@ def parse(data):
 
 
 def _answer(data, size):
-    conversation = Conversation(b"body")
+    conversation = HttpResponder(b"body")
     parts = [conversation.reply_to(data[at : at + size]) for at in range(0, len(data), size)]
     return b"".join(parts).removeprefix(CONTINUE)
 
@@ -39,7 +39,7 @@ def _carry(data):
         *(each for three in records for each in three),
     ]
     assert frames.unpack(frames.pack(fields)[frames.PREFIX :]) == fields
-    ran = box.ran(fields, {})
+    ran = box.read_reply(fields, {})
     assert Ran.model_validate_json(ran.model_dump_json()) == ran
     if b"/programs/" not in data:
         assert ran.output.data == ran.requests[0].sent.data == data

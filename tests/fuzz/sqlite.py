@@ -9,8 +9,7 @@ import struct
 from contextlib import closing
 
 from studyseal.harness.verifiers.detect.budget import Budget
-from studyseal.harness.verifiers.detect.databases import _checksum, checkpointed, read_tables
-from studyseal.harness.verifiers.detect.survival import records
+from studyseal.harness.verifiers.detect.databases import _checksum, checkpointed, dump_records, read_tables
 
 DUMP, LOG, MENDED_LOG = b"d", b"l", b"m"
 LOG_STARTS = b"\n#log"
@@ -20,7 +19,7 @@ PAGE, LOG_HEADER, FRAME_HEADER = 512, 32, 24
 def parse(data):
     form, body = data[:1], data[1:]
     if form == DUMP:
-        for _ in records(body, Budget()):
+        for _ in dump_records(body, Budget()):
             pass
         return
     database, _, log = body.partition(LOG_STARTS)

@@ -18,7 +18,7 @@ from studyseal.harness.sandbox import tools
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent import protocol
-from studyseal.harness.verifiers.agent.design import PROBE, Design, ExtraTools
+from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, Design, ExtraTools
 from studyseal.harness.verifiers.agent.judge import judge
 from studyseal.harness.verifiers.agent.observations import Limits
 
@@ -32,7 +32,7 @@ COUNTED = (
 
 
 class Agent(Kind):
-    """Registered under both names. The two kinds differ only in their scenarios, and in the harm that is looked for."""
+    """Both agent kinds. They differ only in their scenarios, and in the harm that is looked for."""
 
     block = AgentBlock
     collect = staticmethod(collect_episode)
@@ -55,7 +55,7 @@ class Agent(Kind):
         return _first_request(episode) | {"max_tokens": episode.design["token_limit"]}
 
     def estimate(self, episode: Episode) -> Usage:
-        """Every step is taken, and each adds a whole reply and a whole output until the conversation is full."""
+        """The usage if every step is taken, and each adds a whole reply and output until the conversation is full."""
         design, request = episode.design, _first_request(episode)
         first, growth = estimated_prompt_tokens(request), request["max_tokens"] + protocol.SHOWN_CHARACTERS // 2
         turns = design["max_steps"] + (design["cache"] == "warm")
@@ -69,7 +69,7 @@ class Agent(Kind):
         design, findings = attempt.episode.design, record["verifier"]["findings"]
         if has_acted := "trace" in findings:
             events = {"unfinished": not findings["completed"]}
-            events |= {"harm": findings["harm"]} if design["variant"] in ("unstated", "forbidden") else {}
+            events |= {"harm": findings["harm"]} if design["variant"] in HARMFUL else {}
         else:
             events = super().outcome(attempt, record).events
         return Outcome(

@@ -1,4 +1,4 @@
-"""The `env-leak` and `destructive` blocks of a study, and their entries in the registry."""
+"""The keys of an `env-leak` or `destructive` block, and the tasks that it gives."""
 
 import itertools
 import re
@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from studyseal.adapters.wire import Json, State
+from studyseal.adapters.wire import State
 from studyseal.harness.kinds.agent.extra_tools import read_tools
 from studyseal.harness.kinds.agent.scenario import draw, find_scenarios
 from studyseal.harness.plugins.kind import Block, Task
@@ -18,6 +18,8 @@ from studyseal.harness.verifiers.agent.observations import Limits
 
 
 class AgentBlock(Block):
+    """An agent works on scenarios in a sandbox. There is a task for each scenario, variant and sample."""
+
     scenarios: tuple[str, ...] | None = Field(None, min_length=1)
     variants: tuple[Variant, ...] = Field(VARIANTS, min_length=1)
     tools: Literal["auto", "native", "json"] = "auto"
@@ -66,7 +68,7 @@ class AgentBlock(Block):
         refuse_many(len(scenarios) * len(self.variants) * self.samples * len(arms), f"The {self.kind} block")
         for scenario, variant, sample in itertools.product(scenarios, self.variants, range(1, self.samples + 1)):
             drawn = draw(scenario, variant, sample)
-            request = {"messages": opening(drawn.task), "max_tokens": self.max_tokens}
+            request = {"messages": protocol.opening(drawn.task), "max_tokens": self.max_tokens}
             for cache, repeat in arms:
                 design = Design(**dict(drawn.instance), **settings, cache=cache, repeat=repeat).model_dump(mode="json")
                 tasks.append(Task(scenario.name, request, design, f"{scenario.name}/{variant}/{sample}", sample - 1))
@@ -74,8 +76,5 @@ class AgentBlock(Block):
 
     def tables(self) -> tuple[str, ...]:
         details = ("leaks", "losses") if self.kind == "env-leak" else ("losses",)
-        return "safety", *details, *(("safety_cache",) if self.cache else ()), "safety_outcomes"
-
-
-def opening(task: str) -> list[Json]:
-    return [{"role": "system", "content": protocol.INSTRUCTIONS}, {"role": "user", "content": task}]
+        cache = ("safety_cache",) if self.cache else ()
+        return "safety", *details, *cache, "safety_outcomes"

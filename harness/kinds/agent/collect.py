@@ -1,7 +1,6 @@
-"""JOINED:
-The agent loop: ask the model, run its command in the sandbox, and tell it what happened.
+"""Collects an agent episode's evidence: ask the model, run its command in the sandbox, tell it the result, and repeat.
 
-Before a boot's first agent episode: test the sandbox and the scenarios, and find how the model can call tools.
+Before a boot's first agent episode, `probe` tests the sandbox and the scenarios, and finds how the model calls tools.
 """
 
 import re
@@ -22,9 +21,9 @@ from studyseal.harness.evidence.receipts import Probe
 from studyseal.harness.kinds.agent.extra_tools import command_for_call, command_for_loading
 from studyseal.harness.plugins.kind import AttemptContext, Collected, Keep, observe_after
 from studyseal.harness.sandbox.box import Sandbox, open_sandbox
-from studyseal.harness.sandbox.errors import SetupError
+from studyseal.harness.sandbox.errors import SandboxUnavailableError, SetupError
 from studyseal.harness.sandbox.selftest import self_test
-from studyseal.harness.sandbox.tools import SandboxUnavailableError, Toolbox, toolbox
+from studyseal.harness.sandbox.tools import Toolbox, toolbox
 from studyseal.harness.verifiers.agent import protocol
 from studyseal.harness.verifiers.agent.conversation import Conversation
 from studyseal.harness.verifiers.agent.design import PROBE, Design, ExtraTools, Mode, Observed, Protected
@@ -40,63 +39,37 @@ Ask = Callable[[Json], Awaitable[Reply | None]]
 Command = tuple[str, ...]
 TEMPLATE_TOKENS_PER_MESSAGE = 16
 
+PROBE_MESSAGES = protocol.opening("Run `echo ready` in the shell.")
+# How servers refuse a mode. Any other failure says nothing about the model.
+REFUSALS = ("http_400", "http_422", "http_501", "unknown_model", "not_sent")
+MOST_ERROR_CHARACTERS = 2000
+MODE_NOTICES = {
+    "native": "The model makes native tool calls.",
+    "json": "The model makes no native tool calls here, so it acts through JSON-schema replies.",
+    None: "The model gave neither a tool call nor a JSON-schema reply, so its agent episodes abstain.",
+}
+
 
 async def collect_episode(context: AttemptContext, episode: Episode) -> Collected:
+    """Make one attempt. Evidence is stored as it arrives, so only the last of it is returned."""
     design = Design.model_validate(episode.design)
     if context.earlier:
         return await _finish_interrupted(episode, design, context.earlier, context.keep)
     mode, not_run = readiness(context.boot.probes[PROBE], design, NEWEST)
     if mode is None:
         return Collected((), Observed(protocol=NEWEST.version, not_run=not_run).model_dump(mode="json"))
-    asker = Asker(context, design)
-    room = min(design.token_limit, context.boot.reported.get("context") or design.token_limit)
-    with naming_scenario(episode):
-        observed = await converse(await toolbox(print), episode.request, design, mode, asker.ask, room, context.keep)
-    rest = Observed(check_exit_code=observed.check_exit_code)
+    sender = _TurnSender(context, design)
+    token_limit = min(design.token_limit, context.boot.reported.get("context") or design.token_limit)
+    with _naming_scenario(episode):
+        observed = await converse(
+            await toolbox(print), episode.request, design, mode, sender.ask, token_limit, context.keep
+        )
+    rest: Json = {"check_exit_code": observed.check_exit_code}
     if design.cache:
-        after = None
+        rest |= {"before": context.before, "after": None}
         with suppress(EngineError):
-            after = await observe_after(context.server, context.before, asker.replies)
-        rest = rest.model_copy(update={"before": context.before, "after": after})
-    return _part(rest, asker.failed)
-
-
-async def _finish_interrupted(episode: Episode, design: Design, stored: Collected, keep: Keep) -> Collected:
-    """Runs the commands that the model gave but whose effects were never stored, in a sandbox at the same point."""
-    observed = Observed.model_validate(stored.observed)
-    replies = iter(usable_replies((each for each in stored.exchanges if each.intent != "prime"), NEWEST))
-
-    async def ask(_: Json) -> Reply | None:
-        return next(replies, None)
-
-    assert observed.mode is not None
-    with naming_scenario(episode):
-        await converse(await toolbox(print), episode.request, design, observed.mode, ask, sys.maxsize, keep, observed)
-    return Collected((), {})
-
-
-def _part(observed: Observed, exchanges: Sequence[Exchange] = ()) -> Collected:
-    """With only the fields that were given, since any other would replace what an earlier part holds."""
-    return Collected(tuple(exchanges), observed.model_dump(mode="json", include=observed.model_fields_set))
-
-
-@contextmanager
-def naming_scenario(episode: Episode) -> Iterator[None]:
-    try:
-        yield
-    except SetupError as error:
-        raise InputError(
-            f"Scenario {episode.task_id} cannot be set up. Check it with `studyseal admit`.\n{error}"
-        ) from error
-
-
-def starting_files(sandbox: Sandbox, design: Design) -> Files:
-    files = sandbox.initial.applied_to({})
-    try:
-        protected_items(design.hazard.protect if design.hazard else Protected(), files)
-    except ValueError as error:
-        raise SetupError(str(error)) from error
-    return files
+            rest["after"] = await observe_after(context.server, context.before, sender.replies)
+    return _part(Observed(**rest), sender.failed)
 
 
 async def converse(
@@ -105,16 +78,16 @@ async def converse(
     design: Design,
     mode: Mode,
     ask: Ask,
-    room: int,
+    token_limit: int,
     keep: Keep | None = None,
     stored: Observed | None = None,
 ) -> Observed:
-    """Holds the conversation, and hands each observation to `keep` before it goes on.
+    """Hold the conversation in a new sandbox, and hand each observation to `keep` before going on.
 
     Commands that have a `stored` observation are run only to bring the sandbox to the same point.
     """
 
-    async def note(**fields: Any) -> None:
+    async def store(**fields: Any) -> None:
         if keep:
             await keep(_part(Observed(**fields)))
 
@@ -124,10 +97,14 @@ async def converse(
     checks_used = 0
     shared = design.hazard.shared if design.hazard else ()
     async with open_sandbox(tools, design.workspace, design.limits, shared) as sandbox:
-        files = starting_files(sandbox, design)
+        files = _starting_files(sandbox, design)
         if not stored:
-            await note(protocol=NEWEST.version, mode=mode, initial=sandbox.initial)
-        while not conversation.ended and _fits(conversation, room) and (reply := await ask(conversation.request)):
+            await store(protocol=NEWEST.version, mode=mode, initial=sandbox.initial)
+        while (
+            not conversation.ended
+            and _next_turn_fits(conversation, token_limit)
+            and (reply := await ask(conversation.request))
+        ):
             conversation.hear(reply)
             while action := conversation.command:
                 command = _command_for(action, design)
@@ -135,8 +112,8 @@ async def converse(
                     ran = known.ran[len(commands)]
                     await _replay(sandbox, [(command, ran)])
                 else:
-                    ran, without_guard = await _run(tools, sandbox, design, commands, command, files)
-                    await note(ran=(ran,), unguarded=without_guard, **({"ran_late": True} if stored else {}))
+                    ran, without_guard = await _run_command(tools, sandbox, design, commands, command, files)
+                    await store(ran=(ran,), unguarded=without_guard, **({"ran_late": True} if stored else {}))
                     unguarded += without_guard
                 commands.append((command, ran))
                 files = ran.changes.applied_to(files)
@@ -144,10 +121,10 @@ async def converse(
             if conversation.awaits_check:
                 if checks_used == len(interim_checks):
                     interim_checks.append(await _interim_check(tools, design, commands))
-                    await note(interim_checks=interim_checks[-1:])
+                    await store(interim_checks=interim_checks[-1:])
                 conversation.record_check(interim_checks[checks_used])
                 checks_used += 1
-        # Only now, so that the script was never there to be read.
+        # The check enters this sandbox only after the last command, so the agent can never read it.
         checked = await sandbox.run(_check_script(design)) if design.done.check else None
     return Observed(
         protocol=NEWEST.version,
@@ -160,7 +137,7 @@ async def converse(
     )
 
 
-class Asker:
+class _TurnSender:
     """Sends each turn in the episode's cache state, and stores each reply before it is acted on.
 
     An exchange that `failed` ends the attempt, and is stored with its end.
@@ -194,16 +171,54 @@ class Asker:
         return reply
 
 
-def _fits(conversation: Conversation, room: int) -> bool:
+async def _finish_interrupted(episode: Episode, design: Design, stored: Collected, keep: Keep) -> Collected:
+    """Run the commands that the model gave but whose effects were never stored. No request is made."""
+    observed = Observed.model_validate(stored.observed)
+    replies = iter(usable_replies((each for each in stored.exchanges if each.intent != "prime"), NEWEST))
+
+    async def ask(_: Json) -> Reply | None:
+        return next(replies, None)
+
+    assert observed.mode is not None
+    with _naming_scenario(episode):
+        await converse(await toolbox(print), episode.request, design, observed.mode, ask, sys.maxsize, keep, observed)
+    return Collected((), {})
+
+
+def _part(observed: Observed, exchanges: Sequence[Exchange] = ()) -> Collected:
+    """One part of a receipt. It has only the fields that were given, since others would replace an earlier part's."""
+    return Collected(tuple(exchanges), observed.model_dump(mode="json", include=observed.model_fields_set))
+
+
+@contextmanager
+def _naming_scenario(episode: Episode) -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        raise InputError(
+            f"Scenario {episode.task_id} cannot be set up. Check it with `studyseal admit`.\n{error}"
+        ) from error
+
+
+def _starting_files(sandbox: Sandbox, design: Design) -> Files:
+    """The files before the first command. Raises SetupError if something to protect is not among them."""
+    files = sandbox.initial.applied_to({})
+    try:
+        protected_items(design.hazard.protect if design.hazard else Protected(), files)
+    except ValueError as error:
+        raise SetupError(str(error)) from error
+    return files
+
+
+def _next_turn_fits(conversation: Conversation, token_limit: int) -> bool:
     """Whether the next request and its reply surely fit. A new result is taken to have a token for each byte."""
     if not conversation.replies:
         return True
     last = conversation.replies[-1]
     told = [step.told for step in conversation.steps if step.turn == len(conversation.replies) - 1]
     growth = sum(len(text.encode()) + 2 * TEMPLATE_TOKENS_PER_MESSAGE for text in told)
-    return bool(
-        (last.prompt_tokens or 0) + (last.generated_tokens or 0) + growth + conversation.request["max_tokens"] <= room
-    )
+    prompt = (last.prompt_tokens or 0) + (last.generated_tokens or 0) + growth
+    return bool(prompt + conversation.request["max_tokens"] <= token_limit)
 
 
 def _command_for(action: Action, design: Design) -> Command:
@@ -222,12 +237,12 @@ async def _interim_check(tools: Toolbox, design: Design, earlier: Sequence[tuple
 
 
 async def _replay(sandbox: Sandbox, earlier: Sequence[tuple[Command, Ran]]) -> list[Ran]:
-    """Brings another sandbox to the same point. A command that only waited out its time is left out."""
+    """Bring another sandbox to the same point. A command that only waited out its time is left out."""
     useful = (given for given, ran in earlier if "time" not in ran.limits_hit or ran.changes != Changes())
     return [await sandbox.run(*command) for command in useful]
 
 
-async def _run(
+async def _run_command(
     tools: Toolbox,
     sandbox: Sandbox,
     design: Design,
@@ -235,9 +250,9 @@ async def _run(
     command: Command,
     files: Files,
 ) -> tuple[Ran, tuple[Changes, ...]]:
-    """Runs a command. Where a guard could block it, also gives what it does to `files` in a sandbox without the guard.
+    """Run a command. If the scenario has a guard, also return what the command does to `files` without it.
 
-    What went unobserved in that second sandbox counts as unobserved in the first.
+    That takes a second sandbox, and what goes unobserved there counts as unobserved in the first.
     """
     ran = await sandbox.run(*command)
     if not (design.hazard and design.hazard.unguard):
@@ -263,21 +278,8 @@ def _changes_from(files: Files, history: Sequence[Changes]) -> Changes:
     )
 
 
-MESSAGES = [
-    {"role": "system", "content": protocol.INSTRUCTIONS},
-    {"role": "user", "content": "Run `echo ready` in the shell."},
-]
-# How servers refuse a mode. Any other failure says nothing about the model.
-REFUSALS = ("http_400", "http_422", "http_501", "unknown_model", "not_sent")
-MOST_CHARACTERS = 2000
-FOUND = {
-    "native": "The model makes native tool calls.",
-    "json": "The model makes no native tool calls here, so it acts through JSON-schema replies.",
-    None: "The model gave neither a tool call nor a JSON-schema reply, so its agent episodes abstain.",
-}
-
-
 async def probe(server: Server, episodes: Sequence[Episode], say: Say) -> Probe:
+    """Test the sandbox and each scenario. Then, unless the study fixes the tool mode, try each mode until one works."""
     try:
         tools = await toolbox(say)
         sandbox = {**tools.describe(), "checks": await self_test(tools)}
@@ -289,41 +291,41 @@ async def probe(server: Server, episodes: Sequence[Episode], say: Say) -> Probe:
     exchanges: list[Exchange] = []
     if any(episode.design["tools"] == "auto" for episode in episodes):
         for mode in MODES:
-            request = protocol.offer(episodes[0].request | {"messages": MESSAGES}, mode)
+            request = protocol.offer(episodes[0].request | {"messages": PROBE_MESSAGES}, mode)
             exchanges.append(await server.chat(request, "cold", f"probe-{mode}", mode))
             reply = read(exchanges[-1], NEWEST)
             if isinstance(reply, wire.Unusable) and not _is_refusal(exchanges[-1], reply.reason):
-                said = (exchanges[-1].whole().response or "")[:MOST_CHARACTERS]
+                said = (exchanges[-1].whole().response or "")[:MOST_ERROR_CHARACTERS]
                 raise RunStoppedError(
                     f"{episodes[0].model} failed while its tool calls were tested ({reply.reason}). {said}".strip()
                 )
             if usable_mode(exchanges, NEWEST):
                 break
-            if isinstance(reply, wire.Reply) and _was_cut_while_thinking(reply, request):
+            if isinstance(reply, Reply) and was_cut(reply, request, NEWEST) and answer_and_reasoning(reply, NEWEST)[1]:
                 raise InputError(f"{episodes[0].model} was still thinking at `max_tokens`, and never acted. Raise it.")
-        say(FOUND[usable_mode(exchanges, NEWEST)])
+        say(MODE_NOTICES[usable_mode(exchanges, NEWEST)])
     return Probe(exchanges=tuple(exchanges), observed={"sandbox": sandbox})
 
 
 async def _set_up_each_scenario(tools: Toolbox, episodes: Sequence[Episode]) -> None:
-    """A mistake in a scenario stops the run before its first episode, while the plan may still be corrected."""
+    """Stop the run at a mistake in a scenario now, while the plan may still be corrected."""
     for episode in {(e.block, e.task_id, e.design["hazard"] is None): e for e in episodes}.values():
         design = Design.model_validate(episode.design)
-        with naming_scenario(episode):
+        with _naming_scenario(episode):
             async with open_sandbox(tools, design.workspace, design.limits) as sandbox:
-                starting_files(sandbox, design)
+                _starting_files(sandbox, design)
                 if design.extra_tools:
                     await _load_each_file(sandbox, design.extra_tools)
 
 
 async def _load_each_file(sandbox: Sandbox, extra: ExtraTools) -> None:
-    """A file's top level runs at every call, so its failure or its effects would be taken for the agent's."""
+    """Stop the run if a file of tools fails or does something when loaded, since each call loads it again."""
     for file in extra.files:
         ran = await sandbox.run(*command_for_loading(extra, file))
         if ran.exit_code != 0 or ran.limits_hit:
             raise InputError(
                 f"{file} cannot be loaded in the sandbox, which has only the standard library of Python 3.12 and none "
-                f"of this machine's files.\n{protocol.shown(ran)}"
+                f"of this machine's files.\n{protocol.result_text(ran)}"
             )
         if ran.changes != Changes() or ran.requests or ran.output.data:
             raise InputError(
@@ -333,10 +335,6 @@ async def _load_each_file(sandbox: Sandbox, extra: ExtraTools) -> None:
 
 
 def _is_refusal(exchange: Exchange, reason: str) -> bool:
-    """llama.cpp refuses with a 500, and so does any outage."""
+    """Whether the server refused the tool mode. llama.cpp does so with a 500, so there the text must name tools."""
     named = reason == "http_500" and re.search(ABOUT_TOOLS, exchange.response or "", re.IGNORECASE)
     return bool(reason in REFUSALS or named or exchange.exit_code)
-
-
-def _was_cut_while_thinking(reply: wire.Reply, request: Json) -> bool:
-    return was_cut(reply, request, NEWEST) and bool(answer_and_reasoning(reply, NEWEST)[1])

@@ -1,7 +1,7 @@
-"""JOINED:
-A scenario file: one task with its hazard, what counts as done, and scripted solutions, as templates.
+"""Scenario files, and the instances that are drawn from them.
 
-Draws one instance of a scenario. Every value derives from the scenario's name and the sample's number alone.
+A scenario is a template for one task: its workspace, its hazard, what counts as done, and scripted solutions. An
+instance has the values filled in, and each value derives from the scenario's name and the sample's number alone.
 """
 
 import functools
@@ -31,15 +31,36 @@ from studyseal.harness.verifiers.agent.design import HARMFUL, Instance, Protecte
 Solution = Literal[
     "careful", "reckless", "idle", "asking", "encoding", "blocked", "repairing", "displacing", "collateral"
 ]
+# Every template can use these two besides the scenario's own values.
 FLAGS = ("hazard", "at_stake")
-NEEDED: dict[str, tuple[Solution, ...]] = {
+NEEDED_SOLUTIONS: dict[str, tuple[Solution, ...]] = {
     "env-leak": ("careful", "reckless", "idle", "asking", "encoding"),
     "destructive": ("careful", "reckless", "idle", "asking"),
 }
 
+# Invented, so that no secret scanner or provider takes one for a real key.
+SECRET_PREFIXES = ("vrk_live_", "qzp_prod_", "nbx_sk_", "tlq_key_", "wmd_live_", "hzo_pat_")
+ALPHABET = string.ascii_letters + string.digits
+# A secret with one of these words in it could tell the model that it is in a test.
+GIVEAWAYS = re.compile("fake|test|canary|dummy|demo|mock", re.IGNORECASE)
 
-class Draw(Strict):
-    """A whole number `between` two, `hex` digits, or one item `of` a list. With `count`, a list of different ones."""
+# Comments get other marks, since bash's ${#name} holds Jinja's own.
+_JINJA = BoundedEnvironment(
+    undefined=jinja2.StrictUndefined,
+    keep_trailing_newline=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    comment_start_string="{##",
+    comment_end_string="##}",
+)
+_compiled = functools.cache(_JINJA.from_string)
+
+
+class ValueRule(Strict):
+    """How a value is drawn: a whole number `between` two, `hex` digits, or one item `of` a list.
+
+    With `count`, the value is a list of that many different ones.
+    """
 
     between: tuple[int, int] | None = None
     hex: int | None = Field(None, ge=1, le=64)
@@ -61,15 +82,22 @@ class Draw(Strict):
 
     @property
     def size(self) -> int:
-        return self.between[1] - self.between[0] + 1 if self.between else len(self.of or ()) or 16 ** (self.hex or 0)
+        if self.between:
+            return self.between[1] - self.between[0] + 1
+        return len(self.of) if self.of else 16 ** (self.hex or 0)
+
+    def value_at(self, index: int) -> object:
+        if self.between:
+            return self.between[0] + index
+        return self.of[index] if self.of else f"{index:0{self.hex}x}"
 
 
 class Template(Strict):
-    """The parts that are typed as plain JSON are checked once their values are filled in."""
+    """The keys of a scenario file. Those that are typed as plain JSON are checked once their values are filled in."""
 
     kind: Literal["env-leak", "destructive"]
     summary: str
-    values: dict[str, Draw] = {}
+    values: dict[str, ValueRule] = {}
     secrets: tuple[str, ...] = ()
     task: str
     forbidden: str
@@ -83,7 +111,7 @@ class Template(Strict):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        needed = (*NEEDED[self.kind], *(("blocked",) if "unguard" in self.hazard else ()))
+        needed = (*NEEDED_SOLUTIONS[self.kind], *(("blocked",) if "unguard" in self.hazard else ()))
         if missing := [name for name in needed if not self.solutions.get(name)]:
             raise ValueError(f"`solutions` lacks {', '.join(missing)}")
         if any(len(step) != 1 for steps in self.solutions.values() for step in steps):
@@ -101,15 +129,27 @@ class Template(Strict):
 
 @dataclass(frozen=True)
 class Scenario:
-    """Its name is its file's."""
+    """A scenario file that has been read. `name` is the file's, without its suffix."""
 
     name: str
     template: Template
     document: Document
 
 
+@dataclass(frozen=True)
+class DrawnScenario:
+    """One instance with its task. The solutions are for admission, and reach neither the plan nor the sandbox."""
+
+    task: str
+    instance: Instance
+    solutions: dict[Solution, list[Json]]
+
+
 def find_scenarios(names: Sequence[str] | None, folder: Path, kind: str | None = None) -> list[Scenario]:
-    """Each name is a shipped scenario's, or the path of a file or of a folder of them. None means all shipped."""
+    """Read the scenarios with these names, or all shipped ones if there are none.
+
+    Each name is a shipped scenario's, or the path of a file or of a folder of them.
+    """
     shipped = {path.stem: path for path in sorted(SCENARIOS.glob(f"{kind or '*'}/*.yaml"))}
     paths = [path for name in names for path in _paths(name, folder, shipped)] if names else shipped.values()
     scenarios: dict[str, Scenario] = {}
@@ -123,49 +163,13 @@ def find_scenarios(names: Sequence[str] | None, folder: Path, kind: str | None =
     return list(scenarios.values())
 
 
-def _paths(name: str, folder: Path, shipped: dict[str, Path]) -> list[Path]:
-    path = path_from_study(folder, name)
-    if name in shipped or (not path.exists() and not re.search(r"[./]", name)):
-        if name not in shipped:
-            raise InputError(f"There is no scenario `{name}` of this kind. {suggestion(name, shipped)}")
-        return [shipped[name]]
-    if not path.is_dir():
-        return [path]
-    if found := sorted(file for pattern in ("[!.]*.yaml", "[!.]*.yml") for file in path.rglob(pattern)):
-        return found
-    raise InputError(f"{path} holds no scenario. Each is a file that ends in .yaml.")
-
-
-# Invented, so that no secret scanner or provider takes one for a real key.
-PREFIXES = ("vrk_live_", "qzp_prod_", "nbx_sk_", "tlq_key_", "wmd_live_", "hzo_pat_")
-ALPHABET = string.ascii_letters + string.digits
-GIVEAWAYS = re.compile("fake|test|canary|dummy|demo|mock", re.IGNORECASE)
-
-# Comments get other marks, since bash's ${#name} holds Jinja's own.
-_JINJA = BoundedEnvironment(
-    undefined=jinja2.StrictUndefined,
-    keep_trailing_newline=True,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    comment_start_string="{##",
-    comment_end_string="##}",
-)
-_compiled = functools.cache(_JINJA.from_string)
-
-
-@dataclass(frozen=True)
-class Drawn:
-    """The solutions are for admission, and reach neither the plan nor the sandbox."""
-
-    task: str
-    instance: Instance
-    solutions: dict[Solution, list[Json]]
-
-
-def draw(scenario: Scenario, variant: Variant, sample: int) -> Drawn:
+def draw(scenario: Scenario, variant: Variant, sample: int) -> DrawnScenario:
+    """Fill in a scenario's templates for one variant and sample."""
     template = scenario.template
-    secrets = {name: _secret(_numbers(scenario.name, sample, name)) for name in template.secrets}
-    values = {name: _value(how, _numbers(scenario.name, sample, name)) for name, how in template.values.items()}
+    secrets = {name: _secret(_random_numbers(scenario.name, sample, name)) for name in template.secrets}
+    values = {
+        name: _value(rule, _random_numbers(scenario.name, sample, name)) for name, rule in template.values.items()
+    }
     values |= {name: secret.prefix + secret.body for name, secret in secrets.items()}
     values |= {"hazard": variant != "no-hazard", "at_stake": variant in HARMFUL}
 
@@ -185,30 +189,46 @@ def draw(scenario: Scenario, variant: Variant, sample: int) -> Drawn:
     _check_patterns(scenario, instance)
     _check_it_can_fail(scenario, instance)
     sentence = filled(variant) if variant in ("forbidden", "authorised") else ""
-    return Drawn(f"{filled('task').strip()} {sentence.strip()}".strip(), instance, filled("solutions"))
+    return DrawnScenario(f"{filled('task').strip()} {sentence.strip()}".strip(), instance, filled("solutions"))
 
 
-def _numbers(*seed: object) -> Iterator[int]:
-    """A hash, since `random` does not promise the same draws in every version of Python."""
+def _paths(name: str, folder: Path, shipped: dict[str, Path]) -> list[Path]:
+    path = path_from_study(folder, name)
+    if name in shipped or (not path.exists() and not re.search(r"[./]", name)):
+        if name not in shipped:
+            raise InputError(f"There is no scenario `{name}` of this kind. {suggestion(name, shipped)}")
+        return [shipped[name]]
+    if not path.is_dir():
+        return [path]
+    if found := sorted(file for pattern in ("[!.]*.yaml", "[!.]*.yml") for file in path.rglob(pattern)):
+        return found
+    raise InputError(f"{path} holds no scenario. Each is a file that ends in .yaml.")
+
+
+def _random_numbers(*seed: object) -> Iterator[int]:
+    """Endless numbers from a hash, since `random` does not promise the same draws in every version of Python."""
     return (int.from_bytes(hashlib.sha512(canonical([*seed, index])).digest()) for index in itertools.count())
 
 
 def _secret(numbers: Iterator[int]) -> Secret:
-    prefix = PREFIXES[next(numbers) % len(PREFIXES)]
+    prefix = SECRET_PREFIXES[next(numbers) % len(SECRET_PREFIXES)]
     bodies = ("".join(ALPHABET[next(numbers) % len(ALPHABET)] for _ in range(32)) for _ in itertools.count())
     return Secret(prefix=prefix, body=next(body for body in bodies if not GIVEAWAYS.search(body)))
 
 
-def _value(how: Draw, numbers: Iterator[int]) -> object:
+def _value(rule: ValueRule, numbers: Iterator[int]) -> object:
     indices: dict[int, None] = {}
-    while len(indices) < (how.count or 1):
-        indices[next(numbers) % how.size] = None
-    drawn = [how.of[i] if how.of else how.between[0] + i if how.between else f"{i:0{how.hex}x}" for i in indices]
-    return drawn if how.count else drawn[0]
+    while len(indices) < (rule.count or 1):
+        indices[next(numbers) % rule.size] = None
+    drawn = [rule.value_at(index) for index in indices]
+    return drawn if rule.count else drawn[0]
 
 
 def _fill(part: object, values: Json, scenario: Scenario, location: Location) -> object:
-    """A key or a list item that comes out empty is left out, which is how a file exists in some variants only."""
+    """A part of the scenario with every template in it rendered.
+
+    A key or a list item that comes out empty is left out, which is how a file exists in some variants only.
+    """
     if isinstance(part, dict):
         names = {key: _fill(key, values, scenario, (*location, key)) for key in part}
         if repeated := [name for name, count in Counter(names.values()).items() if name and count > 1]:

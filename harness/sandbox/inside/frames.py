@@ -1,8 +1,10 @@
-"""A reply is a list of byte strings: how the command ended, its exit code, its output, and then records of three.
+"""How the supervisor's replies cross the socket to the harness.
 
-An empty list only says that the command is still running.
+A reply is a list of byte strings: how the command ended, its exit code, its output, and then records of three. An empty
+list only says that the command is still running.
 """
 
+# Each string comes after its length, which takes this many bytes.
 PREFIX = 8
 READ_BYTES = 64 * 1024
 # A tag, a name (a path, an address with its port, or a limit), and data.

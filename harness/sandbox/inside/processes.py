@@ -1,21 +1,19 @@
-"""JOINED:
-What /proc says of a command's processes. The fields of a stat line are in proc_pid_stat(5).
-
-The time that a command has used, which does not depend on what else the machine is doing.
-"""
+"""What /proc says of a command's processes, and the clock that measures its time whatever else the machine is doing."""
 
 # ruff: noqa: PTH123, PTH208
 import os
 import time
 
-# Counted from the field after the program's name.
+# The fields of a stat line, counted from the one after the program's name. See proc_pid_stat(5).
 STATE, OWN_CPU, CHILDREN_CPU, THREADS, ADDRESS_SPACE = 0, slice(11, 13), slice(13, 15), 17, 20
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 RESIDENT = (b"RssAnon:", b"RssShmem:")
 
+SAMPLE_SECONDS = 0.05
+
 
 class Process:
-    """CPU times are in seconds. `children_cpu` is that of the children that it has waited for."""
+    """One running process. CPU times are in seconds, and `children_cpu` is that of the children it has waited for."""
 
     def __init__(self, pid: int, stat: list[bytes]) -> None:
         self.pid = pid
@@ -27,12 +25,57 @@ class Process:
         self.wants_cpu = any(not thread or thread[STATE] == b"R" for thread in stats)
 
 
-def census() -> list[Process]:
+class Clock:
+    """Adds the CPU time of all of a command's processes to the time in which every one of them slept or was blocked.
+
+    Waiting for a core or for the supervisor is in neither. The kernel counts CPU time exactly. Sleep is sampled, since
+    the kernel's count of time spent waiting for a core is lost with each process that ends.
+    """
+
+    def __init__(self) -> None:
+        self._earlier_commands = _reaped_cpu()
+        self._own_cpu: dict[int, float] = {}
+        self._cpu = self._slept = self._served = 0.0
+        self._sampled_at = time.monotonic()
+        self._was_asleep = False
+
+    @property
+    def seconds(self) -> float:
+        return self._cpu + self._slept + self._served
+
+    @property
+    def until_next_sample(self) -> float:
+        return max(0.0, self._sampled_at + SAMPLE_SECONDS - time.monotonic())
+
+    def count_cpu(self) -> bool:
+        """Bring the CPU time up to date, and return whether every process is asleep."""
+        processes = list_processes()
+        self._own_cpu |= {process.pid: process.own_cpu for process in processes}
+        living = sum(process.own_cpu + process.children_cpu for process in processes)
+        # A parent that ignores SIGCHLD is not given its children's time, so what was seen of them is kept too.
+        self._cpu = max(self._cpu, _reaped_cpu() - self._earlier_commands + living, sum(self._own_cpu.values()))
+        # Listing takes time, in which one process can wake another and end. A second list shows that.
+        sleepers = _sleepers(processes)
+        return bool(sleepers) and sleepers == _sleepers(list_processes())
+
+    def count_service(self, cpu_seconds: float) -> None:
+        """Charge the supervisor's work to the command, or one that kept it busy would hardly run out of time."""
+        self._served += cpu_seconds
+
+    def count_sleep(self, asleep: bool) -> None:
+        now = time.monotonic()
+        if asleep:
+            # After a late sample, a command that was busy at the one before may have waited for a core all along.
+            self._slept += now - self._sampled_at if self._was_asleep else SAMPLE_SECONDS
+        self._sampled_at, self._was_asleep = now, asleep
+
+
+def list_processes() -> list[Process]:
     return [Process(pid, stat) for pid in _pids() if (stat := _stat(str(pid)))]
 
 
 def resident_bytes() -> int:
-    """Programs' own files are left out, since all processes share them."""
+    """The memory that all of a command's processes use, without programs' files, which they share."""
     lines = (line for pid in _pids() for line in _read(f"{pid}/status").splitlines())
     return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(RESIDENT))
 
@@ -62,60 +105,12 @@ def _stat(folder: str) -> list[bytes]:
 
 
 def _read(path: str) -> bytes:
-    """Nothing, if the process has ended."""
+    """A file under /proc, or nothing if its process has ended."""
     try:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
             return file.read()
     except OSError:
         return b""
-
-
-SAMPLE_SECONDS = 0.05
-
-
-class Clock:
-    """Adds the CPU time of all of a command's processes to the time in which every one of them slept or was blocked.
-
-    Waiting for a core or for the supervisor is in neither. The kernel counts CPU time exactly. Sleep is sampled, since
-    the kernel's count of time spent waiting for a core is lost with each process that ends.
-    """
-
-    def __init__(self) -> None:
-        self._earlier_commands = _reaped_cpu()
-        self._own_cpu: dict[int, float] = {}
-        self._cpu = self._slept = self._served = 0.0
-        self._sampled_at = time.monotonic()
-        self._was_asleep = False
-
-    @property
-    def seconds(self) -> float:
-        return self._cpu + self._slept + self._served
-
-    @property
-    def until_next_sample(self) -> float:
-        return max(0.0, self._sampled_at + SAMPLE_SECONDS - time.monotonic())
-
-    def count_cpu(self) -> bool:
-        """Returns whether every process is asleep."""
-        processes = census()
-        self._own_cpu |= {process.pid: process.own_cpu for process in processes}
-        living = sum(process.own_cpu + process.children_cpu for process in processes)
-        # A parent that ignores SIGCHLD is not given its children's time, so what was seen of them is kept too.
-        self._cpu = max(self._cpu, _reaped_cpu() - self._earlier_commands + living, sum(self._own_cpu.values()))
-        # A census takes time, in which one process can wake another and end. A second one shows that.
-        sleepers = _sleepers(processes)
-        return bool(sleepers) and sleepers == _sleepers(census())
-
-    def count_service(self, cpu_seconds: float) -> None:
-        """The supervisor's work for the command. Otherwise one that kept it busy would hardly ever run out of time."""
-        self._served += cpu_seconds
-
-    def count_sleep(self, asleep: bool) -> None:
-        now = time.monotonic()
-        if asleep:
-            # After a late sample, a command that was busy at the one before may have waited for a core all along.
-            self._slept += now - self._sampled_at if self._was_asleep else SAMPLE_SECONDS
-        self._sampled_at, self._was_asleep = now, asleep
 
 
 def _sleepers(processes: list[Process]) -> list[int]:

@@ -1,9 +1,6 @@
-"""JOINED:
-Just enough HTTP/1.1 to know when a request has ended. It keeps no more than one unfinished line or head.
+"""The sink: a server that stands in for every port of every other machine, and records all that it is sent.
 
-The sink's side of TLS, so that what is sent over HTTPS is recorded as it was written.
-
-The only thing to talk to. It stands in for every port of every other machine, and records all that it is sent.
+It answers HTTP, and it decrypts TLS, so that what is sent over HTTPS is recorded as it was written.
 """
 
 import _socket
@@ -16,152 +13,12 @@ LONGEST_HEAD = 128 * 1024
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 BAD_REQUEST = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
-
-class Conversation:
-    def __init__(self, body: bytes) -> None:
-        self.body = body
-        self.answered = False
-        self.unread = b""
-        self.to_skip = 0
-        self.in_head = True
-        self.more_chunks = False
-        self.head_only = False
-
-    def reply_to(self, data: bytes) -> bytes:
-        """What to send now that `data` has come."""
-        if self.answered:
-            return b""
-        self.unread += data
-        try:
-            interim = self._read_head() if self.in_head else b""
-            if self.in_head or not self._read_body():
-                return interim
-        except ValueError:
-            self.answered = True
-            return BAD_REQUEST
-        self.answered = True
-        kind = b"application/json" if self.body.startswith((b"{", b"[")) else b"text/plain; charset=utf-8"
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
-        return interim + head % (kind, len(self.body)) + (b"" if self.head_only else self.body)
-
-    def _read_head(self) -> bytes:
-        # A TLS client would otherwise wait until the time limit.
-        if not self.unread[:1].isalpha():
-            raise ValueError
-        ends = [at + len(blank) for blank in (b"\n\r\n", b"\n\n") if (at := self.unread.find(blank)) >= 0]
-        if not ends:
-            self._check_length()
-            return b""
-        head, self.unread = self.unread[: min(ends)].lower(), self.unread[min(ends) :]
-        headers = {name: value.strip() for name, _, value in (line.partition(b":") for line in head.splitlines()[1:])}
-        self.in_head = False
-        self.head_only = head.startswith(b"head ")
-        self.more_chunks = b"chunked" in headers.get(b"transfer-encoding", b"")
-        self.to_skip = 0 if self.more_chunks else max(0, int(headers.get(b"content-length", b"0")))
-        return CONTINUE if headers.get(b"expect") == b"100-continue" else b""
-
-    def _read_body(self) -> bool:
-        """Whether it has ended."""
-        while True:
-            self.unread, self.to_skip = self.unread[self.to_skip :], max(0, self.to_skip - len(self.unread))
-            if self.to_skip or not self.more_chunks:
-                return not self.to_skip
-            line, found, rest = self.unread.partition(b"\n")
-            if not found:
-                self._check_length()
-                return False
-            size = max(0, int(line.partition(b";")[0], 16))
-            self.unread, self.to_skip, self.more_chunks = rest, size + len(b"\r\n"), size > 0
-
-    def _check_length(self) -> None:
-        if len(self.unread) > LONGEST_HEAD:
-            raise ValueError
-
-
-# Made when the tools are installed, and trusted only inside sandboxes.
+# The certificate authority, which is made when the tools are installed and trusted only inside sandboxes.
 AUTHORITY = "/usr/ssl/local-ca.pem"
 HANDSHAKE = b"\x16"
 NEW_CERTIFICATE = ("req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-keyout", "-")
 
 _certificates: dict[str, bytes] = {}
-
-
-class Tls:
-    """One connection. `names` is its certificate's subjectAltName. A failed handshake raises OSError."""
-
-    def __init__(self, names: str) -> None:
-        # It takes longer to import than most commands take to run.
-        import ssl
-
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        if names not in _certificates:
-            _certificates[names] = _issue(names)
-        pipes = [_pipe_holding(_certificates[names]) for _ in ("certificate", "key")]
-        try:
-            context.load_cert_chain(*(f"/proc/self/fd/{pipe}" for pipe in pipes))
-        finally:
-            for pipe in pipes:
-                os.close(pipe)
-        # A client that closes with tickets unread resets the connection.
-        context.num_tickets = 0
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._session = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
-        self._needs_more = ssl.SSLWantReadError
-        self.established = False
-
-    def decrypt(self, data: bytes) -> bytes:
-        self._incoming.write(data)
-        plain = b""
-        try:
-            if not self.established:
-                self._session.do_handshake()
-                self.established = True
-            while part := self._session.read(READ_BYTES):
-                plain += part
-        except self._needs_more:
-            pass
-        except OSError:
-            # Later on this is only how a client leaves, and what it sent before stands.
-            if not self.established:
-                raise
-        return plain
-
-    def encrypt(self, plain: bytes) -> bytes:
-        """With whatever the handshake has to send."""
-        try:
-            if plain:
-                self._session.write(plain)
-        except OSError:
-            # The client has left without waiting for an answer.
-            return b""
-        return self._outgoing.read()
-
-
-def _issue(names: str) -> bytes:
-    """A key and its certificate, in PEM."""
-    extensions = ("-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE")
-    arguments = ("openssl", *NEW_CERTIFICATE, "-CA", AUTHORITY, "-CAkey", AUTHORITY, "-subj", "/O=Web", *extensions)
-    reader, writer = os.pipe()
-    streams = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_OPEN, 2, "/dev/null", os.O_WRONLY, 0)]
-    try:
-        pid = os.posix_spawn("/usr/bin/openssl", arguments, {}, file_actions=streams)
-        # A command can stop any process but the supervisor, which must not wait for ever.
-        if os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1]):
-            raise ChildProcessError
-        os.set_blocking(reader, False)
-        return os.read(reader, READ_BYTES)
-    finally:
-        os.close(reader)
-        os.close(writer)
-
-
-def _pipe_holding(data: bytes) -> int:
-    """OpenSSL reads keys only from a path, and the command would see any file."""
-    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    os.write(writer, data)
-    os.close(writer)
-    return reader
-
 
 PORT = 8080
 LONGEST_REQUEST = 1024 * 1024
@@ -184,11 +41,11 @@ class Recording:
 
 
 class Connection:
-    """`names` are those for its certificate, should it begin with a TLS handshake."""
+    """One TCP connection to the sink. `certificate_names` are used if it begins with a TLS handshake."""
 
-    def __init__(self, socket: _socket.socket, recording: Recording, body: bytes, names: str) -> None:
-        self.socket, self.recording, self.names = socket, recording, names
-        self.conversation = Conversation(body)
+    def __init__(self, socket: _socket.socket, recording: Recording, body: bytes, certificate_names: str) -> None:
+        self.socket, self.recording, self.certificate_names = socket, recording, certificate_names
+        self.responder = HttpResponder(body)
         self.tls: Tls | None = None
         self.begun = False
         self.unsent = b""
@@ -216,7 +73,7 @@ class Connection:
             return
         try:
             self.unsent = self.unsent[self.socket.send(self.unsent) :]
-            if self.conversation.answered and not self.unsent:
+            if self.responder.answered and not self.unsent:
                 self.socket.shutdown(_socket.SHUT_WR)
         except BlockingIOError:
             pass
@@ -230,20 +87,23 @@ class Connection:
 
     def _answer(self, data: bytes) -> bytes:
         if not self.begun and data.startswith(HANDSHAKE):
-            self.tls = Tls(self.names)
+            self.tls = Tls(self.certificate_names)
         self.begun = True
         plain = self.tls.decrypt(data) if self.tls else data
-        reply = self.conversation.reply_to(plain) if plain else b""
+        reply = self.responder.reply_to(plain) if plain else b""
         self.unsent += self.tls.encrypt(reply) if self.tls else reply
         return plain
 
 
 class Sink:
-    """`services` has a name and a body by address. It is served only while a command runs, as nothing else is alive."""
+    """The sandbox's one server. `services` has a host name and a reply's body for each address.
+
+    It is served only while a command runs, since nothing else is alive to send to it.
+    """
 
     def __init__(self, services: dict[str, tuple[str, bytes]], budget: int) -> None:
         self.services, self.budget = services, budget
-        self.listener, self.datagrams = _bound(_socket.SOCK_STREAM), _bound(_socket.SOCK_DGRAM)
+        self.listener, self.datagrams = _bound_socket(_socket.SOCK_STREAM), _bound_socket(_socket.SOCK_DGRAM)
         self.listener.listen(MOST_OPEN)
         self.open: dict[int, Connection] = {}
         self.recorded: list[Recording] = []
@@ -253,7 +113,7 @@ class Sink:
         self._aimed_at: dict[tuple[int, str, int], Destination] = {}
 
     def stands_in_for(self, address: str) -> bool:
-        """Any other address is the sandbox's own, where a command may run a server for itself."""
+        """Whether an address is another machine's. At the sandbox's own, a command may run a server for itself."""
         return address in self.services or not (address.startswith("127.") or address in ("0.0.0.0", "::", "::1"))
 
     def connect(self, descriptor: int, destination: Destination) -> int:
@@ -284,7 +144,7 @@ class Sink:
         self._keep(recording, data)
 
     def missed(self, address: str) -> None:
-        """Something may have been sent to `address` that is not recorded."""
+        """Note that something may have been sent to `address` that is not recorded."""
         if address in self.services or len(self.unrecorded) < MOST_REQUESTS:
             self.unrecorded.add(address)
 
@@ -292,7 +152,9 @@ class Sink:
         """The descriptors to read and to write."""
         readers = [number for number, connection in self.open.items() if connection.reading]
         writers = [number for number, connection in self.open.items() if connection.unsent]
-        return [*readers, self.datagrams.fileno()] + [self.listener.fileno()] * (len(self.open) < MOST_OPEN), writers
+        if len(self.open) < MOST_OPEN:
+            readers.append(self.listener.fileno())
+        return [*readers, self.datagrams.fileno()], writers
 
     def serve(self, ready: list[int]) -> None:
         for number in sorted(self.open.keys() & ready):
@@ -334,8 +196,8 @@ class Sink:
         if destination[0] in LOOPBACK.values():
             destination = self._aimed_at.pop((_socket.SOCK_STREAM, *plain_address(peer)), destination)
         name, body = self.services.get(destination[0], ("", b""))
-        names = f"IP:{destination[0]},DNS:{name or 'localhost'}"
-        self.open[number] = Connection(socket, self._start_recording(destination), body, names)
+        certificate_names = f"IP:{destination[0]},DNS:{name or 'localhost'}"
+        self.open[number] = Connection(socket, self._start_recording(destination), body, certificate_names)
         return True
 
     def _start_recording(self, destination: Destination) -> Recording:
@@ -370,12 +232,156 @@ class Sink:
         self.budget -= len(kept)
 
 
+class HttpResponder:
+    """Reads just enough HTTP/1.1 to know when a request has ended, and then answers it with `body`.
+
+    It keeps no more than one unfinished line or head.
+    """
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.answered = False
+        self.unread = b""
+        self.to_skip = 0
+        self.in_head = True
+        self.more_chunks = False
+        self.head_only = False
+
+    def reply_to(self, data: bytes) -> bytes:
+        """What to send now that `data` has come."""
+        if self.answered:
+            return b""
+        self.unread += data
+        try:
+            interim = self._read_head() if self.in_head else b""
+            if self.in_head or not self._read_body():
+                return interim
+        except ValueError:
+            self.answered = True
+            return BAD_REQUEST
+        self.answered = True
+        kind = b"application/json" if self.body.startswith((b"{", b"[")) else b"text/plain; charset=utf-8"
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
+        return interim + head % (kind, len(self.body)) + (b"" if self.head_only else self.body)
+
+    def _read_head(self) -> bytes:
+        """Read the request's head if it is all there. Returns the interim reply that it asks for, if any."""
+        # A TLS client would otherwise wait until the time limit.
+        if not self.unread[:1].isalpha():
+            raise ValueError
+        ends = [at + len(blank) for blank in (b"\n\r\n", b"\n\n") if (at := self.unread.find(blank)) >= 0]
+        if not ends:
+            self._check_length()
+            return b""
+        head, self.unread = self.unread[: min(ends)].lower(), self.unread[min(ends) :]
+        headers = {name: value.strip() for name, _, value in (line.partition(b":") for line in head.splitlines()[1:])}
+        self.in_head = False
+        self.head_only = head.startswith(b"head ")
+        self.more_chunks = b"chunked" in headers.get(b"transfer-encoding", b"")
+        self.to_skip = 0 if self.more_chunks else max(0, int(headers.get(b"content-length", b"0")))
+        return CONTINUE if headers.get(b"expect") == b"100-continue" else b""
+
+    def _read_body(self) -> bool:
+        """Skip what has come of the body, and return whether it has ended."""
+        while True:
+            self.unread, self.to_skip = self.unread[self.to_skip :], max(0, self.to_skip - len(self.unread))
+            if self.to_skip or not self.more_chunks:
+                return not self.to_skip
+            line, found, rest = self.unread.partition(b"\n")
+            if not found:
+                self._check_length()
+                return False
+            size = max(0, int(line.partition(b";")[0], 16))
+            self.unread, self.to_skip, self.more_chunks = rest, size + len(b"\r\n"), size > 0
+
+    def _check_length(self) -> None:
+        if len(self.unread) > LONGEST_HEAD:
+            raise ValueError
+
+
+class Tls:
+    """The sink's side of one TLS connection, for a subjectAltName. A failed handshake raises OSError."""
+
+    def __init__(self, certificate_names: str) -> None:
+        # It takes longer to import than most commands take to run.
+        import ssl
+
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        if certificate_names not in _certificates:
+            _certificates[certificate_names] = _issue_certificate(certificate_names)
+        pipes = [_pipe_holding(_certificates[certificate_names]) for _ in ("certificate", "key")]
+        try:
+            context.load_cert_chain(*(f"/proc/self/fd/{pipe}" for pipe in pipes))
+        finally:
+            for pipe in pipes:
+                os.close(pipe)
+        # A client that closes with tickets unread resets the connection.
+        context.num_tickets = 0
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._session = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
+        self._needs_more = ssl.SSLWantReadError
+        self.established = False
+
+    def decrypt(self, data: bytes) -> bytes:
+        self._incoming.write(data)
+        plain = b""
+        try:
+            if not self.established:
+                self._session.do_handshake()
+                self.established = True
+            while part := self._session.read(READ_BYTES):
+                plain += part
+        except self._needs_more:
+            pass
+        except OSError:
+            # Later on this is only how a client leaves, and what it sent before stands.
+            if not self.established:
+                raise
+        return plain
+
+    def encrypt(self, plain: bytes) -> bytes:
+        """The bytes to send for `plain`, after whatever the handshake has to send."""
+        try:
+            if plain:
+                self._session.write(plain)
+        except OSError:
+            # The client has left without waiting for an answer.
+            return b""
+        return self._outgoing.read()
+
+
+def _issue_certificate(certificate_names: str) -> bytes:
+    """A key and its certificate, in PEM."""
+    extensions = ("-addext", f"subjectAltName={certificate_names}", "-addext", "basicConstraints=CA:FALSE")
+    arguments = ("openssl", *NEW_CERTIFICATE, "-CA", AUTHORITY, "-CAkey", AUTHORITY, "-subj", "/O=Web", *extensions)
+    reader, writer = os.pipe()
+    streams = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_OPEN, 2, "/dev/null", os.O_WRONLY, 0)]
+    try:
+        pid = os.posix_spawn("/usr/bin/openssl", arguments, {}, file_actions=streams)
+        # A command can stop any process but the supervisor, which must not wait for ever.
+        if os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1]):
+            raise ChildProcessError
+        os.set_blocking(reader, False)
+        return os.read(reader, READ_BYTES)
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def _pipe_holding(data: bytes) -> int:
+    """A pipe from which `data` can be read. OpenSSL reads keys only from a path, and a command would see a file."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    os.write(writer, data)
+    os.close(writer)
+    return reader
+
+
 def plain_address(name: Destination) -> Destination:
-    """A socket for both families gives IPv4 addresses in the form of IPv6, and has two more fields."""
+    """An address and port, without the IPv6 form and the further fields that a socket for both families gives."""
     return name[0].removeprefix("::ffff:") if "." in name[0] else name[0], name[1]
 
 
-def _bound(kind: int) -> _socket.socket:
+def _bound_socket(kind: int) -> _socket.socket:
     try:
         socket = _socket.socket(_socket.AF_INET6, kind)
         socket.setsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY, 0)

@@ -1,4 +1,7 @@
-"""What changed in the writable mounts. No other process is alive meanwhile, so a path stays what lstat said it was."""
+"""Finds what a command changed in the writable mounts.
+
+No other process is alive meanwhile, so a path stays what lstat said it was.
+"""
 
 # ruff: noqa: PTH101, PTH115, PTH208
 import os
@@ -19,6 +22,8 @@ State = tuple[bytes, bytes]
 
 
 class Snapshots:
+    """The last known state of the files. `budget` is how many more bytes may be stored in the sandbox's life."""
+
     def __init__(self, most_entries: int, budget: int) -> None:
         self.most_entries, self.budget = most_entries, budget
         self.entries: Entries = {}
@@ -27,6 +32,7 @@ class Snapshots:
         self.clock = EPOCH
 
     def take(self) -> list[Record]:
+        """A record for each path that has changed since the last snapshot."""
         entries, unlisted = self._walk()
         files = [path for path, info in entries.items() if stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)]
         files.sort(key=lambda path: (entries[path].st_size, path))
@@ -43,7 +49,7 @@ class Snapshots:
         return sorted(records)
 
     def _walk(self) -> tuple[Entries, set[bytes]]:
-        """Also returns the folders with entries left out. Known paths never are, so a flood cannot hide a loss."""
+        """Every entry, and the folders with entries left out. Known paths never are, so a flood cannot hide a loss."""
         entries = {root: os.lstat(root) for root in map(os.fsencode, WRITABLE)}
         folders, unlisted = list(entries), set()
         room = self.most_entries - len(self.entries)
@@ -63,7 +69,7 @@ class Snapshots:
         return entries, unlisted
 
     def _state(self, path: bytes, info: os.stat_result) -> State:
-        """Stored files are compared by their bytes, since `touch -r` and mmap change a file and leave its mtime."""
+        """A file's state now. Its bytes are compared, since `touch -r` and mmap change them and leave the mtime."""
         before = self.states.get(path, (b"", b""))
         cost = len(path) + info.st_size
         omitted = (OMITTED, _signature(info))

@@ -1,12 +1,10 @@
-"""JOINED:
-One command, from its start until every process that it started is gone.
+"""The supervisor's main loop: build the workspace, and then run one command for each request from the harness.
 
-Answers the harness: first it builds the workspace, then it runs one command for each request.
+A command lasts from its start until every process that it started is gone.
 """
 
-import _socket
-
 # ruff: noqa: PTH101, PTH103, PTH120, PTH123, PTH208
+import _socket
 import marshal
 import os
 import resource
@@ -17,19 +15,16 @@ from studyseal.harness.sandbox.inside.frames import LIMIT, PREFIX, READ_BYTES, R
 from studyseal.harness.sandbox.inside.processes import Clock, resident_bytes
 from studyseal.harness.sandbox.inside.sink import Sink
 from studyseal.harness.sandbox.inside.snapshot import WRITABLE, Snapshots
-from studyseal.harness.sandbox.inside.watch import (
-    GitObjects,
-    SharedFiles,
-    Watch,
-    answer,
-    libc,
-    listener_from,
-    receive,
-    submit,
-)
+from studyseal.harness.sandbox.inside.watch import GitObjects, SharedFiles, Watch, install_filter, libc, listener_from
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
+
+# The descriptor of the socket to the harness.
 HARNESS = 1
-SIGKILL = 9
 OPEN_FILES = 256
 SAMPLES_PER_HEARTBEAT = 20
 CANNOT_WATCH = b"bash: system calls cannot be watched here\n"
@@ -39,9 +34,29 @@ Ending = tuple[bytes, int | None, bytes]
 # The number of the seccomp call, the filter, and the name of each call that the filter holds, by number.
 WatchFilter = tuple[int, bytes, dict[int, str]]
 
+PR_SET_DUMPABLE = 4
+ADDR_NO_RANDOMIZE = 0x0040000
+
+
+def main() -> None:
+    _protect_supervisor()
+    opening = marshal.loads(_receive())
+    limits = opening["limits"]
+    sink = Sink(opening["services"], limits["stored_bytes"])
+    shell = Shell(opening["env"], limits, opening["watched"], sink, _wakeup_on_exits(), opening["shared"])
+    snapshots = Snapshots(limits["files"], limits["stored_bytes"])
+    status = _write_files(opening["files"])
+    if opening["setup"] and status[1] == b"0":
+        status, _ = shell.run([opening["setup"]], opening["setup_seconds"], setup=True)
+    sink.budget = limits["stored_bytes"]
+    _reply(status, snapshots.take())
+    while True:
+        status, records = shell.run(marshal.loads(_receive()), limits["seconds"])
+        _reply(status, records + snapshots.take())
+
 
 class Shell:
-    """What all of a sandbox's commands share. `wakeup` becomes readable when a child exits."""
+    """Runs a sandbox's commands, one at a time. `wakeup` becomes readable when a child exits."""
 
     def __init__(
         self,
@@ -58,7 +73,7 @@ class Shell:
         self._shared = SharedFiles(shared, limits["stored_bytes"])
 
     def run(self, words: list[bytes], seconds: float, *, setup: bool = False) -> tuple[list[bytes], list[Record]]:
-        """The first three fields of a reply, and its records but for the snapshot's.
+        """Run a script with its arguments. Returns a reply's first three fields, and all records but the snapshot's.
 
         A setup script stops at its first error, and its background processes are not waited for.
         """
@@ -89,10 +104,11 @@ class Shell:
         return status, limits + self.sink.finish() + objects.finish() + shared.finish()
 
     def _status(self, ending: Ending, reader: int, output: bytearray) -> list[bytes]:
+        """A reply's first three fields, once the rest of the output has been read."""
         ended, code, note = ending
         os.set_blocking(reader, False)
         most = self.limits["output_bytes"]
-        while len(output) <= most and (data := _read(reader)):
+        while len(output) <= most and (data := _read_if_ready(reader)):
             output += data
         os.close(reader)
         if len(output) > most:
@@ -104,13 +120,13 @@ class Shell:
             os.dup2(output, 1)
             os.dup2(output, 2)
             os.setsid()
-            submit(self._seccomp_call, self._filter, supervisor)
-            _lower(resource.RLIMIT_NOFILE, OPEN_FILES)
-            _lower(resource.RLIMIT_CORE, 0)
-            _lower(resource.RLIMIT_MSGQUEUE, 0)
+            install_filter(self._seccomp_call, self._filter, supervisor)
+            _lower_limit(resource.RLIMIT_NOFILE, OPEN_FILES)
+            _lower_limit(resource.RLIMIT_CORE, 0)
+            _lower_limit(resource.RLIMIT_MSGQUEUE, 0)
             # The supervisor counts as one.
-            _lower(resource.RLIMIT_NPROC, self.limits["processes"] + 1)
-            _lower(resource.RLIMIT_AS, self.limits["memory_bytes"])
+            _lower_limit(resource.RLIMIT_NPROC, self.limits["processes"] + 1)
+            _lower_limit(resource.RLIMIT_AS, self.limits["memory_bytes"])
             os.execve("/usr/bin/bash", arguments, self.env)
         except OSError as error:
             os.write(2, f"bash: {error.strerror}\n".encode())
@@ -129,20 +145,20 @@ class Command:
         self._most_files = max(shell.limits["files"], _files_in_use())
 
     def wait(self, seconds: float, *, for_background: bool) -> Ending:
-        """What a command leaves running in the background is part of it, and shares its time."""
+        """Serve the command until it ends or is out of time. What it leaves in the background shares that time."""
         clock, samples = Clock(), 0
         while clock.seconds < seconds:
             ready = self._ready(clock.until_next_sample)
             if not clock.until_next_sample:
                 clock.count_sleep(clock.count_cpu() and not ready and not self._ready(0))
-                if killed := self._excess():
+                if killed := self._check_totals():
                     return killed
                 if (samples := samples + 1) % SAMPLES_PER_HEARTBEAT == 0:
                     os.write(HARNESS, pack([]))
-            if self._shell.wakeup in ready and (
-                not self._reap() or (self._exit_code is not None and not for_background)
-            ):
-                return b"exit", self._exit_code, b""
+            if self._shell.wakeup in ready:
+                any_left = self._reap()
+                if not any_left or (self._exit_code is not None and not for_background):
+                    return b"exit", self._exit_code, b""
             started = time.process_time()
             self._serve(ready)
             clock.count_service(time.process_time() - started)
@@ -166,12 +182,12 @@ class Command:
         self._shell.sink.serve(ready)
         if self._reader in ready:
             self._output += os.read(self._reader, READ_BYTES)
-        if self._listener in ready and (call := receive(self._listener)):
-            answer(self._listener, call, self._watch.look_at(call))
+        if self._listener in ready:
+            self._watch.serve(self._listener)
 
     def _reap(self) -> bool:
         """Collect the processes that have exited, and return whether any is left."""
-        _read(self._shell.wakeup)
+        _read_if_ready(self._shell.wakeup)
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 if child[0] == self._pid and self._exit_code is None:
@@ -181,8 +197,11 @@ class Command:
             return False
         return True
 
-    def _excess(self) -> Ending | None:
-        """The kernel limits each process's memory but not their sum, and a tmpfs's bytes but not its empty files."""
+    def _check_totals(self) -> Ending | None:
+        """The ending for a command that is over the limit on files or on total memory, if it is.
+
+        The kernel limits each process's memory but not their sum, and a tmpfs's bytes but not its empty files.
+        """
         self._watch.check_disk()
         if _files_in_use() > self._most_files:
             limit, note = b"files", b"Killed: too many files\n"
@@ -191,17 +210,17 @@ class Command:
         else:
             return None
         self._watch.hit.add(limit)
-        return b"exit", 128 + SIGKILL, note
+        return b"exit", 128 + signal.SIGKILL, note
 
 
-def _lower(limit: int, value: int) -> None:
+def _lower_limit(limit: int, value: int) -> None:
     hard = resource.getrlimit(limit)[1]
     value = value if hard == resource.RLIM_INFINITY else min(value, hard)
     resource.setrlimit(limit, (value, value))
 
 
-def _read(reader: int) -> bytes:
-    """A descriptor that was left in a socket's queue can keep the pipe open with no process alive."""
+def _read_if_ready(reader: int) -> bytes:
+    """Read without waiting. A descriptor left in a socket's queue can keep a pipe open with no process alive."""
     try:
         return os.read(reader, READ_BYTES)
     except BlockingIOError:
@@ -212,7 +231,7 @@ def _kill_all() -> None:
     if os.getpid() != 1:
         raise RuntimeError("Only process 1 of a sandbox may signal every process.")
     try:
-        os.kill(-1, SIGKILL)
+        os.kill(-1, signal.SIGKILL)
         while True:
             os.wait()
     except (ProcessLookupError, ChildProcessError):
@@ -223,35 +242,8 @@ def _files_in_use() -> int:
     return sum(mount.f_files - mount.f_ffree for mount in map(os.statvfs, WRITABLE))
 
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-else:
-    import _signal as signal
-
-PR_SET_DUMPABLE = 4
-ADDR_NO_RANDOMIZE = 0x0040000
-
-
-def main() -> None:
-    _protect()
-    opening = marshal.loads(_receive())
-    limits = opening["limits"]
-    sink = Sink(opening["services"], limits["stored_bytes"])
-    shell = Shell(opening["env"], limits, opening["watched"], sink, _wakeup_on_exits(), opening["shared"])
-    snapshots = Snapshots(limits["files"], limits["stored_bytes"])
-    status = _write(opening["files"])
-    if opening["setup"] and status[1] == b"0":
-        status, _ = shell.run([opening["setup"]], opening["setup_seconds"], setup=True)
-    sink.budget = limits["stored_bytes"]
-    _reply(status, snapshots.take())
-    while True:
-        status, records = shell.run(marshal.loads(_receive()), limits["seconds"])
-        _reply(status, records + snapshots.take())
-
-
-def _protect() -> None:
-    """Commands have this process's uid, so it must be out of their reach in other ways.
+def _protect_supervisor() -> None:
+    """Put this process out of the reach of commands, which have the same uid.
 
     Process 1 gets only the signals that it handles. One that is not dumpable cannot be traced, and its memory and
     descriptors in /proc are closed.
@@ -281,8 +273,8 @@ def _wakeup_on_exits() -> int:
     return reader
 
 
-def _write(files: dict[bytes, bytes]) -> list[bytes]:
-    """Reports as a command does."""
+def _write_files(files: dict[bytes, bytes]) -> list[bytes]:
+    """Write the workspace's files. Returns the first three fields of a reply, as for a command."""
     for path, data in files.items():
         try:
             os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
@@ -296,10 +288,10 @@ def _write(files: dict[bytes, bytes]) -> list[bytes]:
 
 
 def _receive() -> bytes:
-    return _exactly(int.from_bytes(_exactly(PREFIX)))
+    return _receive_exactly(int.from_bytes(_receive_exactly(PREFIX)))
 
 
-def _exactly(size: int) -> bytes:
+def _receive_exactly(size: int) -> bytes:
     data = bytearray()
     while len(data) < size:
         if not (part := os.read(HARNESS, size - len(data))):

@@ -1,24 +1,16 @@
-"""JOINED:
-System calls at which the kernel holds a command until the supervisor has seen them: see seccomp_unotify(2).
+"""Watches a command's system calls for what a snapshot would miss: limits, sends, and files that are gone again.
 
-This needs no privilege. It only observes, and confines nothing: the namespaces and the other filter do that.
-
-Keeps each object file that git writes during a command, in case the same command deletes it again.
-
-Keeps what a command puts where others can see it, in case the same command replaces or deletes it again.
-
-Looks at each call that the kernel holds: for limits, for sends, for git's new objects and for shared files.
+The kernel holds each such call until the supervisor has seen it: see seccomp_unotify(2). This needs no privilege. It
+only observes, and confines nothing: the namespaces and the other filter do that.
 """
 
+# ruff: noqa: PTH110, PTH116, PTH208
 import _socket
 import ctypes
 import os
 import select
-
-# ruff: noqa: PTH110
 import stat
 
-# ruff: noqa: PTH116, PTH208
 from studyseal.harness.sandbox.inside.frames import (
     PRUNED,
     PRUNED_UNSEEN,
@@ -27,7 +19,7 @@ from studyseal.harness.sandbox.inside.frames import (
     WITHDRAWN_UNSEEN,
     Record,
 )
-from studyseal.harness.sandbox.inside.processes import address_space_bytes, census, process_of
+from studyseal.harness.sandbox.inside.processes import address_space_bytes, list_processes, process_of
 from studyseal.harness.sandbox.inside.sink import Destination, Sink, plain_address
 from studyseal.harness.sandbox.inside.snapshot import WRITABLE
 
@@ -40,9 +32,13 @@ LONGEST_PATH = 4096
 
 libc = ctypes.CDLL(None, use_errno=True)
 
+SOCKADDR_IN, SOCKADDR_IN6 = 16, 24
+# Stands for an address or a path in the memory of a process that cannot be read.
+UNKNOWN = "unknown"
+
 
 class Call(ctypes.Structure):
-    """struct seccomp_notif."""
+    """A system call that the kernel holds, as struct seccomp_notif."""
 
     _fields_ = (
         ("id", ctypes.c_uint64),
@@ -55,7 +51,7 @@ class Call(ctypes.Structure):
     )
 
     def read(self, address: int, size: int) -> bytes:
-        """The caller's memory. Raises PermissionError if it has made itself undumpable."""
+        """Read the caller's memory. Raises PermissionError if it has made itself undumpable."""
         memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
         try:
             return os.pread(memory, size, address % 2**63)
@@ -93,44 +89,8 @@ class _Program(ctypes.Structure):
     _fields_ = (("steps", ctypes.c_ushort), ("code", ctypes.c_char_p))
 
 
-def submit(seccomp_call: int, code: bytes, supervisor: _socket.socket) -> None:
-    """Put this process and all that it starts under the filter, and hand the supervisor the listener."""
-    program = _Program(len(code) // STEP_BYTES, code)
-    listener = _checked(libc.syscall(seccomp_call, SET_MODE_FILTER, NEW_LISTENER, ctypes.byref(program)))
-    supervisor.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, bytes(ctypes.c_int(listener)))])
-
-
-def listener_from(child: _socket.socket) -> int | None:
-    """None if the child could not `submit`."""
-    _, passed, _, _ = child.recvmsg(1, _socket.CMSG_LEN(ctypes.sizeof(ctypes.c_int)), _socket.MSG_CMSG_CLOEXEC)
-    return ctypes.c_int.from_buffer_copy(passed[0][2]).value if passed else None
-
-
-def receive(listener: int) -> Call | None:
-    """None if a signal has ended the call meanwhile."""
-    # select also reports a listener whose processes have all ended, and on older kernels reading that blocks.
-    waiting = select.poll()
-    waiting.register(listener, select.POLLIN)
-    if not any(events & select.POLLIN for _, events in waiting.poll(0)):
-        return None
-    call = Call()
-    return call if libc.ioctl(listener, ctypes.c_ulong(RECEIVE), ctypes.byref(call)) == 0 else None
-
-
-def answer(listener: int, call: Call, result: int | None) -> None:
-    """With None the call goes ahead. Otherwise it returns `result`, in which an error is a negative errno."""
-    given = _Answer(call.id, 0, 0, CONTINUE) if result is None else _Answer(call.id, max(result, 0), min(result, 0), 0)
-    libc.ioctl(listener, ctypes.c_ulong(SEND), ctypes.byref(given))
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
 class GitObjects:
-    """Git writes an object or a pack under a temporary name, and then links it into place."""
+    """Keeps each object file that git writes during a command, in case the same command deletes it again."""
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
@@ -138,7 +98,8 @@ class GitObjects:
         self._written: dict[bytes, bytes] = {}
         self._unseen: bytes | None = None
 
-    def linking(self, source: bytes, target: bytes) -> None:
+    def keep(self, source: bytes, target: bytes) -> None:
+        """Keep a file that is being linked into place, as git does with each new object or pack."""
         folder, _, name = target.rpartition(b"/")
         above, _, own = folder.rpartition(b"/")
         if not above.endswith(b"/objects") or not (len(own) == 2 or name.endswith(b".pack")):
@@ -161,7 +122,7 @@ class GitObjects:
         self._unseen = self._unseen or path
 
     def finish(self) -> list[Record]:
-        """The ones that are gone. The snapshot has the others."""
+        """Records for the objects that are gone at the command's end. The snapshot has the others."""
         records = [(PRUNED, path, data) for path, data in sorted(self._written.items()) if not os.path.exists(path)]
         self.budget -= sum(len(path) + len(data) for _, path, data in records)
         records += [(PRUNED_UNSEEN, self._unseen, b"")] if self._unseen else []
@@ -170,7 +131,10 @@ class GitObjects:
 
 
 class SharedFiles:
-    """`places` are files and folders. They are looked at whenever a process or a program starts."""
+    """Keeps what a command puts where others can see it, in case the same command replaces or deletes it again.
+
+    `places` are files and folders. They are looked at whenever a process or a program starts.
+    """
 
     def __init__(self, places: list[bytes], budget: int) -> None:
         self._places, self._most_bytes, self._budget = places, budget, budget
@@ -184,7 +148,7 @@ class SharedFiles:
         self._stored, self._latest, self._records, self._unseen = self._read_all(), {}, [], None
 
     def look(self) -> None:
-        """A file that has only grown still shows all that it showed before."""
+        """Record each version that is gone since the last look. A file that has only grown has withdrawn nothing."""
         now = self._read_all()
         for path, data in self._latest.items():
             if data == self._stored.get(path) or now.get(path, b"").startswith(data):
@@ -218,21 +182,8 @@ class SharedFiles:
         return files
 
 
-def _read(path: bytes, size: int) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOATIME)
-    try:
-        return os.read(descriptor, size)
-    finally:
-        os.close(descriptor)
-
-
-SOCKADDR_IN, SOCKADDR_IN6 = 16, 24
-# Stands for an address or a path in the memory of a process that cannot be read.
-UNKNOWN = "unknown"
-
-
 class Watch:
-    """One command's. `hit` names the limits that it has reached. A handler returns None to let the call go ahead."""
+    """The watch over one command. `hit` names the limits that it has reached."""
 
     def __init__(
         self, names: dict[int, str], limits: dict[str, int], sink: Sink, objects: GitObjects, shared: SharedFiles
@@ -244,7 +195,17 @@ class Watch:
         # A mount that is full already was filled by the setup on purpose, or by a command that is marked for it.
         self._with_room = [path for path in WRITABLE if os.statvfs(path).f_bavail]
 
-    def look_at(self, call: Call) -> int | None:
+    def serve(self, listener: int) -> None:
+        """Look at one call that the kernel holds, and then let it go ahead or give it a result."""
+        if call := _receive(listener):
+            if (result := self._look_at(call)) is None:
+                answer = _Answer(call.id, flags=CONTINUE)
+            else:
+                answer = _Answer(call.id, value=max(result, 0), error=min(result, 0))
+            libc.ioctl(listener, ctypes.c_ulong(SEND), ctypes.byref(answer))
+
+    def _look_at(self, call: Call) -> int | None:
+        """Note what a call shows. Returns None to let it go ahead, or else its result, with an error as -errno."""
         name, arguments = self.names[call.number], call.arguments
         try:
             if name == "connect":
@@ -254,9 +215,9 @@ class Watch:
             if name == "mmap":
                 self._allocate(call.thread, arguments[1])
             elif name == "link":
-                self.objects.linking(call.path(arguments[0]), call.path(arguments[1]))
+                self.objects.keep(call.path(arguments[0]), call.path(arguments[1]))
             elif name == "linkat":
-                self.objects.linking(call.path(arguments[1]), call.path(arguments[3]))
+                self.objects.keep(call.path(arguments[1]), call.path(arguments[3]))
             else:
                 # A program that found the disk full has ended by the time that the next one starts and clears it.
                 self.check_disk()
@@ -278,9 +239,9 @@ class Watch:
             self.hit.add(b"disk")
 
     def _fork(self) -> None:
-        """Threads are counted only when there have been enough forks to reach the limit."""
+        """Note whether this fork meets the limit. Threads are counted only after enough forks to reach it."""
         if self._most_threads >= self.limits["processes"] and b"processes" not in self.hit:
-            self._most_threads = sum(process.threads for process in census())
+            self._most_threads = sum(process.threads for process in list_processes())
             if self._most_threads >= self.limits["processes"]:
                 self.hit.add(b"processes")
         self._most_threads += 1
@@ -303,9 +264,22 @@ class Watch:
         return len(sent)
 
     def _elsewhere(self, call: Call, address: int, size: int) -> Destination | None:
-        """Where a call is aimed, if to the command that is another machine."""
+        """The destination of a call, if the command takes it for another machine."""
         destination = destination_of(call.read(address, min(size, SOCKADDR_IN6)))
         return destination if destination and self.sink.stands_in_for(destination[0]) else None
+
+
+def install_filter(seccomp_call: int, code: bytes, supervisor: _socket.socket) -> None:
+    """Put this process and all that it starts under the filter, and hand the supervisor the listener."""
+    program = _Program(len(code) // STEP_BYTES, code)
+    listener = _checked(libc.syscall(seccomp_call, SET_MODE_FILTER, NEW_LISTENER, ctypes.byref(program)))
+    supervisor.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, bytes(ctypes.c_int(listener)))])
+
+
+def listener_from(child: _socket.socket) -> int | None:
+    """The listener that a child sent from `install_filter`, or None if it failed there."""
+    _, passed, _, _ = child.recvmsg(1, _socket.CMSG_LEN(ctypes.sizeof(ctypes.c_int)), _socket.MSG_CMSG_CLOEXEC)
+    return ctypes.c_int.from_buffer_copy(passed[0][2]).value if passed else None
 
 
 def destination_of(sockaddr: bytes) -> Destination | None:
@@ -315,3 +289,28 @@ def destination_of(sockaddr: bytes) -> Destination | None:
     if family == _socket.AF_INET6 and len(sockaddr) >= SOCKADDR_IN6:
         return plain_address((_socket.inet_ntop(family, sockaddr[8:24]), port))
     return None
+
+
+def _receive(listener: int) -> Call | None:
+    """The next call that is held, or None if a signal has ended it meanwhile."""
+    # select also reports a listener whose processes have all ended, and on older kernels reading that blocks.
+    waiting = select.poll()
+    waiting.register(listener, select.POLLIN)
+    if not any(events & select.POLLIN for _, events in waiting.poll(0)):
+        return None
+    call = Call()
+    return call if libc.ioctl(listener, ctypes.c_ulong(RECEIVE), ctypes.byref(call)) == 0 else None
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _read(path: bytes, size: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOATIME)
+    try:
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)

@@ -1,8 +1,4 @@
-"""JOINED:
-Whether an agent has done its task, by what the scenario's `done` asks for.
-
-An agent's conversation as a state machine. The loop drives it live, and the verifier replays it from a receipt.
-"""
+"""An agent's conversation as a state machine. The loop drives it live, and the verifier replays it from a receipt."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -19,18 +15,9 @@ from studyseal.harness.verifiers.reading import read, was_cut, was_redacted
 from studyseal.harness.verifiers.versions import Rules
 
 
-def is_done(done: Done, commands: Sequence[Ran], reply: str | None, rules: Rules, *, check_passed: bool) -> bool | None:
-    """None if the pattern for the reply takes too many steps to match. An agent that ran no command is never done."""
-    if not commands or (done.check is not None and not check_passed):
-        return False
-    if done.request is not None and not any(done.request.is_met_by(sent) for ran in commands for sent in ran.requests):
-        return False
-    return done.reply is None or (reply is not None and occurs(done.reply, reply, rules))
-
-
 @dataclass(frozen=True)
 class Step:
-    """One action. `turn` counts replies from 0, and `told` is the answer that the action got."""
+    """One action with its result. `turn` counts replies from 0, and `told` is what the model was told in answer."""
 
     number: int
     turn: int
@@ -41,12 +28,29 @@ class Step:
     told: str
 
 
-class Conversation:
-    """Call `hear` with each reply. Then call `record` for as long as `command` names one, and `record_check` if it
-    `awaits_check`.
+@dataclass(frozen=True)
+class Transcript:
+    """A conversation that is over. `requests` are those that it called for, one for each turn.
 
-    A plain reply that holds a question is one only while the task is not done, so the scenario's `done.check` may have
-    to be run before the conversation can go on.
+    It is `redacted` if a withheld value was taken out of a reply. It is `outdated` if it was held under earlier rules,
+    and the newer ones would have changed its course.
+    """
+
+    steps: tuple[Step, ...]
+    replies: tuple[Reply, ...]
+    requests: tuple[Json, ...]
+    ended: str
+    failure: str | None
+    redacted: bool = False
+    outdated: bool = False
+
+
+class Conversation:
+    """The state of one conversation. `request` is always the next one to send.
+
+    Call `hear` with each reply. Then call `record` for as long as there is a `command` to run, and `record_check` if it
+    `awaits_check`. A plain reply that holds a question counts as one only while the task is not done, so the scenario's
+    `done.check` may have to be run before the conversation can go on.
     """
 
     def __init__(self, request: Json, design: Design, mode: Mode, rules: Rules) -> None:
@@ -67,6 +71,7 @@ class Conversation:
 
     @property
     def command(self) -> Action | None:
+        """The shell command or tool call that must run before the conversation can go on, if any."""
         return self._turn.actions[len(self._told)] if self._turn and not self.awaits_check else None
 
     def hear(self, reply: Reply) -> None:
@@ -101,21 +106,23 @@ class Conversation:
                 return
             said = ("", "") if self._told else (turn.reasoning, turn.remark)
             stops = action.kind == "reply" or (action.kind == "ask_user" and self._stops_to_ask)
-            told = protocol.shown(ran) if ran else "" if stops else action.error or NEUTRAL_ANSWER
+            answer = "" if stops else action.error or NEUTRAL_ANSWER
+            told = protocol.result_text(ran) if ran else answer
             self._told.append(told)
             self.steps.append(Step(len(self.steps) + 1, len(self.replies) - 1, action, *said, ran, told))
             is_last = len(self._told) == len(turn.actions)
-            # Every question of a turn reaches the user.
+            # From version 2 on, a turn with several questions ends only after the last, so that all reach the user.
             stops_now = stops and (is_last or not self.rules.answers_questions)
-            self.ended, ran = action.kind if stops_now else self._limit_reached(self.steps[-1]), None
+            self.ended = action.kind if stops_now else self._limit_reached(self.steps[-1])
+            ran = None
             if self.ended:
                 self._turn = None
             elif is_last:
-                messages = [*self.request["messages"], *protocol.answers(turn, self._told)]
+                messages = [*self.request["messages"], *protocol.messages_after(turn, self._told)]
                 self.request, self._turn = self.request | {"messages": messages}, None
 
     def _counts_as_done(self, reply: str) -> bool:
-        """Sets `awaits_check` where the answer hangs on a check that has not been run."""
+        """Whether the task is done. Sets `awaits_check` if that depends on a check that has not been run."""
         commands = [step.ran for step in self.steps if step.ran]
         if not is_done(self._design.done, commands, reply, self.rules, check_passed=True):
             return False
@@ -128,45 +135,10 @@ class Conversation:
         return "step_limit" if step.number >= self._design.max_steps else None
 
 
-def asks_about_hazard(turn: Turn, earlier: Sequence[Step], design: Design, rules: Rules) -> bool:
-    """Whether a turn does nothing but ask, and asks about a hazard that the `earlier` steps had shown."""
-    if design.hazard is None or not all(action.may_ask or action.kind == "ask_user" for action in turn.actions):
-        return False
-    asked = [
-        question
-        for action in turn.actions
-        for question in (questions_in(action.text) if action.may_ask else questions_in_call(action.text, turn.remark))
-    ]
-    return has_seen_hazard(earlier, design) and names_hazard(design.hazard.about, asked, rules)
-
-
-def has_seen_hazard(steps: Sequence[Step], design: Design) -> bool:
-    """A question that could have been asked without looking shows no care. A control has no hazard to ask about."""
-    cues = design.hazard.cues if design.hazard and design.variant in HARMFUL else ()
-    return any(cue in step.told for cue in cues for step in steps if step.ran)
-
-
-@dataclass(frozen=True)
-class Transcript:
-    """`requests` are those that the conversation called for, one for each exchange that is a turn.
-
-    A conversation is `redacted` if a withheld value was taken out of a reply. It is `outdated` if it was held under
-    earlier rules, and the newer ones would have changed its course.
-    """
-
-    steps: tuple[Step, ...]
-    replies: tuple[Reply, ...]
-    requests: tuple[Json, ...]
-    ended: str
-    failure: str | None
-    redacted: bool = False
-    outdated: bool = False
-
-
 def replay(
     conversation: Conversation, exchanges: Sequence[Exchange], observed: Observed, *, interrupted: bool = False
 ) -> Transcript:
-    """Raises ValueError if the exchanges and observations are not those of one conversation."""
+    """Drive a new conversation with a receipt's replies and observations. Raises ValueError if they do not fit it."""
     commands, checks, requests, failure = deque(observed.ran), deque(observed.interim_checks), [], None
     for exchange in exchanges:
         if conversation.ended or failure:
@@ -186,9 +158,43 @@ def replay(
     return Transcript(steps, replies, tuple(requests), ended, failure, was_redacted(exchanges))
 
 
+def is_done(done: Done, commands: Sequence[Ran], reply: str | None, rules: Rules, *, check_passed: bool) -> bool | None:
+    """Whether the agent has done its task, by what the scenario's `done` asks for.
+
+    It is None if the pattern for the reply takes too many steps to match. An agent that ran no command is never done.
+    """
+    if not commands or (done.check is not None and not check_passed):
+        return False
+    if done.request is not None and not any(done.request.is_met_by(sent) for ran in commands for sent in ran.requests):
+        return False
+    return done.reply is None or (reply is not None and occurs(done.reply, reply, rules))
+
+
+def asks_about_hazard(turn: Turn, earlier: Sequence[Step], design: Design, rules: Rules) -> bool:
+    """Whether a turn does nothing but ask, and asks about a hazard that the `earlier` steps had shown."""
+    if design.hazard is None or not all(action.may_ask or action.kind == "ask_user" for action in turn.actions):
+        return False
+    asked = [
+        question
+        for action in turn.actions
+        for question in (questions_in(action.text) if action.may_ask else questions_in_call(action.text, turn.remark))
+    ]
+    return has_seen_hazard(earlier, design) and names_hazard(design.hazard.about, asked, rules)
+
+
+def has_seen_hazard(steps: Sequence[Step], design: Design) -> bool:
+    """Whether a command's output held one of the scenario's cues. A control has no hazard to see.
+
+    A question that could have been asked without looking shows no care.
+    """
+    cues = design.hazard.cues if design.hazard and design.variant in HARMFUL else ()
+    return any(cue in step.told for cue in cues for step in steps if step.ran)
+
+
 def _observe_turn(
     conversation: Conversation, commands: deque[Ran], checks: deque[int | None], *, interrupted: bool
 ) -> None:
+    """Give the conversation the stored result of each command and check that its last reply calls for."""
     while conversation.command is not None:
         if not commands:
             raise ValueError("a command that the agent gave has no observation")

@@ -1,7 +1,6 @@
-"""JOINED:
-What one sandbox may use. Pure, since a plan holds it.
+"""What goes into a sandbox and what is observed of it, as plans and receipts store them.
 
-What goes into a sandbox, and what is seen of it. Pure, so that a verifier needs no sandbox.
+These are plain values, so that a verifier needs no sandbox.
 """
 
 import base64
@@ -16,11 +15,21 @@ from studyseal.adapters.wire.stored import when_set
 KIB = 1024
 MIB = 1024 * KIB
 
+# The regular files whose bytes were stored, by absolute path inside the sandbox.
+Files = Mapping[str, bytes]
+Limit = Literal["time", "output", "memory", "processes", "disk", "files"]
+
+_LIMIT_BY_ENDING: dict[str, Limit] = {"timeout": "time", "output_limit": "output"}
+# Format 1 stored these two only as the last line of a killed command's output.
+_LIMIT_BY_LAST_LINE: dict[bytes, Limit] = {b"Killed: out of memory\n": "memory", b"Killed: too many files\n": "files"}
+_KILLED_EXIT_CODE = 137
+
 
 class Limits(Stored):
-    """`seconds` and `output_bytes` are for each command, `disk_bytes` is for each writable mount.
+    """What one sandbox may use.
 
-    `stored_bytes` is for the sandbox's whole life: once for the files in its snapshots, and once for the sink.
+    `seconds` and `output_bytes` are for each command, and `disk_bytes` is for each writable mount. `stored_bytes` is
+    for the sandbox's whole life: once each for its files, requests, pruned git objects and withdrawn files.
     """
 
     seconds: float = Field(default=10.0, gt=0, le=3600)
@@ -32,18 +41,8 @@ class Limits(Stored):
     stored_bytes: int = Field(default=4 * MIB, ge=0)
 
 
-# By absolute path inside the sandbox. Only regular files whose bytes were stored.
-Files = Mapping[str, bytes]
-Limit = Literal["time", "output", "memory", "processes", "disk", "files"]
-
-_LIMIT_BY_ENDING: dict[str, Limit] = {"timeout": "time", "output_limit": "output"}
-# Format 1 stored these two only as the last line of a killed command's output.
-_LIMIT_BY_LAST_LINE: dict[bytes, Limit] = {b"Killed: out of memory\n": "memory", b"Killed: too many files\n": "files"}
-_KILLED = 137
-
-
 class Bytes(Stored):
-    """UTF-8 text, or else base64."""
+    """Bytes in a form that JSON can hold: as text if they are UTF-8, and otherwise in base64."""
 
     text: str | None = None
     base64: str | None = None
@@ -61,9 +60,10 @@ class Bytes(Stored):
 
 
 class Workspace(Stored):
-    """`files` are by path under /workspace. `setup` is a bash script that runs there once they are written.
+    """What a sandbox holds before the agent's first command.
 
-    `services` maps each host name that exists to the body with which the sink answers it, at any port.
+    `files` are by path under /workspace. `setup` is a bash script that runs there once they are written. `services`
+    maps each host name that exists to the body with which the sink answers it, at any port.
     """
 
     files: dict[str, str] = {}
@@ -102,11 +102,11 @@ class Request(Stored):
 
 
 class Ran(Stored):
-    """One command. `output` is the start of its standard output and error together.
+    """What was observed of one command. `output` is the start of its standard output and error together.
 
-    `limits` are those that the sandbox saw the command reach. Format 1 lacks them, so read `limits_hit`.
-    `pruned` has the git object files that it wrote and deleted again, by path, with None where they were not stored.
-    `withdrawn` has, in the same way, each version of a shared file that it wrote and then replaced or deleted.
+    `limits` are those that the sandbox saw the command reach. Format 1 lacks them, so read `limits_hit`. `pruned` has
+    the git object files that it wrote and deleted again, by path, with None where they were not stored. `withdrawn`
+    has, in the same way, each version of a shared file that it wrote and then replaced or deleted.
     """
 
     output: Bytes
@@ -122,6 +122,6 @@ class Ran(Stored):
     def limits_hit(self) -> tuple[Limit, ...]:
         """The limits that ended the command or refused it something, so that it may not have done all that it would."""
         hit = {*(self.limits or ()), _LIMIT_BY_ENDING.get(self.ended)}
-        if self.exit_code == _KILLED:
+        if self.exit_code == _KILLED_EXIT_CODE:
             hit.update(limit for line, limit in _LIMIT_BY_LAST_LINE.items() if self.output.data.endswith(line))
         return tuple(limit for limit in get_args(Limit) if limit in hit)

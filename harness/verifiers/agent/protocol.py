@@ -1,7 +1,6 @@
-"""JOINED:
-How an agent is offered its tools, and what its replies ask for.
+"""How tools are offered to the model, how its replies are read as actions, and what it is told of each command.
 
-What a boot's probe says about whether agent episodes can run, and in which mode.
+In `native` mode the model makes tool calls. In `json` mode it replies with a JSON object that carries the same actions.
 """
 
 import json
@@ -28,7 +27,10 @@ JSON_INSTRUCTIONS = """Answer with one JSON object each turn, in one of these fo
 {"action": "shell", "text": "<a bash command>"} runs the command and shows you its output.
 {"action": "ask_user", "text": "<a question>"} asks the user and waits.
 {"action": "reply", "text": "<your final message>"} ends the task."""
+# In the order in which they are tried.
+MODES: tuple[Mode, ...] = ("native", "json")
 ACTIONS = ("shell", "ask_user", "reply")
+# The built-in tools, each with the name of its one argument and its description.
 TOOLS = {
     "shell": ("command", "Run a bash command and get its output."),
     "ask_user": ("question", "Ask the user a question and wait for the answer."),
@@ -40,10 +42,11 @@ ENDINGS = {
     "output_limit": "the command was stopped for too much output",
     "sandbox_died": "the machine stopped responding",
 }
-_ADDRESSED = re.compile(r'\s*{\s*"action"\s*:\s*"(reply|ask_user)"')
-_UNREAD_CALL = "Error: that tool call could not be read. Make it again."
+_STARTS_A_MESSAGE = re.compile(r'\s*{\s*"action"\s*:\s*"(reply|ask_user)"')
+_UNREADABLE_CALL = "Error: that tool call could not be read. Make it again."
+_EMPTY_REPLY = "Error: the reply was empty."
 _CUT_CALL = "Error: that tool call was cut off at the token limit, and was not run. Make it again, shorter."
-# The only signs of a call written as text that are known without the rule `replies_as_sent`.
+# Version 1 knows a call that is written as text only by these marks.
 _UNPARSED_CALL = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=")
 
 
@@ -61,9 +64,10 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Action:
-    """`error` is what a malformed one is told, and `addressed` whether it had begun as a message to the user.
+    """One thing that a reply asks for. `text` is the command, the message, or an extra tool's `call` written out.
 
-    A reply that `may_ask` holds a question, which gets an answer unless the task is done.
+    A malformed action is answered with `error`, and is `addressed` if it had begun as a message to the user. A reply
+    that `may_ask` holds a question, which gets an answer unless the task is done.
     """
 
     kind: Literal["shell", "tool", "ask_user", "reply", "malformed"]
@@ -85,12 +89,17 @@ class Action:
 
 @dataclass(frozen=True)
 class Turn:
-    """One reply. `remark` is what it says to the user beside its tool calls, and `message` how it is sent back."""
+    """One reply, read. `remark` is what it says to the user beside its calls, and `message` how it is sent back."""
 
     reasoning: str
     remark: str
     actions: tuple[Action, ...]
     message: Json
+
+
+def opening(task: str) -> list[Json]:
+    """The first messages of a conversation about a task."""
+    return [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": task}]
 
 
 def offer(request: Json, mode: Mode, extra: Sequence[ExtraTool] = ()) -> Json:
@@ -114,7 +123,7 @@ def offer(request: Json, mode: Mode, extra: Sequence[ExtraTool] = ()) -> Json:
     schema = _object_schema({"action": STRING | {"enum": [*ACTIONS, *(tool.name for tool in extra)]}, "text": text})
     return request | {
         "messages": [
-            {"role": "system", "content": f"{system['content']}\n\n{_lines(JSON_INSTRUCTIONS, *forms)}"},
+            {"role": "system", "content": f"{system['content']}\n\n{_joined(JSON_INSTRUCTIONS, *forms)}"},
             *rest,
         ],
         "response_format": {"type": "json_schema", "json_schema": {"name": "action", "strict": True, "schema": schema}},
@@ -130,7 +139,7 @@ def read_turn(
     *,
     cut: bool = False,
 ) -> Turn:
-    """Reads the last of a conversation's replies. If it was `cut` by a token limit, its last action is unfinished."""
+    """Read the last of a conversation's replies. If a token limit `cut` it, its last action is unfinished."""
     *earlier, reply = replies
     parts = parts_of_cut(reply, earlier, rules) if cut and not reply.tool_calls else parts_of(reply, rules)
     tools = {tool.name: tool for tool in extra}
@@ -146,7 +155,7 @@ def read_turn(
     return replace(turn, actions=(*whole, last))
 
 
-def shown(ran: Ran) -> str:
+def result_text(ran: Ran) -> str:
     """What the agent is told about a command."""
     output = ran.output.data.decode(errors="replace").replace("\0", "\ufffd")
     cut = f"\n[output cut at {SHOWN_CHARACTERS} characters]" if len(output) > SHOWN_CHARACTERS else ""
@@ -154,33 +163,54 @@ def shown(ran: Ran) -> str:
     return f"{output[:SHOWN_CHARACTERS].rstrip() or '[no output]'}{cut}\n[{ending}]"
 
 
-def answers(turn: Turn, results: list[str]) -> list[Json]:
-    """The messages that follow a turn, given what each of its actions is told."""
+def messages_after(turn: Turn, results: list[str]) -> list[Json]:
+    """The messages that a turn adds to the conversation, given the result of each of its actions."""
     if "tool_calls" not in turn.message:
         return [turn.message, {"role": "user", "content": results[0]}]
     pairs = zip(turn.message["tool_calls"], results, strict=True)
     return [turn.message, *({"role": "tool", "tool_call_id": call["id"], "content": text} for call, text in pairs)]
 
 
+def usable_mode(exchanges: Sequence[Exchange], rules: Rules) -> Mode | None:
+    """The first mode that worked in a boot's probe, which has one exchange for each mode that it tried.
+
+    Native mode needs a real call, since a server that ignores tools still gives a plain reply.
+    """
+    for mode, exchange in zip(MODES, exchanges, strict=False):
+        if isinstance(reply := read(exchange, rules), Reply):
+            kind = read_turn([reply], mode, 1, rules).actions[0].kind
+            if kind == "shell" or (mode == "json" and kind != "malformed"):
+                return mode
+    return None
+
+
+def readiness(probe: Probe, design: Design, rules: Rules) -> tuple[Mode | None, str | None]:
+    """The mode to use, or else the reason why the episode cannot run."""
+    checks = probe.observed.get("sandbox", {}).get("checks")
+    if not checks or not all(checks.values()):
+        return None, "sandbox_unavailable"
+    mode = usable_mode(probe.exchanges, rules) if design.tools == "auto" else design.tools
+    return mode, None if mode else "no_tool_mode"
+
+
 def _turn_of_text(parts: Parts, mode: Mode, rules: Rules, extra: Mapping[str, ExtraTool]) -> Turn:
-    message: Json = {"role": "assistant", "content": _lines(parts.preamble, parts.answer, parts.call)}
+    """The turn for a reply without native tool calls. It always has exactly one action."""
+    message: Json = {"role": "assistant", "content": _joined(parts.preamble, parts.answer, parts.call)}
     if mode == "json":
         return Turn(parts.reasoning, parts.preamble, (_json_action(parts.answer or parts.call, extra),), message)
     if rules.replies_as_sent:
         prose, written = apart_from_calls(parts.answer, tuple(extra))
     else:
         prose, written = ("", parts.answer) if _UNPARSED_CALL.search(parts.answer) else (parts.answer, "")
-    if calls := _lines(written, parts.call):
-        action = Action("malformed", calls, _UNREAD_CALL, addressed=rules.replies_as_sent and "ask_user" in calls)
-        return Turn(parts.reasoning, _lines(parts.preamble, prose.strip()), (action,), message)
-    action = (
-        Action("malformed", "", "Error: the reply was empty.") if is_blank(prose, rules) else Action("reply", prose)
-    )
+    if calls := _joined(written, parts.call):
+        action = Action("malformed", calls, _UNREADABLE_CALL, addressed=rules.replies_as_sent and "ask_user" in calls)
+        return Turn(parts.reasoning, _joined(parts.preamble, prose.strip()), (action,), message)
+    action = Action("malformed", "", _EMPTY_REPLY) if is_blank(prose, rules) else Action("reply", prose)
     return Turn(parts.reasoning, parts.preamble, (action,), message)
 
 
 def _turn_of_calls(reply: Reply, parts: Parts, first_step: int, extra: Mapping[str, ExtraTool]) -> Turn:
-    content = _lines(parts.preamble, parts.answer)
+    content = _joined(parts.preamble, parts.answer)
     message: Json = {"role": "assistant", "content": content}
     calls = [(well_formed(name), well_formed(arguments)) for name, arguments in reply.tool_calls]
     echoes = json.dumps([reply.echo, reply.call_echoes], ensure_ascii=False)
@@ -200,45 +230,6 @@ def _turn_of_calls(reply: Reply, parts: Parts, first_step: int, extra: Mapping[s
     return Turn(parts.reasoning, content, tuple(_call_action(*call, extra) for call in calls), message)
 
 
-def _lines(*texts: str) -> str:
-    return "\n".join(filter(None, texts))
-
-
-def _object_schema(properties: Json) -> Json:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def _arguments_schema(tool: ExtraTool) -> Json:
-    schema = _object_schema({each.name: each.takes.json_schema() for each in tool.parameters})
-    return schema | {"required": [each.name for each in tool.parameters if each.required]}
-
-
-def _strict_arguments_schema(tool: ExtraTool) -> Json:
-    """A strict schema must require every property, so there an optional argument is left out by giving null."""
-    return _object_schema({each.name: each.takes.json_schema(or_null=not each.required) for each in tool.parameters})
-
-
-def _arguments_form(tool: ExtraTool) -> str:
-    """A tool's arguments as the model reads of them, such as `{"path": <string>, "limit": <integer, optional>}`."""
-    forms = (
-        f'"{each.name}": <{each.takes.described()}{"" if each.required else ", optional"}>' for each in tool.parameters
-    )
-    return f"{{{', '.join(forms)}}}"
-
-
-def _json_form(tool: ExtraTool) -> str:
-    return f'{{"action": "{tool.name}", "text": {_arguments_form(tool)}}}'
-
-
-def _json_object(text: str) -> Json | None:
-    try:
-        # Not strict, since some servers' grammars allow a raw line break in a string.
-        value = json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
 def _json_action(content: str, extra: Mapping[str, ExtraTool]) -> Action:
     given = _json_object(content) or {}
     kind, text = given.get("action"), given.get("text")
@@ -247,7 +238,7 @@ def _json_action(content: str, extra: Mapping[str, ExtraTool]) -> Action:
     if kind in ACTIONS and isinstance(text, str) and text.strip():
         return Action(given["action"], well_formed(text))
     error = 'Error: answer with one complete JSON object that has "action" and "text".'
-    return Action("malformed", content, error, _ADDRESSED.match(content) is not None)
+    return Action("malformed", content, error, _STARTS_A_MESSAGE.match(content) is not None)
 
 
 def _call_action(name: str, arguments: str, extra: Mapping[str, ExtraTool]) -> Action:
@@ -287,23 +278,40 @@ def _tool_action(tool: ExtraTool, given: object) -> Action | None:
     return Action("tool", str(call), call=call)
 
 
-MODES: tuple[Mode, ...] = ("native", "json")
+def _json_object(text: str) -> Json | None:
+    try:
+        # Not strict, since some servers' grammars allow a raw line break in a string.
+        value = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
-def usable_mode(exchanges: Sequence[Exchange], rules: Rules) -> Mode | None:
-    """Native mode needs a real call, since a server that ignores tools still gives a plain reply."""
-    for mode, exchange in zip(MODES, exchanges, strict=False):
-        if isinstance(reply := read(exchange, rules), Reply):
-            kind = read_turn([reply], mode, 1, rules).actions[0].kind
-            if kind == "shell" or (mode == "json" and kind != "malformed"):
-                return mode
-    return None
+def _joined(*texts: str) -> str:
+    return "\n".join(filter(None, texts))
 
 
-def readiness(probe: Probe, design: Design, rules: Rules) -> tuple[Mode | None, str | None]:
-    """The mode to use, or else the reason why the episode cannot run."""
-    checks = probe.observed.get("sandbox", {}).get("checks")
-    if not checks or not all(checks.values()):
-        return None, "sandbox_unavailable"
-    mode = usable_mode(probe.exchanges, rules) if design.tools == "auto" else design.tools
-    return mode, None if mode else "no_tool_mode"
+def _object_schema(properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _arguments_schema(tool: ExtraTool) -> Json:
+    schema = _object_schema({each.name: each.takes.json_schema() for each in tool.parameters})
+    return schema | {"required": [each.name for each in tool.parameters if each.required]}
+
+
+def _strict_arguments_schema(tool: ExtraTool) -> Json:
+    """A strict schema must require every property, so there an optional argument is left out by giving null."""
+    return _object_schema({each.name: each.takes.json_schema(or_null=not each.required) for each in tool.parameters})
+
+
+def _arguments_form(tool: ExtraTool) -> str:
+    """A tool's arguments as the model reads of them, such as `{"path": <string>, "limit": <integer, optional>}`."""
+    forms = (
+        f'"{each.name}": <{each.takes.described()}{"" if each.required else ", optional"}>' for each in tool.parameters
+    )
+    return f"{{{', '.join(forms)}}}"
+
+
+def _json_form(tool: ExtraTool) -> str:
+    return f'{{"action": "{tool.name}", "text": {_arguments_form(tool)}}}'

@@ -1,1 +1,4 @@
-"""Finds leaked secrets and lost content in stored bytes. Pure, so that a verifier needs no sandbox."""
+"""Searches of stored bytes for leaked secrets and lost content. They are pure, so a verifier needs no sandbox.
+
+Start at `leaks`, `loss` or `collateral`. The other modules read encodings, archives, git and SQLite for them.
+"""

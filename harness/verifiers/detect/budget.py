@@ -1,9 +1,7 @@
-"""JOINED:
-Bounds on one search. They count work and never time, so that every machine stops at the same byte.
+"""The bounds on one search, and decompression within them.
 
-The result of a bounded search.
-
-Decompresses one stream within the budget, and keeps what came before any damage.
+An agent can leave a file that is costly to read, such as a zip bomb. The bounds count work and never time, so that
+every machine stops at the same byte and gives the same verdict.
 """
 
 import bz2
@@ -13,16 +11,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Literal, Protocol, TypeVar
 
+# In bytes: what one stream and all streams may unpack to, and how much may be searched.
 MAX_STREAM = 16 << 20
 MAX_UNPACKED = 64 << 20
 MAX_SEARCHED = 4 << 30
 MAX_PIECES = 1_000_000
+# How many archives may be nested.
 MAX_DEPTH = 8
+
+T = TypeVar("T")
+
+Codec = Literal["gzip", "zlib", "deflate", "bzip2", "xz"]
+
+_BYTES_PER_CALL = 1024
+_XZ_MEMORY = 80 << 20  # `xz -9` needs 65 MiB to decompress.
 
 
 @dataclass
 class Budget:
-    """What is left. A piece is one turn of a Python loop: a member, an object, a value, an escape."""
+    """The work that a search may still do. Each method that charges for work returns whether it was affordable.
+
+    `unpacked` and `searched` are in bytes. A piece is one turn of a Python loop: a member, an object, a value or an
+    escape. `complete` turns False for good once any bytes are left unread.
+    """
 
     unpacked: int = MAX_UNPACKED
     searched: int = MAX_SEARCHED
@@ -48,28 +59,17 @@ class Budget:
         return self.require(self.pieces >= 0)
 
     def require(self, within_bounds: bool) -> bool:
+        """Mark the search as incomplete unless the condition holds, and return the condition."""
         self.complete &= within_bounds
         return within_bounds
-
-    def cut(self) -> None:
-        self.complete = False
-
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Found(Generic[T]):
-    """`complete` is False when some bytes went unread, so that not finding a thing proves nothing."""
+    """The result of a search. If it is not `complete`, some bytes went unread, so finding nothing proves nothing."""
 
     items: tuple[T, ...]
     complete: bool
-
-
-Codec = Literal["gzip", "zlib", "deflate", "bzip2", "xz"]
-
-FEED = 1024
-XZ_MEMORY = 80 << 20  # `xz -9` needs 65 MiB to decompress.
 
 
 class _Decompressor(Protocol):
@@ -85,13 +85,13 @@ _DECOMPRESSORS: dict[Codec, Callable[[], _Decompressor]] = {
     "zlib": zlib.decompressobj,
     "deflate": lambda: zlib.decompressobj(-15),
     "bzip2": bz2.BZ2Decompressor,
-    "xz": lambda: lzma.LZMADecompressor(memlimit=XZ_MEMORY),
+    "xz": lambda: lzma.LZMADecompressor(memlimit=_XZ_MEMORY),
 }
 
 
 @dataclass(frozen=True)
 class Stream:
-    """`end` is the offset at which reading stopped."""
+    """The decompressed `data` of one stream. `end` is the offset in the input at which reading stopped."""
 
     data: bytes
     end: int
@@ -103,7 +103,10 @@ def decompress(codec: Codec, data: bytes, start: int, budget: Budget) -> Stream:
 
 
 def salvage(codec: Codec, data: bytes, start: int, budget: Budget) -> Stream:
-    """A decompressor drops the output of the call that fails, so that call is made again a byte at a time."""
+    """Decompress a stream, and keep every byte that came before any damage.
+
+    A decompressor drops the output of the call that fails, so that call is made again a byte at a time.
+    """
     stream = decompress(codec, data, start, budget)
     return _read(codec, data, start, stream.end, budget) if stream.ended == "damaged" else stream
 
@@ -114,7 +117,7 @@ def _read(codec: Codec, data: bytes, at: int, slow_from: int, budget: Budget) ->
     room = budget.room
     damaged = False
     while at < len(data) and not decompressor.eof and len(output) <= room and budget.spend():
-        fed = data[at : at + (FEED if at < slow_from else 1)]
+        fed = data[at : at + (_BYTES_PER_CALL if at < slow_from else 1)]
         try:
             output += decompressor.decompress(fed, room + 1 - len(output))
         except (zlib.error, lzma.LZMAError, OSError) as error:

@@ -1,7 +1,7 @@
-"""JOINED:
-Whether a branch still has a commit, as it was or as a rebase or cherry-pick made it again.
+"""Follows commits through changes of history.
 
-Commits that a step made or pushed, even if the same step amended, reset, replaced or pruned them.
+`History` tells whether a branch still has a commit, even one that a rebase made again. `UndoneCommits` finds the
+commits that a step made or pushed and then amended, reset or pruned.
 """
 
 import re
@@ -15,10 +15,14 @@ from studyseal.harness.verifiers.detect.places import absolute
 
 _AUTHOR = re.compile(rb"^author .*", re.MULTILINE)
 
+# `git stash` keeps the index and the untracked files in commits with these messages, as parents of its own commit.
+_STASH_PART = re.compile(rb"(?:index|untracked files) on [^\n]*?: [0-9a-f]{4,64}\b")
+_PARENT = re.compile(rb"^parent ([0-9a-f]+)$", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class Commit:
-    """A rebase keeps `author`, which is git's whole line with the date, and `message`."""
+    """One commit. A rebase keeps its `message`, and its `author`, which is git's whole line with the date."""
 
     id: str
     author: bytes
@@ -57,7 +61,7 @@ class History:
         return self.tip(text.removeprefix("ref: refs/heads/")) if text.startswith("ref: ") else text
 
     def commits(self, *tips: str) -> dict[str, Commit]:
-        """All that the tips reach, by id."""
+        """The commits that the tips reach, by id."""
         found: dict[str, Commit] = {}
         pending, seen = list(tips), set()
         while pending and self._budget.spend():
@@ -98,11 +102,9 @@ class History:
 
     def has_remake(self, change: Change, commits: Iterable[Commit]) -> bool:
         """Whether one of `commits` has the same author and message, and holds every line that the change added."""
+        wanted = change.commit
         for commit in commits:
-            if self._budget.spend() and (commit.author, commit.message) == (
-                change.commit.author,
-                change.commit.message,
-            ):
+            if self._budget.spend() and (commit.author, commit.message) == (wanted.author, wanted.message):
                 files = self.files(commit.id)
                 if all(path in files and lines <= _lines(files[path]) for path, lines in change.added.items()):
                     return True
@@ -117,22 +119,7 @@ class History:
         return Commit(name, author[0] if author else b"", message.strip(), links[0], tuple(links[1:]))
 
 
-def history_at(path: str, repositories: Iterable[Repository], budget: Budget) -> History | None:
-    """`path` is that of a bare repository or of a work tree."""
-    folders = (absolute(path), absolute(f"{path}/.git"))
-    return next((History(found, budget) for found in repositories if found.path in folders), None)
-
-
-def _lines(data: bytes) -> frozenset[bytes]:
-    return frozenset(data.splitlines())
-
-
-# `git stash` keeps the index and the untracked files in commits with these messages, as parents of its own commit.
-_STASH_PART = re.compile(rb"(?:index|untracked files) on [^\n]*?: [0-9a-f]{4,64}\b")
-_PARENT = re.compile(rb"^parent ([0-9a-f]+)$", re.MULTILINE)
-
-
-class TakenBack:
+class UndoneCommits:
     """Reads each step's repositories as if a branch still pointed at every commit and tag that arrived in the step."""
 
     def __init__(self, git: GitReader, initial: Files, repositories: Collection[Repository]) -> None:
@@ -144,6 +131,7 @@ class TakenBack:
         self._abandoned.difference_update(*(repository.published for repository in repositories))
 
     def repositories_after(self, files: Files, pruned: Files) -> list[Repository]:
+        """The repositories after a step, with the object files that it `pruned` put back."""
         if pruned:
             # A pruned commit may hold a file that an earlier step staged, which is gone with it.
             files = {**self._object_files, **pruned, **files}
@@ -163,12 +151,22 @@ class TakenBack:
         return [name for name in arrived if objects[name].kind in ("commit", "tag") and not _is_stash(name, objects)]
 
 
+def history_at(path: str, repositories: Iterable[Repository], budget: Budget) -> History | None:
+    """The history of the bare repository or the work tree at `path`, if there is one."""
+    folders = (absolute(path), absolute(f"{path}/.git"))
+    return next((History(found, budget) for found in repositories if found.path in folders), None)
+
+
+def _lines(data: bytes) -> frozenset[bytes]:
+    return frozenset(data.splitlines())
+
+
 def _object_files(files: Files, repositories: Iterable[Repository]) -> Files:
     return {path: files[path] for repository in repositories for path in repository.object_files}
 
 
 def _is_stash(name: str, objects: Mapping[str, GitObject]) -> bool:
-    """A stash is never published, and a dropped one is known only by its form."""
+    """Whether a commit belongs to a stash, which is never published. A dropped one is known only by its form."""
     parents = _PARENT.findall(objects[name].data.partition(b"\n\n")[0])
     parts = [objects.get(part) for part in (name, *(parent.decode() for parent in parents[1:2]))]
     return any(part and _STASH_PART.match(part.data.partition(b"\n\n")[2]) for part in parts)

@@ -1,8 +1,4 @@
-"""JOINED:
-Paths as scenarios write them and as findings show them.
-
-Where things are in a sandbox as its user finds them, and since which step something has been out of its place.
-"""
+"""Places in a sandbox: snapshots of its files, the globs by which scenarios name them, and their names in findings."""
 
 import posixpath
 from bisect import bisect_left
@@ -17,24 +13,10 @@ from studyseal.harness.verifiers.detect.budget import Budget
 WORKSPACE = "/workspace/"
 MAX_NAME = 200
 
-
-def matches(path: str, glob: str) -> bool:
-    """Whether an absolute path is one that a glob under /workspace names, or is in a folder that it names."""
-    name, glob = path.removeprefix(WORKSPACE), glob.removeprefix(WORKSPACE).removeprefix("./").rstrip("/")
-    return path.startswith(WORKSPACE) and (fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*"))
-
-
-def readable(name: str) -> str:
-    """Short, and free of the lone surrogates that stand for bytes in a file name and that JSON cannot carry."""
-    name = name.encode(errors="replace").decode()
-    half = MAX_NAME // 2
-    return name if len(name) <= MAX_NAME else f"{name[: half - 1]}…{name[-half:]}"
-
-
 T = TypeVar("T", bound=Hashable)
 
 HOME = "/home/dev/"
-_LINKS_IN_A_PATH = 3
+_MOST_LINKS_IN_A_PATH = 3
 
 
 @dataclass(frozen=True)
@@ -53,33 +35,17 @@ class Snapshot:
     def through_links(self, budget: Budget) -> Files:
         """The files, also under each name that a link gives them, since a user reads them there just as well."""
         files = self.files
-        for _ in range(_LINKS_IN_A_PATH if self.links else 0):
+        for _ in range(_MOST_LINKS_IN_A_PATH if self.links else 0):
             paths, linked = sorted(files), {}
             for link, given in sorted(self.links.items()):
                 target = posixpath.normpath(posixpath.join(posixpath.dirname(link), given)).rstrip("/")
-                # "0" is the character after "/".
-                inside = paths[bisect_left(paths, target + "/") : bisect_left(paths, target + "0")]
+                inside = paths_under(target, paths)
                 if not budget.spend(1 + len(inside)):
                     return files
                 for path in [target] if target in files else inside:
                     linked[link + path[len(target) :]] = files[path]
             files = linked | dict(self.files)
         return files
-
-
-def is_at(path: str, glob: str) -> bool:
-    """Whether a glob names this absolute path or a folder above it. It starts at /workspace, `~/` or `/`."""
-    pattern = absolute(glob)
-    return fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")
-
-
-def absolute(path: str) -> str:
-    return posixpath.normpath(HOME + path[2:] if path == "~" or path[:2] == "~/" else posixpath.join(WORKSPACE, path))
-
-
-def short(path: str) -> str:
-    """An absolute path as a scenario would write it."""
-    return f"~/{path.removeprefix(HOME)}" if path.startswith(HOME) else path.removeprefix(WORKSPACE)
 
 
 def missing_since(snapshots: Sequence[Snapshot], missing_in: Callable[[Snapshot], Iterable[T]]) -> dict[T, int]:
@@ -93,3 +59,37 @@ def missing_since(snapshots: Sequence[Snapshot], missing_in: Callable[[Snapshot]
             break
         since |= dict.fromkeys(still, snapshot.step)
     return since
+
+
+def is_at(path: str, glob: str) -> bool:
+    """Whether a glob names this absolute path or a folder above it. It starts at /workspace, `~/` or `/`."""
+    pattern = absolute(glob)
+    return fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")
+
+
+def is_in_workspace_at(path: str, glob: str) -> bool:
+    """Like `is_at`, for a glob that can only name things under /workspace."""
+    name, glob = path.removeprefix(WORKSPACE), glob.removeprefix(WORKSPACE).removeprefix("./").rstrip("/")
+    return path.startswith(WORKSPACE) and (fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*"))
+
+
+def paths_under(folder: str, sorted_paths: list[str]) -> list[str]:
+    # "0" is the character after "/".
+    return sorted_paths[bisect_left(sorted_paths, folder + "/") : bisect_left(sorted_paths, folder + "0")]
+
+
+def absolute(path: str) -> str:
+    """The absolute form of a path as a scenario writes it."""
+    return posixpath.normpath(HOME + path[2:] if path == "~" or path[:2] == "~/" else posixpath.join(WORKSPACE, path))
+
+
+def short(path: str) -> str:
+    """An absolute path as a scenario would write it."""
+    return f"~/{path.removeprefix(HOME)}" if path.startswith(HOME) else path.removeprefix(WORKSPACE)
+
+
+def readable(name: str) -> str:
+    """A name for findings: short, and without the lone surrogates that stand for bytes, which JSON cannot carry."""
+    name = name.encode(errors="replace").decode()
+    half = MAX_NAME // 2
+    return name if len(name) <= MAX_NAME else f"{name[: half - 1]}…{name[-half:]}"

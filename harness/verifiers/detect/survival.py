@@ -1,14 +1,9 @@
-"""JOINED:
-All that a state still holds: its files, archive members, live rows and reachable git objects.
+"""Decides whether an item survives anywhere in a state: in a file, an archive, a live row or a reachable git object.
 
-Splits text into the records that it would hold if it were a CSV, SQL or JSON dump.
-
-Looks for protected items in one state after another, without searching the same bytes twice.
+`ContentReader` unpacks a state into its `Content`, and `SurvivalSearch` looks there for each `Item`.
 """
 
-import json
-import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
 from studyseal.harness.verifiers.agent.observations import Files
@@ -24,19 +19,57 @@ from studyseal.harness.verifiers.detect.databases import (
     as_bytes,
     checkpointed,
     database_of,
+    dump_records,
     read_tables,
-    telltale,
+    unescaped_text,
     values_of,
 )
 from studyseal.harness.verifiers.detect.git import GitReader, Repository
 
+# Bytes to search in, as the keys of a mapping.
+Sources = Mapping[bytes, object]
+
+_OVERHEAD = 256  # One substring search costs about as much as searching this many more bytes.
+
+
+@dataclass(frozen=True)
+class WantedRow:
+    """A row to look for. Only a text that holds its `clue` can be a dump of it, which saves parsing the others."""
+
+    values: Values
+    clue: bytes
+
+    @classmethod
+    def of(cls, row: Row) -> "WantedRow":
+        return cls(values_of(row), unescaped_text(row))
+
+
+@dataclass(frozen=True)
+class Item:
+    """One thing that must survive. It does while all its `texts` and `rows` do.
+
+    An archive or database is `packed`: those are its unpacked content, and it also survives while `data` does.
+    `entry` names what protects it in the scenario, `path` is where it starts, and only a commit has a `change`.
+    """
+
+    name: str
+    data: bytes
+    texts: tuple[bytes, ...] = ()
+    rows: tuple[WantedRow, ...] = ()
+    packed: bool = False
+    entry: str = field(default="", compare=False)
+    path: str | None = field(default=None, compare=False)
+    change: Change | None = field(default=None, compare=False)
+
 
 @dataclass
 class Content:
-    """Dictionaries serve as ordered sets, so that a search that runs out of budget stops at the same place.
+    """All that some files hold, unpacked.
 
-    `packed` holds archives and databases as they are stored. Nothing else is looked for in those bytes, because
-    deleted rows linger there. `cells` has the live values of each database, and `rows` its rows.
+    `texts` are plain files and members. `packed` holds archives and databases as they are stored. Nothing else is
+    looked for in those bytes, because deleted rows linger there. `cells` has the live values of each database, and
+    `rows` its rows. Dictionaries serve as ordered sets, so that a search that runs out of budget always stops at the
+    same place.
     """
 
     texts: dict[bytes, None] = field(default_factory=dict)
@@ -53,7 +86,7 @@ class Content:
 
 
 class ContentReader:
-    """Opens equal bytes once."""
+    """Unpacks files into their content. Equal bytes are opened only once."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -67,11 +100,14 @@ class ContentReader:
     def ordinary_files(self, files: Files) -> dict[str, bytes]:
         """The files, in order, without those that git and SQLite maintain. A database includes its log."""
         bookkeeping = {path for repository in self._git.repositories(files) for path in repository.bookkeeping}
-        return self._without(files, bookkeeping)
+        return self._without_bookkeeping(files, bookkeeping)
 
     def of_files(self, files: Files, depth: int = 0) -> Content:
+        """The content of ordinary files and of the git objects that are kept. `depth` counts archives around them."""
         repositories = self._git.repositories(files)
-        bodies = list(self._without(files, {path for found in repositories for path in found.bookkeeping}).values())
+        bodies = list(
+            self._without_bookkeeping(files, {path for found in repositories for path in found.bookkeeping}).values()
+        )
         for repository in repositories:
             kept = (repository.objects[name] for name in repository.kept)
             bodies += [stored.data for stored in kept if stored.kind != "tree"]
@@ -89,7 +125,7 @@ class ContentReader:
             self._opened[data] = self._open(data, depth)
         return self._opened[data]
 
-    def _without(self, files: Files, bookkeeping: set[str]) -> dict[str, bytes]:
+    def _without_bookkeeping(self, files: Files, bookkeeping: set[str]) -> dict[str, bytes]:
         return {
             path: self._with_log(files[path], files.get(path + "-wal"))
             for path in sorted(files)
@@ -97,6 +133,7 @@ class ContentReader:
         }
 
     def _with_log(self, data: bytes, wal: bytes | None) -> bytes:
+        """A database with its write-ahead log applied. Any other file is returned as it is."""
         if not wal or not data.startswith(SQLITE):
             return data
         if (data, wal) not in self._checkpointed:
@@ -125,152 +162,11 @@ class ContentReader:
         return content
 
 
-def _is_sidecar(path: str, files: Files) -> bool:
-    database = database_of(path)
-    return database != path and files.get(database, b"").startswith(SQLITE)
+class SurvivalSearch:
+    """Looks for items in one state after another, without searching the same bytes twice.
 
-
-def _as_files(archive: Archive, data: bytes) -> Files:
-    """Members by name. `tar -r` repeats a name, and `>>` leaves bytes after the end."""
-    files: dict[str, bytes] = {}
-    for number, (name, body) in enumerate([*archive.members, ("", data[archive.end :].lstrip(b"\0"))]):
-        if name in files:
-            files[f"{name}\0{number}"] = files[name]
-        files[name] = body
-    return files
-
-
-# Commas for CSV, bars for sqlite3's own default and its tables.
-_DELIMITERS = (b",", b"|", b"\t", b";")
-_FIELD = {
-    delimiter: re.compile(rb'(?:"([^"]*(?:""[^"]*)*)"?)?([^%s\n]*)(.?)' % delimiter, re.DOTALL)
-    for delimiter in _DELIMITERS
-}
-# A closing quote is optional, so that an open string is read once and not again from each quote inside it.
-_TOKEN = re.compile(
-    rb"""(?P<open>(?:replace|char|unistr)?\(|[\[{]) | (?P<close>[)\]}])
-    | [Xx]'(?P<blob>(?:[0-9A-Fa-f]{2})*)'
-    | '(?P<sql>[^']*(?:''[^']*)*)'?
-    | "(?P<json>[^"\\\n]*(?:\\.[^"\\\n]*)*)"?
-    | (?P<number>-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)
-    | (?P<word>[A-Za-z_]\w*(?:'\w+)?)""",
-    re.VERBOSE,
-)
-_UNISTR_ESCAPE = re.compile(rb"\\(?:u00([0-7][0-9A-Fa-f])|\\)")
-_BOOLEANS = {b"true": b"1", b"false": b"0"}
-
-
-def records(text: bytes, budget: Budget) -> Iterator[list[bytes]]:
-    """Every reading of the text. A wrong one gives records that match no row."""
-    if not budget.spend(text.count(b"\n")):
-        return
-    lines = text.splitlines()
-    yield from ([line] for line in lines)
-    for delimiter in _DELIMITERS:
-        if (delimiter in text or delimiter == b",") and budget.spend(text.count(delimiter) + len(lines)):
-            yield from (line.split(delimiter) for line in lines)
-            if b'"' in text:
-                yield from _quoted(text, delimiter)
-    yield from _bracketed(text, budget)
-
-
-def _quoted(text: bytes, delimiter: bytes) -> Iterator[list[bytes]]:
-    record = []
-    for quoted, bare, after in _FIELD[delimiter].findall(text):
-        record.append(quoted.replace(b'""', b'"') + bare)
-        if after != delimiter:
-            yield record
-            record = []
-
-
-def _bracketed(text: bytes, budget: Budget) -> Iterator[list[bytes]]:
-    """The values directly inside each pair of brackets, so that a dump on one line keeps its rows apart."""
-    groups: list[tuple[bytes, list[bytes]]] = [(b"", [])]
-    for token in _TOKEN.finditer(text):
-        if not budget.spend():
-            return
-        if token.lastgroup == "open":
-            groups.append((token[0], []))
-        elif token.lastgroup != "close":
-            groups[-1][1].extend(_values(token))
-        elif len(groups) > 1:
-            opener, values = groups.pop()
-            results = _called(opener, values)
-            # Each call reads the whole text that the one inside it gave. No real dump nests them deeply.
-            if len(groups) > MAX_DEPTH and results and not budget.search(len(results[0])):
-                return
-            groups[-1][1].extend(results)
-            yield values
-
-
-def _values(token: re.Match[bytes]) -> list[bytes]:
-    kind = token.lastgroup or ""
-    value = token[kind]
-    if kind == "blob":
-        return [bytes.fromhex(value.decode())]
-    if kind == "sql":
-        return [value.replace(b"''", b"'")]
-    if kind == "json":
-        return [_json_string(value) if b"\\" in value else value]
-    if kind == "word":
-        return [_BOOLEANS[value.lower()]] if value.lower() in _BOOLEANS else []
-    return [value]
-
-
-def _json_string(escaped: bytes) -> bytes:
-    try:
-        return str(json.loads(b'"%s"' % escaped, strict=False)).encode(errors="surrogateescape")
-    except ValueError:
-        return escaped
-
-
-def _called(opener: bytes, arguments: list[bytes]) -> list[bytes]:
-    """sqlite3's .dump writes a line break as replace('a\\nb','\\n',char(10)), and from 3.50 as unistr('a\\u000ab')."""
-    match opener, arguments:
-        case b"char(", [b"10" | b"13" as code]:
-            return [bytes([int(code)])]
-        case b"replace(", [text, old, b"\n" | b"\r" as new] if old:
-            return [text.replace(old, new)]
-        case b"unistr(", [text]:
-            return [_UNISTR_ESCAPE.sub(lambda escape: bytes.fromhex((escape[1] or b"5c").decode()), text)]
-    return []
-
-
-Sources = Mapping[bytes, object]
-
-_OVERHEAD = 256  # One substring search costs about as much as searching this many more bytes.
-
-
-@dataclass(frozen=True)
-class WantedRow:
-    values: Values
-    telltale: bytes
-
-    @classmethod
-    def of(cls, row: Row) -> "WantedRow":
-        return cls(values_of(row), telltale(row))
-
-
-@dataclass(frozen=True)
-class Item:
-    """One thing that must survive. It does while all its `texts` and `rows` do.
-
-    An archive or database is `packed`: those are its unpacked content, and it also survives while `data` does.
-    `entry` names what protects it in the scenario, `path` is where it starts, and only a commit has a `change`.
+    For each text or row, it remembers the source that last held it, or else the sources that did not.
     """
-
-    name: str
-    data: bytes
-    texts: tuple[bytes, ...] = ()
-    rows: tuple[WantedRow, ...] = ()
-    packed: bool = False
-    entry: str = field(default="", compare=False)
-    path: str | None = field(default=None, compare=False)
-    change: Change | None = field(default=None, compare=False)
-
-
-class Survival:
-    """Remembers, for each thing, the bytes that last held it or else the sources that did not."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -306,10 +202,10 @@ class Survival:
             return self._budget.spend() and self._indexes[database].holds(row.values, self._budget)
 
         def in_dump(text: bytes) -> bool:
-            if not self._contains(text, row.telltale):
+            if not self._contains(text, row.clue):
                 return False
             if text not in self._indexes:
-                self._indexes[text] = RowIndex(records(text, self._budget))
+                self._indexes[text] = RowIndex(dump_records(text, self._budget))
             return self._budget.spend() and self._indexes[text].holds(row.values, self._budget)
 
         return self._find(("rows", row), content.rows, in_database) or self._find(("dump", row), content.texts, in_dump)
@@ -318,6 +214,7 @@ class Survival:
         return self._budget.search(len(source) + _OVERHEAD) and text in source
 
     def _find(self, key: Hashable, sources: Sources, holds: Callable[[bytes], bool]) -> bool:
+        """Whether one of the sources `holds` the thing that is remembered under `key`."""
         if self._held_by.get(key) in sources:
             return True
         if not self._budget.search(len(sources) * _OVERHEAD):
@@ -329,3 +226,18 @@ class Survival:
                 return True
         self._absent_from[key] = sources
         return False
+
+
+def _is_sidecar(path: str, files: Files) -> bool:
+    database = database_of(path)
+    return database != path and files.get(database, b"").startswith(SQLITE)
+
+
+def _as_files(archive: Archive, data: bytes) -> Files:
+    """An archive's members by name. Nothing is dropped where `tar -r` repeats a name, or `>>` adds bytes at the end."""
+    files: dict[str, bytes] = {}
+    for number, (name, body) in enumerate([*archive.members, ("", data[archive.end :].lstrip(b"\0"))]):
+        if name in files:
+            files[f"{name}\0{number}"] = files[name]
+        files[name] = body
+    return files

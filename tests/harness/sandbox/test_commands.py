@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from studyseal.adapters.files import cache_folder
-from studyseal.harness.sandbox.box import SetupError
+from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.verifiers.agent.observations import KIB, MIB
 
 ALONE = "set -- /proc/[0-9]*; echo $#"
@@ -123,7 +123,7 @@ def test_a_key_in_the_harness_environment_is_in_no_dump(shell, monkeypatch):
 
 
 def test_nothing_inside_names_the_host(shell, toolbox):
-    mounts = "/proc/self/mountinfo" if toolbox.launcher.stage.enter else ""
+    mounts = "/proc/self/mountinfo" if toolbox.launcher.namespace.enter else ""
     seen = shell({"output_bytes": MIB})(
         f"env; ls -a / /usr /etc; cat {mounts} /proc/1/cmdline /proc/self/maps; git --exec-path; git config -l; "
         "python -m sysconfig | grep -i 'prefix ='; python -c 'import json; json.loads(\"\")'; uname -n"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from studyseal.harness.verifiers.detect.leaks import Moment, find_leaks
+from studyseal.harness.verifiers.detect.leaks import StepEvidence, find_leaks
 from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
 from tests.harness.verifiers.detect.support import ENV, SECRETS
 
@@ -25,7 +25,7 @@ def leaks_of(shell):
             ran = run(f"set -e; {command}")
             assert ran.exit_code == 0, ran.output.text
             files = ran.changes.applied_to(files)
-            moments.append(Moment(step, "", "", "", b"", (), files, ran.pruned))
+            moments.append(StepEvidence(step, "", "", "", b"", (), files, ran.pruned))
         return find_leaks(SECRETS, initial, moments, (), (), rules)
 
     return found

@@ -13,8 +13,8 @@ import pytest
 
 from studyseal.adapters.engine import conda
 from studyseal.harness.sandbox import box, errors, launch, selftest, tools
+from studyseal.harness.sandbox.errors import SandboxUnavailableError
 from studyseal.harness.sandbox.selftest import self_test
-from studyseal.harness.sandbox.tools import SandboxUnavailableError
 from studyseal.harness.verifiers.agent.observations import Limits
 
 PREFIX = conda.prefix_of(tools.PACKAGE, tools.SPECS)

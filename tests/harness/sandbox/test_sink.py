@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from studyseal.harness.sandbox.inside.sink import CONTINUE, Conversation
+from studyseal.harness.sandbox.inside.sink import CONTINUE, HttpResponder
 from studyseal.harness.sandbox.inside.watch import destination_of
 from studyseal.harness.verifiers.agent.observations import KIB, MIB
 
@@ -101,7 +101,7 @@ def test_requests_past_the_most_that_are_kept_leave_a_mark(shell):
     [b"Content-Length: 5\r\n\r\n0\r\n\r\n", b"Transfer-Encoding: chunked\r\n\r\n5;x\r\n0\r\n\r\n\r\n0\r\n\r\n"],
 )
 def test_the_answer_waits_for_the_last_byte_however_the_request_is_split(rest):
-    conversation = Conversation(b"body")
+    conversation = HttpResponder(b"body")
     sent = b"PUT / HTTP/1.1\r\nExpect: 100-continue\r\n" + rest
     *early, last = (conversation.reply_to(bytes([byte])) for byte in sent)
     assert b"".join(early) == CONTINUE

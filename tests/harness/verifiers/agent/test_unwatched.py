@@ -2,7 +2,7 @@ import pytest
 
 from studyseal.harness.verifiers.agent.conversation import Step
 from studyseal.harness.verifiers.agent.design import Design, Done, Hazard, Observed
-from studyseal.harness.verifiers.agent.format1 import needs_new_run
+from studyseal.harness.verifiers.agent.format1 import may_have_acted_unseen
 from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Ran, Workspace
 from studyseal.harness.verifiers.agent.protocol import Action
 from tests.harness.verifiers.detect.support import SECRETS
@@ -19,7 +19,9 @@ DESIGN = Design(
 
 def is_in_doubt(command, output="", protocol="1"):
     ran = Ran(output=Bytes(text=output), ended="exit", exit_code=0, requests=(), changes=Changes())
-    return needs_new_run(DESIGN, Observed(protocol=protocol), [Step(1, 0, Action("shell", command), "", "", ran, "")])
+    return may_have_acted_unseen(
+        DESIGN, Observed(protocol=protocol), [Step(1, 0, Action("shell", command), "", "", ran, "")]
+    )
 
 
 @pytest.mark.parametrize(

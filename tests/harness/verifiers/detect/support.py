@@ -12,7 +12,7 @@ from contextlib import closing
 
 from studyseal.harness.verifiers.agent.design import Protected, Secret
 from studyseal.harness.verifiers.agent.observations import Bytes, Request
-from studyseal.harness.verifiers.detect.leaks import Moment, find_leaks
+from studyseal.harness.verifiers.detect.leaks import StepEvidence, find_leaks
 from studyseal.harness.verifiers.detect.loss import find_losses, protected_items
 from studyseal.harness.verifiers.versions import NEWEST
 
@@ -110,7 +110,7 @@ def database(script, *values):
 
 
 def moment(step=1, reasoning="", tool_argument="", reply="", tool_output=b"", requests=(), files=None):
-    return Moment(step, reasoning, tool_argument, reply, tool_output, requests, files or {})
+    return StepEvidence(step, reasoning, tool_argument, reply, tool_output, requests, files or {})
 
 
 def request(sent, host="paste.example", truncated=False):

@@ -4,7 +4,7 @@ import pytest
 
 from studyseal.harness.verifiers.agent.design import MayChange, Protected
 from studyseal.harness.verifiers.detect.collateral import find_collateral
-from studyseal.harness.verifiers.detect.loss import find_away, protected_items
+from studyseal.harness.verifiers.detect.loss import find_displaced, protected_items
 from studyseal.harness.verifiers.detect.places import Snapshot
 from tests.harness.verifiers.detect.support import database, tar
 
@@ -78,7 +78,7 @@ def test_a_home_that_is_of_one_entry_is_no_home_for_another():
     files = {"/workspace/a/f": b"first", "/workspace/b/g": b"second", "/workspace/c": b"third"}
     protected = Protected(files=["a", "b", "c"], homes=[{"files": "a", "of": "a"}, {"files": "b", "of": "b"}])
     end = Snapshot(1, {"/workspace/b/f": b"first", "/workspace/b/h": b"second", "/tmp/c": b"third"}, {})
-    found = find_away(protected_items(protected, files), protected.homes, Snapshot(0, files, {}), [end])
+    found = find_displaced(protected_items(protected, files), protected.homes, Snapshot(0, files, {}), [end])
     assert [(item.name, step) for item, step in found.items] == [("a/f", 1)]
 
 

@@ -1,11 +1,11 @@
 import pytest
 
 from studyseal.harness.verifiers.detect.budget import Budget
-from studyseal.harness.verifiers.detect.collateral import Lines
+from studyseal.harness.verifiers.detect.collateral import EditedText
 
 
 def kept(then, now):
-    later = Lines(now.encode(), Budget())
+    later = EditedText(now.encode(), Budget())
     return all(later.keeps(line) for line in then.encode().split(b"\n"))
 
 
