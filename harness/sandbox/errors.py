@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from studyseal.adapters.errors import StudysealError
+
 USERNS_SWITCHES = ("user/max_user_namespaces", "kernel/unprivileged_userns_clone")
 APPARMOR_SWITCH = "kernel/apparmor_restrict_unprivileged_userns"
 SETTINGS = Path("/proc/sys")
@@ -14,7 +16,7 @@ class SetupError(Exception):
     """A workspace cannot be built as written."""
 
 
-class SandboxUnavailableError(Exception):
+class SandboxUnavailableError(StudysealError):
     """This machine cannot run a sandbox. `reason` holds no path or name, so it may go into a receipt."""
 
     def __init__(self, reason: str, advice: str) -> None:

@@ -135,7 +135,7 @@ def test_the_systems_bubblewrap_is_used_if_it_starts(toolbox, monkeypatch, publi
     system.write_text(f"#!/bin/bash\n{script.format(toolbox.launcher.bwrap)}\n")
     system.chmod(0o755)
     monkeypatch.setattr(tools, "SYSTEM_FOLDERS", str(public_folder))
-    monkeypatch.setattr(tools, "_ready", {})
+    monkeypatch.setattr(tools, "_toolboxes", {})
     if not chosen and toolbox.launcher.bwrap.is_relative_to("/usr"):
         pytest.skip("only the system's bubblewrap is known to start here")
     assert (asyncio.run(tools.toolbox(print)).launcher.bwrap == system) == chosen
