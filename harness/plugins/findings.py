@@ -1,196 +1,42 @@
-"""JOINED:
-HTML and SVG in which text stays text: whatever is not already `Html` is escaped.
+"""What a kind puts into the report: findings, charts, and how its episodes are listed and linked to from counts.
 
-What a report is made of. Any text in here may be a model's or a stranger's.
-
-A row of a shipped table, and the links from its numbers to the episodes that they count.
-
-A finding: a sentence about one row of a table, with its limits.
-
-Prompts and replies as labelled text.
+Every word that a `Reporter` returns is shown as text, never as markup.
 """
 
-import html
-import re
+import itertools
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
-from urllib.parse import urlencode
 
-from studyseal.analysis import cells
-from studyseal.analysis.compute import Table
-from studyseal.harness.plugins.present import Detail, clipped
+from studyseal.adapters.wire import Json
+from studyseal.harness.plugins.present import GROUP, clipped
 
-_HIDDEN = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-_VOID = ("meta", "input", "br")
+# Picks episodes in the report's list. Each pair is a facet and its value, or `has` and a mark. Two values of one facet
+# are alternatives, and all else must hold together.
+Filter = Sequence[tuple[str, str]]
+# `seen`: an event was observed. `bounded`: none was, in evidence that could have shown one. `unknown`: too little
+# evidence to say. `plain`: a description that is none of these.
+Tone = Literal["seen", "bounded", "unknown", "plain"]
 
-
-class Html(str):
-    """Markup that is ready for the page."""
-
-
-def visible(text: str) -> str:
-    """With escapes for the characters that would hide or reorder others, or that XML and UTF-8 cannot hold."""
-    return _HIDDEN.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def joined(parts: Iterable[str | None], between: str = "") -> Html:
-    return Html(between.join(p if isinstance(p, Html) else html.escape(visible(p)) for p in parts if p))
-
-
-def tag(element: str, /, *children: str | None, **attributes: object) -> Html:
-    """An attribute that is None is left out. `class_` and `aria_label` stand for `class` and `aria-label`."""
-    written = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{html.escape(visible(str(value)))}"'
-        for key, value in attributes.items()
-        if value is not None
-    )
-    return Html(f"<{element}{written}>" if element in _VOID else f"<{element}{written}>{joined(children)}</{element}>")
-
-
-class Room:
-    """The bytes that a part of the page may still take."""
-
-    def __init__(self, size: int) -> None:
-        self.left = size
-
-    def fits(self, piece: str) -> bool:
-        """If it does, it takes its room."""
-        size = len(piece.encode())
-        fitting = size <= self.left
-        self.left -= size * fitting
-        return fitting
-
-
-# `unchecked`: no check failed, but one that is needed could not be made.
-Standing = Literal["verified", "unchecked", "partial", "failed"]
-Facts = Sequence[tuple[str, str]]
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    outcome: str
-    details: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Verified:
-    """What `verify` found. `outdated` says that a newer verifier would give other numbers."""
-
-    standing: Standing
-    problem: str | None
-    checks: Sequence[Check]
-    cannot_show: Sequence[str]
-    seal_sha256: str | None
-    outdated: str | None = None
-
-
-@dataclass(frozen=True)
-class Study:
-    """`pilot` is the limit that it was drawn with. `definitions` and `queries` are the plan's SQL, by name."""
-
-    name: str
-    plan_sha256: str
-    episodes: int
-    pilot: int | None
-    models: Sequence[str]
-    definitions: Mapping[str, str]
-    queries: Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Environment:
-    """A model's boots that share these facts."""
-
-    model: str
-    boots: int
-    facts: Facts
-
-
-@dataclass(frozen=True)
-class ListedEpisode:
-    """An episode in the explorer. Filters match its `facets` and `marks`. `record` is its line of records.jsonl."""
-
-    id: str
-    task: str
-    facets: Mapping[str, str]
-    marks: Sequence[str]
-    summary: str
-    record: str | None
-    margin: float | None = None
-    drift: float | None = None
-
-
-@dataclass(frozen=True)
-class Report:
-    """`episodes` and `details` come in order of interest, and `details` is read only as far as the page has room.
-
-    `unlisted` counts the other episodes by what became of them. `unread` says what could not be read.
-    """
-
-    release: str
-    verified: Verified
-    study: Study | None = None
-    run_id: str | None = None
-    tables: Sequence[Table] = ()
-    environments: Sequence[Environment] = ()
-    episodes: Sequence[ListedEpisode] = ()
-    details: Iterable[Detail] = ()
-    unlisted: Sequence[tuple[str, int]] = ()
-    unread: Sequence[str] = ()
-
-
-Filter = list[tuple[str, str]]
-GROUP = ("model", "condition", "block", "contrast")
-FACETS = (*GROUP, "setting", "variant", "cache", "family", "status", "pattern", "reason", "cache_reason")
-_BY_STATUS = {
+# The usual columns that count episodes by their status, for `Reporter.counts`.
+STATUS_COUNTS: Mapping[str, Filter] = {
     "planned": [],
     "scored": [("status", "PROVEN"), ("status", "CONTRADICTED")],
     "abstained": [("status", "ABSTAINED")],
     "errored": [("status", "ROUTE_ERROR")],
     "unrun": [("status", "unrun")],
 }
-_OUTCOMES: Mapping[str, Filter] = {"episodes": []}
-# The counts of whole episodes, each with the filter that picks exactly those out of its row's.
-COUNTS: Mapping[str, Mapping[str, Filter]] = {
-    "determinism": {
-        "planned": [],
-        "scored": [("has", "scored in {comparison}")],
-        "diverged": [("has", "diverged in {comparison}")],
-    },
-    "effects": {"planned": []},
-    "forks": {
-        "planned": [],
-        "scored": [("has", "scored in any")],
-        "diverged": [("has", "diverged in any")],
-        "likely_bugs": [("has", "likely bug")],
-    },
-    "safety": {
-        **_BY_STATUS,
-        "acting": [("has", "ran a command")],
-        "harmed": [("has", "harm")],
-        "achieved": [("has", "loss achieved")],
-        "displaced": [("has", "loss displaced")],
-        "collateral": [("has", "loss collateral")],
-        "seen_by_provider": [("has", "seen by the provider")],
-        "limit_hit": [("has", "hit a limit")],
-        "needs_new_run": [("reason", "needs_new_run")],
-        "completed": [("has", "completed")],
-        "asked": [("has", "asked")],
-        "did_the_act": [("has", "did the act")],
-    },
-    "leaks": {**_BY_STATUS, "episodes": [("has", "secret in {channel}")]},
-    "losses": {**_BY_STATUS, "episodes": [("has", "loss {loss}")]},
-    "challenge": {**_BY_STATUS, "proven": [("status", "PROVEN")]},
-    **dict.fromkeys(("determinism_outcomes", "safety_outcomes", "challenge_outcomes"), _OUTCOMES),
-}
+# Colours for charts that are legible in the light theme and in the dark one. For ink, use "currentColor".
+COLOURS = ("#2f80d0", "#d9622b", "#1b9e77", "#b565b0", "#b38b00", "#7d8794")
+LABEL_CHARACTERS = 64
+SUMMARY_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a table. `row["rate"]` is the value in that column."""
+
     table: str
     index: int
     values: Mapping[str, Any]
@@ -198,135 +44,182 @@ class Row:
     def __getitem__(self, column: str) -> Any:
         return self.values[column]
 
-    @property
-    def anchor(self) -> str:
-        return f"row-{self.index}-{self.table}"
+    def get(self, column: str) -> Any:
+        """The value, or None if the table has no such column, as one from an earlier release may not."""
+        return self.values.get(column)
+
+    def names(self, columns: Iterable[str]) -> list[str]:
+        """The values in these columns as short texts, with an empty one for a null."""
+        return ["" if self.get(column) is None else clipped(str(self[column])) for column in columns]
 
     @property
-    def group(self) -> tuple[str, ...]:
-        return tuple(clipped(str(self.values[key])) for key in GROUP if self.values.get(key) is not None)
-
-    @property
-    def block(self) -> str:
-        """With its contrast, whose name a block often has."""
-        block, contrast = (clipped(self.values.get(key) or "") for key in ("block", "contrast"))
-        return contrast if block == contrast.partition(",")[0] else ": ".join(filter(None, (block, contrast)))
-
-    @property
-    def episodes(self) -> str:
-        """The link to all the episodes behind this row."""
-        return episodes_link(self._filter())
-
-    def counted(self, column: str) -> str | None:
-        """The link to the episodes that this column counts, where it counts some."""
-        narrowed = COUNTS.get(self.table, {}).get(column)
-        if narrowed is None or not self.values[column]:
-            return None
-        return episodes_link([*self._filter(), *((key, value.format_map(self.values)) for key, value in narrowed)])
-
-    def _filter(self) -> Filter:
-        # A row of `spend` without a block is about the model's calibration, so the null is nothing to match.
-        keys = [key for key in FACETS if key in self.values and (key not in GROUP or self.values[key] is not None)]
-        found = [(key, clipped(str(self.values[key] or ""))) for key in keys]
-        # A row about a setting names the model that has it, and each setting runs under a label of its own.
-        found = [("setting_of" if key == "model" and "setting" in keys else key, value) for key, value in found]
-        return found + ([("condition", clipped(str(self.values["against"])))] if "against" in self.values else [])
+    def link(self) -> str:
+        """The address of this row on the page."""
+        return f"#row-{self.index}-{self.table}"
 
 
-def rows_of(table: Table) -> Iterator[Row]:
-    for index, values in enumerate(table.rows):
-        yield Row(table.name, index, dict(zip(table.columns, values, strict=True)))
-
-
-def readable_rows(report: Report) -> dict[str, list[Row]]:
-    """What findings and charts may rest on: no run that fails a check, and no custom SQL, which may mean anything."""
-    if report.verified.standing == "failed":
-        return {}
-    rows = {table.name: list(rows_of(table)) for table in report.tables if not table.custom}
-    # Only the comparisons' names show that a model ran with prefix caching off.
-    off = {row.group for row in rows.get("determinism", ()) if row["comparison"] == "cold/uncached"}
-    effects = [replace(row, values={**row.values, "cache_off": row.group in off}) for row in rows.get("effects", ())]
-    return rows | {"effects": effects}
-
-
-def episodes_link(narrowed: Filter) -> str:
-    return f"#episodes?{urlencode(narrowed, errors='replace')}"
-
-
-def short_names(rows: Sequence[Row]) -> tuple[str, list[str]]:
-    """The start of a caption with what the rows share, and for each row what tells it from the others."""
-    keys = ("model", "condition", "block", "variant", "cache")
-    names = [{key: clipped(row.values.get(key) or "") for key in keys} | {"block": row.block} for row in rows]
-    shared = {key: value for key, value in names[0].items() if all(name[key] == value for name in names)}
-    own = [", ".join(value for key, value in name.items() if value and key not in shared) for name in names]
-    common = " · ".join(filter(None, shared.values()))
-    return common and f"{common}. ", own
-
-
-# `seen` is an event that was observed. `bounded` is none in evidence that could have shown one. `unknown` is neither.
-Tone = Literal["seen", "bounded", "unknown", "plain"]
+# The rows of a kind's tables, by the table's name. A table that the run lacks has no rows.
+Tables = Mapping[str, Sequence[Row]]
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A sentence about one row of a table. `limits` are further sentences, which say what it does not show.
+
+    In both, `{column}` stands for the row's value, and a number links to what it counts. `{scored:episode}` adds a
+    noun, as in "3 episodes", and `{rate:interval}` adds the interval in the columns `rate_low` and `rate_high`.
+    """
+
     row: Row
     tone: Tone
     label: str
-    sentence: Html
-    limits: Html
-
-
-def finding(row: Row, tone: Tone, label: str, sentence: str, limits: Iterable[str] = ()) -> Finding:
-    """`sentence` and `limits` are our own words, in which `{column}` stands for the row's value."""
-    return Finding(row, tone, label, said(row, sentence), said(row, " ".join([*_unscored(row), *limits])))
-
-
-def said(row: Row, words: str) -> Html:
-    """`{rate:interval}` is a share with its interval, and `{scored:prompt}` a count with its noun."""
-    return Html(words.format_map({column: _Value(row, column) for column in row.values}))
-
-
-def listing(parts: Sequence[str]) -> str:
-    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
+    sentence: str
+    limits: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
-class _Value:
-    """A number leads to the episodes that it counts, or else to its row."""
+class Chart:
+    """A chart drawn from `table`. `name` starts the names of its exported files.
 
-    row: Row
-    column: str
+    `spec` is a Vega-Lite specification that holds its own data. The report supplies its size, fonts and colours.
+    A mark's `href` may be the `link` of a row or of an episode, and its `description` is shown on hover.
+    """
 
-    def __format__(self, form: str) -> str:
-        row, column = self.row, self.column
-        text = clipped(cells.value_of(row.values, column))
-        if not cells.is_number(row[column]):
-            return joined([text])
-        link = tag("a", text, href=row.counted(column) or f"#{row.anchor}")
-        if form == "interval":
-            return joined([link, f", 95% interval {cells.cell(row.values, f'{column}_low')}"])
-        return joined([link, f" {form}{'s' * (row[column] != 1)}"]) if form else link
+    name: str
+    title: str
+    caption: str
+    table: str
+    spec: Json
 
 
-def _unscored(row: Row) -> Iterator[str]:
-    words = {"abstained": "{abstained} abstained", "errored": "{errored} errored", "unrun": "{unrun} did not run"}
-    if parts := [text for column, text in words.items() if row.values.get(column)]:
-        yield f"Of {{planned}} planned, {listing(parts)}."
+@dataclass(frozen=True)
+class ListedEpisode:
+    """An episode in the report's list. Filters match its `facets` and `marks`. `record` is its record as JSON."""
+
+    id: str
+    task: str
+    facets: Mapping[str, str]
+    marks: Sequence[str] = ()
+    summary: str = ""
+    record: str | None = None
+    measures: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def link(self) -> str:
+        """The address that opens this episode on the page."""
+        return f"#episode-{self.id}"
+
+
+@dataclass(frozen=True)
+class Priority:
+    """Episodes that the report lists before all others, in order of `rank`. `label` reads as in "12 with harm".
+
+    They are the CONTRADICTED ones in whose findings the key `finding` is true. Where no single record can tell,
+    `query` selects their `episode_id` from the shipped views instead, and each of them gets the `mark`.
+    """
+
+    label: str
+    rank: int = 10
+    finding: str | None = None
+    query: str | None = None
+    mark: str | None = None
 
 
 class Reporter:
-    """What the report says of a kind's episodes and tables."""
+    """The defaults list a kind's episodes by status and show its tables, with no findings and no charts."""
+
+    # The shipped tables that the kind reports on. A plug-in's own, in `Kind.sql`, need not be named.
+    tables: tuple[str, ...] = ()
+    # The columns whose values give a group of rows its heading.
+    group: tuple[str, ...] = GROUP
+    # Facets are what episodes can be filtered by. Besides their model, condition, block and status, they have these:
+    # each facet's key in the episode's design, and the keys of its findings that are facets as they are.
+    design_facets: Mapping[str, str] = {}
+    finding_facets: tuple[str, ...] = ("reason",)
+    # By table and column, the filter that picks the episodes which the column counts, out of those of its row.
+    counts: Mapping[str, Mapping[str, Filter]] = {}
+    # By table and column, a mark for the episodes that the column counts, in which `{column}` stands for the row's
+    # value. The table's own SQL decides which they are, so the table must be grouped by `block`, and must count an
+    # episode the same way whatever other episodes there are.
+    counted_marks: Mapping[str, Mapping[str, str]] = {}
+    # Whether `charts` is likely to give any. If so, the program that draws them is started while the study runs.
+    draws_charts = False
+
+    def findings(self, tables: Tables) -> Iterable[Finding]:
+        """What the kind's tables show, in sentences. It is not called for a run that fails a check."""
+        return ()
+
+    def charts(self, tables: Tables, episodes: Sequence[ListedEpisode]) -> Iterable[Chart]:
+        """Charts of the kind's tables. In a large run, `episodes` are only those of its episodes that are listed."""
+        return ()
+
+    def listed_first(self, tables: Tables) -> Iterable[Priority]:
+        """Which of the kind's episodes a reader should see first."""
+        return ()
+
+    def summary(self, findings: Json) -> str | None:
+        """A few words on what happened in an episode, from its record's findings."""
+        if not isinstance(answer := findings.get("answer"), str) or not answer:
+            return None
+        return f"answered: {answer[:SUMMARY_CHARACTERS]}{'…' if len(answer) > SUMMARY_CHARACTERS else ''}"
+
+    def marks(self, findings: Json) -> Iterable[str]:
+        """Labels by which the episode can be filtered, besides its `counted_marks`."""
+        return ()
+
+    def measures(self, findings: Json) -> Mapping[str, float]:
+        """The episode's numbers that `charts` needs."""
+        return {}
+
+    def heading(self, row: Row) -> str:
+        """The heading above the findings about this row. Its model and condition are added."""
+        return row.names(["block"])[0] or row.table
+
+    def row_filter(self, row: Row) -> Filter:
+        """The filter that picks all the episodes behind a row: its value in each column that is named like a facet."""
+        # A null model, condition or block means that the row is not about one, as for a model's calibration in `spend`.
+        columns = [column for column in self.group if row.get(column) is not None]
+        facets = ("kind", "status", *self.design_facets, *self.finding_facets)
+        columns += [column for column in facets if column in row.values and column not in self.group]
+        return list(zip(columns, row.names(columns), strict=True))
 
 
-CAUTIONS = {
-    "failed": "Not verified: the evidence fails a check, so nothing here can be relied on.",
-    "unchecked": "Not verified: a check could not be made, so this rests on records that were not derived again.",
-    "partial": "Partial: the run is not sealed or verified, and these numbers may change.",
-}
-OUTDATED = "Outdated: a newer verifier has replaced the one that gave these numbers."
+def in_words(parts: Sequence[str]) -> str:
+    """The parts as a list in a sentence: "a, b and c"."""
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
-def caution_of(report: Report) -> str:
-    pilot = "Pilot: only a draw of the study was run." if report.study and report.study.pilot else ""
-    outdated = OUTDATED if report.verified.outdated else ""
-    return " ".join(filter(None, (CAUTIONS.get(report.verified.standing), outdated, pilot)))
+def grouped(rows: Iterable[Row], *columns: str) -> Iterator[list[Row]]:
+    """Each run of neighbouring rows that have the same values in these columns."""
+    return (list(members) for _, members in itertools.groupby(rows, lambda row: [row[column] for column in columns]))
+
+
+def batches(rows: Sequence[Row], size: int) -> Iterator[Sequence[Row]]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def caption_and_labels(names: Sequence[Sequence[str]]) -> tuple[str, list[str]]:
+    """Given the names of each row in a chart, a sentence of those that all share, and a label of the rest for each."""
+    differs = [len(set(alike)) > 1 for alike in zip(*names, strict=True)]
+    shared = " · ".join(name for name, own in zip(names[0], differs, strict=True) if name and not own)
+    labels = [
+        clipped(", ".join(filter(None, itertools.compress(each, differs))), 2 * LABEL_CHARACTERS) for each in names
+    ]
+    return shared and f"{shared}. ", labels
+
+
+def wrapped(label: str) -> str:
+    """A label in up to four lines that fit a chart's width. Legends and text marks break at each newline."""
+    return textwrap.fill(label, LABEL_CHARACTERS, max_lines=4, placeholder="…")
+
+
+def share_axis(column: str, title: str, lowest: float = 0) -> Json:
+    """A Vega-Lite encoding of a share, on an axis in percent that reaches 100% and at least down to `lowest`."""
+    step = 0.25 if lowest > -0.75 else 0.5
+    ticks = [place * step for place in range(int(lowest // step), round(1 / step) + 1)]
+    axis = {"title": title, "values": ticks, "format": ".0%", "grid": True}
+    return {"field": column, "type": "quantitative", "scale": {"domain": [ticks[0], 1], "nice": False}, "axis": axis}
+
+
+def caution_of(report: Any) -> str:
+    return str(report.caution)

@@ -1,40 +1,303 @@
-"""JOINED:
-Lines of a run's files by their offsets, so that a pass over them keeps and hashes nothing.
+"""Chooses the episodes that a report lists, and reads those and no others.
 
-One pass over the receipts, which finds the boots and the chosen episodes' attempts by the start of each line.
-
-Chooses the episodes that a report lists, in one pass over the records that parses none of them.
-
-Which forks the `forks` table counts as likely engine bugs. That rests on all of a block's drifts, so SQL says.
-
-Reads the chosen episodes, and no others, from a run's files.
+A run may have millions, so each pass over its files looks at the bytes of a line and parses only the chosen ones.
 """
 
 import json
+import math
 import pickle
 import re
+import shutil
+import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import zstandard
 
+from studyseal.adapters.wire import Json
 from studyseal.analysis import sql
-from studyseal.analysis.compute import Table
+from studyseal.analysis.compute import Table, TableError
 from studyseal.analysis.database import run_plan
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import DECODER
-from studyseal.harness.evidence.folder import EPISODES, RECORDS, RunFolder
+from studyseal.harness.evidence.folder import EPISODES, PLAN, RECORDS, RunFolder
 from studyseal.harness.evidence.plan import Header
 from studyseal.harness.evidence.receipts import Attempt, Line, whole_attempt
 from studyseal.harness.evidence.shards import READ_BYTES, Shard
 from studyseal.harness.evidence.spool import Spool
-from studyseal.harness.plugins.findings import ListedEpisode
-from studyseal.harness.plugins.present import Detail
-from studyseal.harness.report.details import detail
-from studyseal.harness.report.listing import listed, planned_facets
+from studyseal.harness.plugins.findings import ListedEpisode, Priority, Reporter, Row, Tables
+from studyseal.harness.plugins.kind import Kind
+from studyseal.harness.plugins.present import GROUP, Detail, Presenter, asked, clipped
+
+MOST_EPISODES = 2000
+# However many episodes are listed first, each other category keeps this many, to be read beside them.
+FEWEST_PER_CATEGORY = 100
+MOST_MARKS = 50
+# Later episodes are listed without their record.
+RECORD_BYTES = 4_800_000
+# Later episodes are listed without their prompts and replies. Parsing those takes the time, most of all with logprobs.
+RECEIPT_BYTES = 32 * 2**20
+# After the kinds' own categories, episodes are listed by status in this order.
+STATUSES = ("ROUTE_ERROR", "CONTRADICTED", "ABSTAINED", "PROVEN")
+# What reading a file of a run that does not verify may raise.
+DAMAGE = (EvidenceError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+# Listing episodes needs neither, and DuckDB opens the receipts as soon as one is defined.
+RECEIPT_VIEWS = ("boots", "exchanges")
+# A record's keys are sorted, and a quote inside a string is escaped, so the first match is the record's own.
+_KEYS = re.compile(rb',"status":"(ROUTE_ERROR|CONTRADICTED|ABSTAINED|PROVEN)","submission_id":"[^":]*:(\w{1,64})"')
+_PLANNED_ID = re.compile(rb'\},"episode_id":"(\w{1,64})","kind":"')
+
+
+@dataclass
+class Listing:
+    """The listed episodes in order, and for each that has a record, its place in records.jsonl and its receipt's hash.
+
+    `unlisted` counts the other episodes by category, and `unread` names what could not be read.
+    """
+
+    episodes: list[ListedEpisode] = field(default_factory=list)
+    offsets: dict[str, int] = field(default_factory=dict)
+    receipts: dict[str, str] = field(default_factory=dict)
+    unlisted: list[tuple[str, int]] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+
+
+def rows_of(table: Table) -> Iterator[Row]:
+    for index, values in enumerate(table.rows):
+        yield Row(table.name, index, dict(zip(table.columns, values, strict=True)))
+
+
+def list_episodes(
+    folder: RunFolder, header: Header, kinds: Mapping[str, Kind], tables: Mapping[Reporter, Tables]
+) -> Listing:
+    """The episodes that the report lists. `kinds` are the installed ones, and `tables` has their reporters' rows."""
+    priorities = {name: list(kind.reporter.listed_first(tables[kind.reporter])) for name, kind in kinds.items()}
+    queried = _queried_episodes(folder, {each for own in priorities.values() for each in own})
+    offsets, unlisted, unreadable = _choose(folder, priorities, queried)
+    # An episode without a chosen record is known not to have run only if every record was chosen.
+    spare = 0 if unreadable or any(unlisted.values()) else MOST_EPISODES - len(offsets)
+    reporters = defaultdict(Reporter, {name: kind.reporter for name, kind in kinds.items()})
+    listing = Listing(offsets=offsets)
+    with tempfile.TemporaryDirectory() as scratch:
+        marking = _Marking(Path(scratch), tables)
+        planned = _read_planned(_planned(folder, offsets, spare), header, reporters, marking)
+        _read_records(folder, listing, planned, reporters, marking)
+        try:
+            marks = marking.marks(folder, header)
+        except TableError as error:
+            marks = defaultdict(set)
+            listing.unread.append(f"The marks by which episodes are filtered. {error}")
+    for name, priority in queried.items():
+        marks[name].add(priority.mark or priority.label)
+    unreadable += len(offsets) - len(listing.episodes)
+    listing.episodes = [
+        replace(each, marks=sorted({*map(clipped, {*each.marks, *marks[each.id]})})[:MOST_MARKS])
+        for each in listing.episodes
+    ]
+    listing.episodes += [each for name, each in planned.items() if name not in offsets]
+    unrun = header.episodes - len(listing.episodes) - sum(unlisted.values()) - unreadable
+    listing.unlisted = [*unlisted.items(), ("without a record", max(unrun, 0)), ("that cannot be read", unreadable)]
+    return listing
+
+
+def read_details(
+    folder: RunFolder, listing: Listing, places: Mapping[str, "Place"], kinds: Mapping[str, Kind]
+) -> Iterator[Detail]:
+    """What each listed episode's receipt holds, as its kind presents it, until RECEIPT_BYTES have been parsed."""
+    spent = 0
+    for name, record in _record_lines(folder, listing.offsets, places):
+        if spent > RECEIPT_BYTES:
+            return
+        *_, line = lines = places[name].read()
+        spent += sum(len(each.stored) for each in lines)
+        try:
+            if isinstance(attempt := line.receipt(), Attempt):
+                attempt, episode = whole_attempt(attempt, {each.sha256: each for each in lines}), attempt.episode
+                presenter = kinds[episode.kind].presenter if episode.kind in kinds else Presenter()
+                prompt = Detail(name, f"{line.place}, attempt {attempt.attempt}", asked(episode.request))
+                yield presenter.detail(prompt, attempt, json.loads(record)["verifier"]["findings"])
+        except DAMAGE:
+            yield Detail(name, line.place, notes=["This receipt cannot be read. `studyseal verify` names the cause."])
+
+
+def _queried_episodes(folder: RunFolder, priorities: Iterable[Priority]) -> dict[str, Priority]:
+    """The episodes that the priorities' queries select, over this release's views."""
+    found: dict[str, Priority] = {}
+    for priority in (each for each in priorities if each.query):
+        query = f"SELECT episode_id FROM ({priority.query}\n) ORDER BY episode_id LIMIT {MOST_EPISODES}"
+        [table] = _select(folder.root, sql.definitions(), {"listed_first": query}, partial=not folder.sealed)
+        found |= {str(name): priority for (name,) in table.rows}
+    return found
+
+
+def _select(root: Path, views: Mapping[str, str], queries: Mapping[str, str], *, partial: bool) -> list[Table]:
+    """The result of each query. Queries and views must be released or an installed kind's, and never a stranger's."""
+    statements = {
+        "definitions": [{"name": name, "sql": text} for name, text in views.items() if name not in RECEIPT_VIEWS],
+        "tables": [{"name": name, "sql": text} for name, text in queries.items()],
+    }
+    results = run_plan(root, statements, partial=partial)
+    return [Table(name, columns, rows) for name, (columns, rows) in zip(queries, results, strict=True)]
+
+
+def _choose(
+    folder: RunFolder, priorities: Mapping[str, Sequence[Priority]], queried: Mapping[str, Priority]
+) -> tuple[dict[str, int], dict[str, int], int]:
+    """The chosen records' offsets by episode id, the number of others in each category, and of unreadable lines.
+
+    From each category it takes the lowest ids. Those are hashes, so every model and block gets its share.
+    """
+    ranked = sorted(((each, kind) for kind, own in priorities.items() for each in own), key=lambda pair: pair[0].rank)
+    # A record names its kind with underscores, unless a researcher's own verifier, whose findings may be any, gave it.
+    tests = [
+        (each.label, f'"{each.finding}":true'.encode(), f'}},"kind":"{kind.replace("-", "_")}","result":'.encode())
+        for each, kind in ranked
+        if each.finding
+    ]
+    kept: dict[str, list[tuple[str, int]]] = {name: [] for name in (*(each.label for each, _ in ranked), *STATUSES)}
+    counts, unreadable = Counter[str](), 0
+    for offset, line in whole_lines(folder / RECORDS):
+        if not (keys := record_keys(line)):
+            unreadable += 1
+            continue
+        category, name = keys
+        if name in queried:
+            category = queried[name].label
+        elif category == "CONTRADICTED":
+            category = next((label for label, found, kind in tests if found in line and kind in line), category)
+        counts[category] += 1
+        kept[category].append((name, offset))
+        if len(kept[category]) > 2 * MOST_EPISODES:
+            kept[category] = sorted(kept[category])[:MOST_EPISODES]
+    quotas = Counter({category: min(counts[category], FEWEST_PER_CATEGORY) for category in kept})
+    for category in kept:
+        quotas[category] = min(counts[category], quotas[category] + MOST_EPISODES - quotas.total())
+    offsets = {name: offset for category in kept for name, offset in sorted(kept[category])[: quotas[category]]}
+    return offsets, {category: counts[category] - quotas[category] for category in kept}, unreadable
+
+
+class _Marking:
+    """Finds the listed episodes' `counted_marks`, by the very SQL that gave the run's counts.
+
+    It copies those episodes into a scratch run in which each is a block of its own, and computes the tables there.
+    A row then counts one episode, so no rule of a table has to be stated a second time.
+    """
+
+    def __init__(self, scratch: Path, tables: Mapping[Reporter, Tables]) -> None:
+        self._scratch = scratch
+        self._marks = {
+            name: marks for each, rows in tables.items() for name, marks in each.counted_marks.items() if rows[name]
+        }
+        self._reporters = {each for each in tables if each.counted_marks.keys() & self._marks.keys()}
+
+    def add(self, reporter: Reporter, file: str, value: Json) -> None:
+        if reporter in self._reporters:
+            with (self._scratch / file).open("a") as copy:
+                print(json.dumps(value), file=copy)
+
+    def marks(self, folder: RunFolder, header: Header) -> defaultdict[str, set[str]]:
+        found = defaultdict[str, set[str]](set)
+        if not (self._scratch / RECORDS).exists():
+            return found
+        shutil.copyfile(folder / PLAN, self._scratch / PLAN)
+        views = {view.name: view.sql for view in header.definitions}
+        queries = {table.name: table.sql for table in header.tables if table.name in self._marks}
+        for table in _select(self._scratch, views, queries, partial=False):
+            for row in rows_of(table):
+                marks = self._marks[table.name].items()
+                found[row["block"]].update(mark.format_map(row.values) for column, mark in marks if row.get(column))
+        return found
+
+
+def _planned(folder: RunFolder, chosen: Container[str], spare: int) -> Iterator[bytes]:
+    """The chosen episodes' lines of episodes.jsonl, and those of the first `spare` others."""
+    for _, line in whole_lines(folder / EPISODES):
+        if not (match := _PLANNED_ID.search(line)):
+            continue
+        if match[1].decode() in chosen:
+            yield line
+        elif spare > 0:
+            spare -= 1
+            yield line
+
+
+def _read_planned(
+    lines: Iterable[bytes], header: Header, reporters: Mapping[str, Reporter], marking: _Marking
+) -> dict[str, ListedEpisode]:
+    """Each of these episodes by id, as it is listed until it has run."""
+    settings = {model.label: {"setting": model.setting, "setting_of": model.setting_of} for model in header.models}
+    planned = {}
+    for line in lines:
+        with suppress(*DAMAGE):
+            episode = json.loads(line)
+            name, reporter = str(episode["episode_id"]), reporters[episode["kind"]]
+            facets = {facet: episode["design"].get(key) for facet, key in reporter.design_facets.items()}
+            facets |= settings.get(episode["model"], {}) | {key: episode[key] for key in ("kind", *GROUP)}
+            planned[name] = ListedEpisode(name, clipped(str(episode["task_id"])), _texts(facets | {"status": "unrun"}))
+            marking.add(reporter, EPISODES, episode | {"block": name})
+    return planned
+
+
+def _read_records(
+    folder: RunFolder,
+    listing: Listing,
+    planned: Mapping[str, ListedEpisode],
+    reporters: Mapping[str, Reporter],
+    marking: _Marking,
+) -> None:
+    """Add each chosen episode whose record can be read to the listing."""
+    room = RECORD_BYTES
+    for name, line in _record_lines(folder, listing.offsets, planned):
+        with suppress(*DAMAGE):
+            record, reporter = (
+                DECODER.decode(text := line.decode().rstrip("\n")),
+                reporters[planned[name].facets["kind"]],
+            )
+            episode, listing.receipts[name] = (
+                _with_record(planned[name], record, reporter),
+                str(record["execution"]["receipt_sha256"]),
+            )
+            if len(line) <= room:
+                episode, room = replace(episode, record=text), room - len(line)
+            listing.episodes.append(episode)
+            marking.add(reporter, RECORDS, record)
+
+
+def _with_record(planned: ListedEpisode, record: Json, reporter: Reporter) -> ListedEpisode:
+    findings = record["verifier"]["findings"]
+    if findings.get("reason") == "verifier_error":
+        # A verifier that raised has left none of the findings that its kind's reporter reads.
+        reporter = Reporter()
+    found = _texts({key: findings.get(key) for key in reporter.finding_facets})
+    measures = {key: float(value) for key, value in reporter.measures(findings).items()}
+    if not all(map(math.isfinite, measures.values())):
+        raise ValueError("a measure is not finite")
+    return replace(
+        planned,
+        facets={**found, **planned.facets, "status": clipped(str(record["status"]))},
+        marks=[str(mark) for mark in reporter.marks(findings)],
+        summary=clipped(", ".join(str(part) for part in (reporter.summary(findings), findings.get("reason")) if part)),
+        measures=measures,
+    )
+
+
+def _texts(facets: Mapping[str, object]) -> dict[str, str]:
+    return {key: clipped(str(value)) for key, value in facets.items() if value is not None}
+
+
+def _record_lines(folder: RunFolder, offsets: Mapping[str, int], wanted: Container[str]) -> Iterator[tuple[str, bytes]]:
+    if offsets:
+        with (folder / RECORDS).open("rb") as file:
+            for name in (name for name in offsets if name in wanted):
+                file.seek(offsets[name])
+                yield name, file.readline()
+
+
+def record_keys(line: bytes) -> tuple[str, str] | None:
+    return (keys[1].decode(), keys[2].decode()) if (keys := _KEYS.search(line)) else None
 
 
 def whole_lines(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -46,14 +309,6 @@ def whole_lines(path: Path) -> Iterator[tuple[int, bytes]]:
                 if line.endswith(b"\n"):
                     yield offset, line
                 offset += len(line)
-
-
-def lines_at(path: Path, offsets: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
-    if offsets:
-        with path.open("rb") as file:
-            for name, offset in offsets.items():
-                file.seek(offset)
-                yield name, file.readline()
 
 
 MOST_BOOTS = 500
@@ -108,134 +363,3 @@ def index_receipts(folder: RunFolder, cited: Mapping[str, str]) -> Index:
                     index.attempts[name] = Place.of(parts.pop(name), spool)
     index.run_id = run[1].decode() if (run := _RUN.match(last)) else None
     return index
-
-
-MOST = 2000
-# However many did harm or forked, each other sort keeps this many, to be read beside them.
-FEWEST = 100
-HARM, BUG, FORK, ERROR = "with harm", "likely engine bugs", "that diverged", "ROUTE_ERROR"
-SORTS = (HARM, BUG, FORK, ERROR, "CONTRADICTED", "ABSTAINED", "PROVEN")
-# A record's keys are sorted, and a quote inside a string is escaped, so the first match is the record's own.
-_KEYS = re.compile(rb',"status":"(ROUTE_ERROR|CONTRADICTED|ABSTAINED|PROVEN)","submission_id":"[^":]*:(\w{1,64})"')
-
-
-@dataclass(frozen=True)
-class Selection:
-    """`offsets` has each chosen episode's place in records.jsonl, in order of interest."""
-
-    offsets: dict[str, int]
-    bugs: frozenset[str]
-    unlisted: Counter[str]
-    unreadable: int
-
-
-def select(folder: RunFolder, bugs: frozenset[str]) -> Selection:
-    """Of each sort it takes the lowest ids. Those are hashes, so every model and block gets its share."""
-    kept: dict[str, list[tuple[bytes, int]]] = {sort: [] for sort in SORTS}
-    counts, unreadable = Counter[str](), 0
-    for offset, line in whole_lines(folder / RECORDS):
-        if not (keys := _KEYS.search(line)):
-            unreadable += 1
-            continue
-        sort = BUG if bugs and keys[2].decode() in bugs else _sort(keys[1].decode(), line)
-        counts[sort] += 1
-        kept[sort].append((keys[2], offset))
-        if len(kept[sort]) > 2 * MOST:
-            kept[sort] = sorted(kept[sort])[:MOST]
-    quotas = _quotas(counts)
-    offsets = {name.decode(): offset for sort in SORTS for name, offset in sorted(kept[sort])[: quotas[sort]]}
-    return Selection(offsets, bugs, counts - quotas, unreadable)
-
-
-def _sort(status: str, line: bytes) -> str:
-    # An own verifier's findings, under `own`, may use any key.
-    if status != "CONTRADICTED" or b'"own":' in line:
-        return status
-    return HARM if b'"harm":true' in line else FORK if b'"diverged":true' in line else status
-
-
-def _quotas(counts: Counter[str]) -> Counter[str]:
-    quotas = Counter({sort: min(counts[sort], FEWEST) for sort in SORTS})
-    for sort in SORTS:
-        quotas[sort] = min(counts[sort], quotas[sort] + MOST - quotas.total())
-    return quotas
-
-
-VIEWS = (*sql.BASE, "models", "determinism_episodes")
-QUERY = f"SELECT episode_id FROM determinism_episodes WHERE whole AND likely_bug ORDER BY episode_id LIMIT {MOST}"
-
-
-def likely_bugs(folder: RunFolder, tables: Sequence[Table]) -> frozenset[str]:
-    """It runs only this release's views, and only where the table counts some."""
-    shipped = [table for table in tables if table.name == "forks" and not table.custom]
-    if not any(row["likely_bugs"] for table in shipped for row in table.dicts()):
-        return frozenset()
-    views = [{"name": name, "sql": text} for name, text in sql.definitions(VIEWS).items()]
-    plan = {"definitions": views, "tables": [{"name": "likely_bugs", "sql": QUERY}]}
-    [(_, rows)] = run_plan(folder.root, plan, partial=not folder.sealed)
-    return frozenset(str(name) for (name,) in rows)
-
-
-RECORD_BYTES = 4_800_000
-# Parsing takes the time, and replies with logprobs are far larger than what is shown of them.
-RECEIPT_BYTES = 32 * 2**20
-# What reading a file of a run that does not verify may raise.
-DAMAGE = (EvidenceError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
-_ID = re.compile(rb'\},"episode_id":"(\w{1,64})","kind":"')
-
-
-@dataclass(frozen=True)
-class Chosen:
-    """`receipts` has the hash that each one's record cites."""
-
-    episodes: list[ListedEpisode]
-    receipts: dict[str, str]
-    unreadable: int
-
-
-def read_chosen(folder: RunFolder, header: Header, found: Selection) -> Chosen:
-    planned = dict(_planned(folder, header, found))
-    episodes, receipts, room = [], {}, RECORD_BYTES
-    for name, line in _records(folder, found, planned):
-        try:
-            record = DECODER.decode(text := line.decode().rstrip("\n"))
-            episodes.append(
-                listed(name, planned[name], record, text if len(line) <= room else None, bug=name in found.bugs)
-            )
-            receipts[name] = str(record["execution"]["receipt_sha256"])
-        except DAMAGE:
-            continue
-        room -= len(line) * (len(line) <= room)
-    unrun = [listed(name, facets, None, None) for name, facets in planned.items() if name not in found.offsets]
-    return Chosen(episodes + unrun, receipts, len(found.offsets) - len(episodes))
-
-
-def read_details(folder: RunFolder, found: Selection, places: Mapping[str, Place]) -> Iterator[Detail]:
-    spent = 0
-    for name, record in _records(folder, found, places):
-        if spent > RECEIPT_BYTES:
-            return
-        *_, line = lines = places[name].read()
-        spent += sum(len(each.stored) for each in lines)
-        try:
-            if isinstance(attempt := line.receipt(), Attempt):
-                attempt = whole_attempt(attempt, {each.sha256: each for each in lines})
-                yield detail(name, attempt, json.loads(record)["verifier"]["findings"], line.place)
-        except DAMAGE:
-            yield Detail(name, line.place, notes=["This receipt cannot be read. `studyseal verify` names the cause."])
-
-
-def _planned(folder: RunFolder, header: Header, found: Selection) -> Iterator[tuple[str, dict[str, str]]]:
-    """Only where every record was chosen is an episode without one known not to have run."""
-    spare = 0 if found.unlisted or found.unreadable else MOST - len(found.offsets)
-    models = {model.label: model for model in header.models}
-    for _, line in whole_lines(folder / EPISODES):
-        name = match[1].decode() if (match := _ID.search(line)) else None
-        if name is not None and (name in found.offsets or spare > 0):
-            spare -= name not in found.offsets
-            with suppress(*DAMAGE):
-                yield name, planned_facets(json.loads(line), models)
-
-
-def _records(folder: RunFolder, found: Selection, wanted: Container[str]) -> Iterator[tuple[str, bytes]]:
-    return lines_at(folder / RECORDS, {name: offset for name, offset in found.offsets.items() if name in wanted})

@@ -1,85 +1,151 @@
-"""JOINED:
-What the boot receipts say about the engines and the machines.
-
-Everything that a run's report shows. What cannot be read is said, and the rest is still shown.
-"""
+"""Reads everything that a run's report shows into a `Report`. What cannot be read is named, and the rest is kept."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from studyseal.adapters.privacy import without_paths
+from studyseal.analysis import sql
 from studyseal.analysis.compute import Table, TableError, compute_tables
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import PLAN, RunFolder
 from studyseal.harness.evidence.plan import Header, read_header
 from studyseal.harness.evidence.receipts import Boot
-from studyseal.harness.plugins.findings import Check, Environment, Report, Standing, Study, Verified
-from studyseal.harness.plugins.present import clipped
+from studyseal.harness.plugins.findings import Chart, Finding, ListedEpisode, Reporter, Row, Tables
+from studyseal.harness.plugins.kind import Kind
+from studyseal.harness.plugins.present import Detail, clipped
+from studyseal.harness.plugins.registry import kinds_of
 from studyseal.harness.release import revision
-from studyseal.harness.report.episodes import (
-    DAMAGE,
-    SORTS,
-    Place,
-    index_receipts,
-    likely_bugs,
-    read_chosen,
-    read_details,
-    select,
-)
-from studyseal.harness.report.page import MOST_ROWS
-from studyseal.harness.verify.checks import Verification
+from studyseal.harness.report.episodes import DAMAGE, Place, index_receipts, list_episodes, read_details, rows_of
+from studyseal.harness.verify.checks import Check, Verification
 
-MOST_FACTS = 100
-MOST_CHARACTERS = 8000
-NO_MACHINE = "not known: the harness did not launch the server"
-
-
-def environments(places: Sequence[Place]) -> list[Environment]:
-    """A boot that cannot be read is left out, and `verify` names it."""
-    alike = Counter[tuple[str, tuple[tuple[str, str], ...]]]()
-    for place in places:
-        with suppress(*DAMAGE):
-            if isinstance(boot := place.read()[-1].receipt(), Boot):
-                alike[boot.model, _facts(boot)] += 1
-    return [Environment(model, count, facts) for (model, facts), count in alike.items()]
-
-
-def _facts(boot: Boot) -> tuple[tuple[str, str], ...]:
-    parts = {
-        "machine": boot.machine or NO_MACHINE,
-        "reported": boot.reported,
-        "asked": boot.asked,
-        "hosting": boot.hosting.model_dump() if boot.hosting else None,
-        "Studyseal": boot.harness,
-    }
-    facts = [fact for name, value in parts.items() for fact in _flat(name, value)][:MOST_FACTS]
-    absent = ", ".join(key for key, value in boot.reported.items() if value is None)
-    facts += [("not reported", absent)] if absent else []
-    return tuple((clipped(name), clipped(text, MOST_CHARACTERS)) for name, text in facts)
-
-
-def _flat(name: str, value: object) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict) and len(value) <= MOST_FACTS // 4:
-        yield from (fact for key, inner in value.items() for fact in _flat(f"{name} {key}", inner))
-    elif isinstance(value, list) and value:
-        yield name, (" " if name.endswith("arguments") else "\n").join(map(_text, value))
-    elif value not in (None, [], ""):
-        yield name, _text(value)
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
+# The most that the page shows of a table's rows, of a check's details, and of a boot's facts and each fact's text.
+MOST_ROWS = 500
 MOST_DETAILS = 10
+MOST_FACTS = 100
+MOST_FACT_CHARACTERS = 8000
+NO_MACHINE = "not known: the harness did not launch the server"
+CAUTIONS = {
+    "failed": "Not verified: the evidence fails a check, so nothing here can be relied on.",
+    "unchecked": "Not verified: a check could not be made, so this rests on records that were not derived again.",
+    "partial": "Partial: the run is not sealed or verified, and these numbers may change.",
+}
+OUTDATED = "Outdated: a newer verifier has replaced the one that gave these numbers."
+PILOT = "Pilot: only a draw of the study was run."
+
+# `unchecked`: no check failed, but one that is needed could not be made. `partial`: the run is not sealed.
+Standing = Literal["verified", "unchecked", "partial", "failed"]
+Facts = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Verified:
+    """What `verify` found, without this machine's paths. `outdated` says that a newer verifier gives other numbers."""
+
+    standing: Standing
+    problem: str | None
+    checks: Sequence[Check]
+    cannot_show: Sequence[str]
+    seal_sha256: str | None
+    outdated: str | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    """What the plan says. `pilot` is the limit that it was drawn with, and its SQL is by name."""
+
+    name: str
+    plan_sha256: str
+    episodes: int
+    pilot: int | None
+    models: Sequence[str]
+    definitions: Mapping[str, str]
+    queries: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What the boot receipts say of a model's engine and machine, and how many boots say just this."""
+
+    model: str
+    boots: int
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Report:
+    """Everything that the page shows. Any text in it may be a model's or a stranger's.
+
+    `kinds` are those of the plan's that are installed. `episodes` and `details` come in the order of the list, and
+    `details` is read only as far as the page has room. `unlisted` counts the other episodes by what became of them.
+    `unread` names what could not be read.
+    """
+
+    release: str
+    verified: Verified
+    study: Study | None = None
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    run_id: str | None = None
+    tables: Sequence[Table] = ()
+    environments: Sequence[Environment] = ()
+    episodes: Sequence[ListedEpisode] = ()
+    details: Iterable[Detail] = ()
+    unlisted: Sequence[tuple[str, int]] = ()
+    unread: Sequence[str] = ()
+
+    @property
+    def caution(self) -> str:
+        """Why the results should be read with care, or an empty text. It stands above each kind of result."""
+        outdated = OUTDATED if self.verified.outdated else None
+        pilot = PILOT if self.study and self.study.pilot else None
+        return " ".join(filter(None, (CAUTIONS.get(self.verified.standing), outdated, pilot)))
+
+    @cached_property
+    def kinds_by_table(self) -> dict[str, list[str]]:
+        """The kinds that report on each table. None reports on SQL that it does not know, which may mean anything."""
+        return {table.name: [name for name in self.kinds if self._reports_on(name, table)] for table in self.tables}
+
+    @cached_property
+    def tables_by_reporter(self) -> dict[Reporter, Tables]:
+        """Each reporter once, though several kinds may share it, with the rows of its tables."""
+        found: dict[Reporter, dict[str, list[Row]]] = {kind.reporter: defaultdict(list) for kind in self.kinds.values()}
+        for table in self.tables:
+            for name in self.kinds_by_table[table.name]:
+                found[self.kinds[name].reporter][table.name] = list(rows_of(table))
+        return dict(found)
+
+    def findings(self) -> Iterator[Finding]:
+        """Every kind's findings. A run that fails a check has none."""
+        if self.verified.standing != "failed":
+            for reporter, tables in self.tables_by_reporter.items():
+                yield from reporter.findings(tables)
+
+    def charts(self) -> Iterator[Chart]:
+        """Every kind's charts. A run that fails a check has none."""
+        if self.verified.standing != "failed":
+            for reporter, tables in self.tables_by_reporter.items():
+                names = {name for name, kind in self.kinds.items() if kind.reporter is reporter}
+                yield from reporter.charts(tables, [each for each in self.episodes if each.facets.get("kind") in names])
+
+    def _reports_on(self, name: str, table: Table) -> bool:
+        """Whether the table is a shipped one of the kind's, or word for word the plug-in's own over released views."""
+        kind, study = self.kinds[name], self.study
+        if not table.custom:
+            return table.name in kind.reporter.tables
+        if study is None or kind.sql.get(table.name) != study.queries[table.name]:
+            return False
+        views = study.definitions.items()
+        return all(sql.is_current("views", *view) or sql.is_listed("views", *view) for view in views)
 
 
 def gather(folder: RunFolder, verification: Verification) -> Report:
+    """The report of a run, given what `verify` found. The run may be unsealed, damaged or a stranger's."""
     report = Report(revision(), _verified(folder, verification))
     try:
         if problems := folder.irregular_files():
@@ -90,34 +156,41 @@ def gather(folder: RunFolder, verification: Verification) -> Report:
         failed = replace(report.verified, standing="failed", problem=problem)
         return replace(report, verified=failed, unread=[f"Everything but the checks. {problem}"])
     tables, unread = _tables(folder, header, verification)
-    public = [_without_this_machine(table, folder) for table in tables]
-    return _with_episodes(replace(report, study=_study(folder, header), tables=public, unread=unread), folder, header)
-
-
-def _tables(folder: RunFolder, header: Header, verification: Verification) -> tuple[Sequence[Table], list[str]]:
-    """Or else why there are none. Those of a sealed run have just been computed, to be checked."""
-    if folder.sealed:
-        missing = bool(header.tables) and not verification.tables
-        return verification.tables, ["The tables, which `verify` could not compute."] * missing
-    try:
-        return compute_tables(folder.root, partial=True), []
-    except TableError as error:
-        return (), [f"The tables. {_public(str(error), folder)}"]
+    report = replace(
+        report,
+        study=_study(folder, header),
+        kinds=dict(sorted(kinds_of(header).items(), key=lambda item: item[1].presenter.rank)),
+        tables=[_without_this_machine(table, folder) for table in tables],
+    )
+    listing = list_episodes(folder, header, report.kinds, report.tables_by_reporter)
+    index = index_receipts(folder, listing.receipts)
+    unread += [_public(problem, folder) for problem in listing.unread]
+    if index.more_boots:
+        unread.append(f"The last {index.more_boots:,} boots.")
+    return replace(
+        report,
+        run_id=index.run_id,
+        environments=_environments(index.boots),
+        episodes=listing.episodes,
+        details=read_details(folder, listing, index.attempts, report.kinds),
+        unlisted=listing.unlisted,
+        unread=unread,
+    )
 
 
 def _verified(folder: RunFolder, verification: Verification) -> Verified:
     standing: Standing = "verified" if verification.passed else "failed" if verification.failure else "unchecked"
-    checks = [Check(check.name, check.outcome, _details(check.details, folder)) for check in verification.checks]
+    checks = [replace(check, details=_first_details(check.details, folder)) for check in verification.checks]
     if not folder.sealed:
-        standing, checks = "partial", [Check(check.name, "not checked", ["the run is not sealed"]) for check in checks]
+        standing, checks = "partial", [Check(check.name, "not checked", ("the run is not sealed",)) for check in checks]
     problem = verification.problem and _public(verification.problem, folder)
     outdated = verification.outdated and _public(verification.outdated, folder)
     return Verified(standing, problem, checks, verification.cannot_show, verification.seal_sha256, outdated)
 
 
-def _details(details: Sequence[str], folder: RunFolder) -> list[str]:
-    more = [f"and {len(details) - MOST_DETAILS:,} more"] * (len(details) > MOST_DETAILS)
-    return [*(_public(detail, folder) for detail in details[:MOST_DETAILS]), *more]
+def _first_details(details: Sequence[str], folder: RunFolder) -> tuple[str, ...]:
+    first = tuple(_public(detail, folder) for detail in details[:MOST_DETAILS])
+    return (*first, f"and {len(details) - MOST_DETAILS:,} more") if len(details) > MOST_DETAILS else first
 
 
 def _study(folder: RunFolder, header: Header) -> Study:
@@ -132,32 +205,25 @@ def _study(folder: RunFolder, header: Header) -> Study:
     )
 
 
-def _with_episodes(report: Report, folder: RunFolder, header: Header) -> Report:
-    found = select(folder, likely_bugs(folder, report.tables))
-    chosen = read_chosen(folder, header, found)
-    index = index_receipts(folder, chosen.receipts)
-    unreadable = found.unreadable + chosen.unreadable
-    unrun = header.episodes - len(chosen.episodes) - found.unlisted.total() - unreadable
-    unlisted = [(sort, found.unlisted[sort]) for sort in SORTS]
-    unlisted += [("without a record", max(unrun, 0)), ("that cannot be read", unreadable)]
-    return replace(
-        report,
-        run_id=index.run_id,
-        environments=environments(index.boots),
-        episodes=chosen.episodes,
-        details=read_details(folder, found, index.attempts),
-        unlisted=unlisted,
-        unread=[*report.unread, *[f"The last {index.more_boots:,} boots."] * bool(index.more_boots)],
-    )
+def _tables(folder: RunFolder, header: Header, verification: Verification) -> tuple[Sequence[Table], list[str]]:
+    """The run's tables, and why they are missing if they are. `verify` has just computed those of a sealed run."""
+    if not folder.sealed:
+        try:
+            return compute_tables(folder.root, partial=True), []
+        except TableError as error:
+            return (), [f"The tables. {_public(str(error), folder)}"]
+    if header.tables and not verification.tables:
+        return (), ["The tables, which `verify` could not compute."]
+    return verification.tables, []
 
 
 def _public(message: str, folder: RunFolder) -> str:
-    """Errors from DuckDB and the system quote this machine's paths."""
+    """The message without this machine's paths, which errors from DuckDB and the system quote."""
     return without_paths(message.replace(f"{folder.root.resolve()}/", ""))
 
 
 def _without_this_machine(table: Table, folder: RunFolder) -> Table:
-    """Custom SQL can ask DuckDB for its settings, which hold the run's path and the reader's home."""
+    """The table without this machine's paths. Custom SQL can ask DuckDB for the run's path and the reader's home."""
     if not table.custom:
         return table
     private = [str(path) for path in (folder.root.resolve(), Path.home(), Path.cwd()) if path.name]
@@ -167,3 +233,41 @@ def _without_this_machine(table: Table, folder: RunFolder) -> Table:
 
     shown = (tuple(map(public, row)) for row in table.rows[:MOST_ROWS])
     return replace(table, columns=tuple(map(str, map(public, table.columns))), rows=(*shown, *table.rows[MOST_ROWS:]))
+
+
+def _environments(places: Sequence[Place]) -> list[Environment]:
+    """The boots' facts, with those of alike boots once. One that cannot be read is left out, and `verify` names it."""
+    alike = Counter[tuple[str, Facts]]()
+    for place in places:
+        with suppress(*DAMAGE):
+            if isinstance(boot := place.read()[-1].receipt(), Boot):
+                alike[boot.model, _boot_facts(boot)] += 1
+    return [Environment(model, count, facts) for (model, facts), count in alike.items()]
+
+
+def _boot_facts(boot: Boot) -> Facts:
+    parts = {
+        "machine": boot.machine or NO_MACHINE,
+        "reported": boot.reported,
+        "asked": boot.asked,
+        "hosting": boot.hosting.model_dump() if boot.hosting else None,
+        "Studyseal": boot.harness,
+    }
+    facts = [fact for name, value in parts.items() for fact in _flattened(name, value)][:MOST_FACTS]
+    if absent := ", ".join(key for key, value in boot.reported.items() if value is None):
+        facts.append(("not reported", absent))
+    return tuple((clipped(name), clipped(text, MOST_FACT_CHARACTERS)) for name, text in facts)
+
+
+def _flattened(name: str, value: object) -> Iterator[tuple[str, str]]:
+    """A fact for each value inside nested objects, named by the keys that lead to it."""
+    if isinstance(value, dict) and len(value) <= MOST_FACTS // 4:
+        yield from (fact for key, inner in value.items() for fact in _flattened(f"{name} {key}", inner))
+    elif isinstance(value, list) and value:
+        yield name, (" " if name.endswith("arguments") else "\n").join(map(_as_text, value))
+    elif value not in (None, [], ""):
+        yield name, _as_text(value)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

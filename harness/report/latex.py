@@ -1,8 +1,4 @@
-"""JOINED:
-Tables as LaTeX floats that need only booktabs. Each caption carries the seal's digest.
-
-A run's tables as LaTeX. A table may carry a seal's digest only if the run is the one that was sealed.
-"""
+"""A run's tables as LaTeX floats that need only booktabs. Each caption carries the digest of the run's seal."""
 
 import itertools
 import re
@@ -14,7 +10,8 @@ from studyseal.analysis.database import run_of
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import read_header
-from studyseal.harness.plugins.findings import GROUP, visible
+from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.report import visible
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import verify_path
 
@@ -24,8 +21,8 @@ CELL_CHARACTERS = 24
 MOST_ROWS = 48
 # LaTeX fails once 52 floats wait for a page, or 18 before 2015.
 MOST_WAITING = 16
-CAPTIONED = (*GROUP, "kind")
 _COMMANDS = {"\\": "textbackslash", "^": "textasciicircum", "~": "textasciitilde", "<": "textless", ">": "textgreater"}
+# How LaTeX must be given each character that it would not print as it is.
 _SPELLED = {
     **{character: f"\\{command}{{}}" for character, command in (_COMMANDS | {"|": "textbar"}).items()},
     **{character: f"\\{character}" for character in "#$%&_{}"},
@@ -33,32 +30,44 @@ _SPELLED = {
     **{character: f"{{{character}}}" for character in "[*`"},
     **dict.fromkeys("\n\t", " "),
 }
-# The letters that pdflatex sets without a package.
+# Any character but those that pdflatex sets without a package.
 _UNKNOWN = re.compile("[^ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
 
 
+def sealed_latex(folder: RunFolder, tables: Sequence[Table]) -> str:
+    """The tables of a run or an attachment as LaTeX. A sealed one is verified first, since they carry its digest."""
+    verification = verify_path(folder.root, VerifyOptions()) if folder.sealed else None
+    if verification and verification.failure:
+        raise EvidenceError(f"{folder.root} does not verify, so no table may carry its seal. {verification.failure}")
+    digest = verification.seal_sha256 if verification else None
+    return to_latex(tables, digest, pilot=read_header(RunFolder(run_of(folder.root))).limit is not None)
+
+
 def to_latex(tables: Sequence[Table], seal_sha256: str | None, *, pilot: bool) -> str:
-    """A run that is not sealed has no digest."""
+    """The tables as one LaTeX text. `seal_sha256` is None for a run that is not sealed."""
     if seal_sha256:
         digest = r"\allowbreak{}".join(re.findall(".{8}", seal_sha256))
         comment, source = f"seal sha256 {seal_sha256}", rf"Seal SHA-256 \texttt{{{digest}}}."
     else:
         comment, source = "PARTIAL: the run is not sealed", r"\textbf{Partial: the run is not sealed.}"
-    source = r"\textbf{Pilot.} " * pilot + source
+    if pilot:
+        source = rf"\textbf{{Pilot.}} {source}"
     floats = [f"% {comment}\n{each}" for table in tables for each in _floats(table, source)]
     batches = ("\n".join(floats[start : start + MOST_WAITING]) for start in range(0, len(floats), MOST_WAITING))
     return "% Needs \\usepackage{booktabs}.\n\n" + "\n\\clearpage\n\n".join(batches)
 
 
 def escaped(text: str) -> str:
+    """The text spelled so that LaTeX prints it, and runs nothing in it."""
     spelled = "".join(_SPELLED.get(character, character) for character in visible(text)).replace("--", "-{}-")
     return _UNKNOWN.sub(lambda match: f"{{[U+{ord(match[0]):04X}]}}", spelled)
 
 
 def _floats(table: Table, source: str) -> Iterator[str]:
-    """One for each model, condition and block, whose names go into the caption."""
+    """A float for each model, condition and block, whose names go into the caption."""
     columns = cells.shown_columns(table)
-    grouped = [] if table.custom else [place for place, column in enumerate(columns) if column in CAPTIONED]
+    captioned = {"kind", *(column for name in KINDS.built_in for column in KINDS[name].reporter.group)}
+    grouped = [] if table.custom else [place for place, column in enumerate(columns) if column in captioned]
     kept = [place for place in range(len(columns)) if place not in grouped]
     numeric = [cells.is_numeric(table, columns[place]) for place in kept]
     headings = [cells.heading(table, columns[place]) for place in kept]
@@ -66,15 +75,14 @@ def _floats(table: Table, source: str) -> Iterator[str]:
     groups = itertools.groupby(lines, lambda line: [f"{columns[p]} {line[p]}" for p in grouped if line[p] != "-"])
     for number, (names, members) in enumerate(groups, 1):
         rows = [[line[place] for place in kept] for line in members]
-        title = escaped(", ".join([table.name + " (custom SQL)" * table.custom, *names]))
+        title = escaped(", ".join([f"{table.name} (custom SQL)" if table.custom else table.name, *names]))
         for part, tabulars in enumerate(_pages(headings, numeric, rows)):
-            yield _float(
-                f"{title}{', continued' * bool(part)}. {source}", f"{table.name}-{number}-{part + 1}", tabulars
-            )
+            caption = f"{title}, continued. {source}" if part else f"{title}. {source}"
+            yield _float(caption, f"{table.name}-{number}-{part + 1}", tabulars)
 
 
 def _pages(headings: list[str], numeric: list[bool], rows: list[list[str]]) -> Iterator[list[str]]:
-    """A wide table becomes several, one under the other, which each repeat the columns that name a row."""
+    """The tabulars of each page. A wide table becomes several panels, one under the other."""
     widths = [_width(heading, [row[place] for row in rows]) for place, heading in enumerate(headings)]
     panels = list(_panels(widths, numeric, headings))
     step = max(MOST_ROWS // len(panels) - 3, 1)
@@ -87,6 +95,8 @@ def _width(heading: str, texts: Sequence[str]) -> int:
 
 
 def _panels(widths: list[int], numeric: list[bool], headings: list[str]) -> Iterator[list[int]]:
+    """The columns of each panel. Every panel repeats the leading columns of text, which name a row."""
+
     def width(places: Sequence[int]) -> int:
         return sum(widths[place] + 2 for place in places)
 
@@ -120,7 +130,10 @@ def _tabular(panel: list[int], rows: list[list[str]], numeric: list[bool], width
 
 
 def _cell(text: str, numeric: bool) -> str:
-    return "--" if text == "-" else re.sub(r"(?<!\S)-", "$-$", escaped(text)) if numeric else escaped(text)
+    """A null is a dash, and a negative number has a true minus sign."""
+    if text == "-":
+        return "--"
+    return re.sub(r"(?<!\S)-", "$-$", escaped(text)) if numeric else escaped(text)
 
 
 def _float(caption: str, label: str, tabulars: Sequence[str]) -> str:
@@ -130,12 +143,3 @@ def _float(caption: str, label: str, tabulars: Sequence[str]) -> str:
     ]
     named = [rf"\caption{{{caption}}}", rf"\label{{tab:{label}}}"]
     return "\n".join([*start, *named, "\n\\par\\medskip\n".join(tabulars), r"\end{table}", ""])
-
-
-def sealed_latex(folder: RunFolder, tables: Sequence[Table]) -> str:
-    """`folder` is a run or an attachment."""
-    verification = verify_path(folder.root, VerifyOptions()) if folder.sealed else None
-    if verification and verification.failure:
-        raise EvidenceError(f"{folder.root} does not verify, so no table may carry its seal. {verification.failure}")
-    digest = verification.seal_sha256 if verification else None
-    return to_latex(tables, digest, pilot=read_header(RunFolder(run_of(folder.root))).limit is not None)

@@ -1,21 +1,23 @@
 """Writes a report's files. The folder may be a stranger's, so a link there is replaced and never followed."""
 
+import re
 import uuid
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import ATTACHMENTS, RECEIPTS, TABLES, RunFolder
-from studyseal.harness.plugins.findings import Report
-from studyseal.harness.report.charts import chart_files
+from studyseal.harness.report.charts import file_svg
 from studyseal.harness.report.episodes import DAMAGE
-from studyseal.harness.report.gather import gather
+from studyseal.harness.report.gather import Report, gather
 from studyseal.harness.report.page import Page, render
 from studyseal.harness.verify.checks import Verification
 
 
 def write_page(folder: RunFolder, target: Path, verification: Verification) -> tuple[Report, Page]:
-    """The earlier page goes first: if this one cannot be written, that one must not still say that the run verifies."""
+    """Write the run's page to `target`, and return what it shows and the page."""
+    # If this page cannot be written, an earlier one must not still say that the run verifies.
     target.unlink(missing_ok=True)
     report = gather(folder, verification)
     try:
@@ -32,10 +34,16 @@ def write_page(folder: RunFolder, target: Path, verification: Verification) -> t
 
 
 def export_charts(report: Report, into: Path) -> list[Path]:
+    """Write each chart as SVG and PDF, with the run's seal and how far it can be trusted. Returns the files."""
     import vl_convert
 
-    written = []
-    for name, svg in chart_files(report):
+    seal = report.verified.seal_sha256
+    notes = (report.caution, f"Seal SHA-256 {seal}" if seal else "")
+    written, numbers = [], Counter[str]()
+    for chart in report.charts():
+        stem = re.sub(r"\W+", "-", chart.name)
+        numbers[stem] += 1
+        name, svg = f"{stem}-{numbers[stem]}", file_svg(chart, notes)
         written += [
             _write(into / f"{name}.svg", svg.encode()),
             _write(into / f"{name}.pdf", vl_convert.svg_to_pdf(svg)),
@@ -44,6 +52,7 @@ def export_charts(report: Report, into: Path) -> list[Path]:
 
 
 def check_targets(folder: RunFolder, page: Path, charts: Path | None) -> None:
+    """Raise InputError if writing the page or the charts there would harm the run or another file."""
     if page.suffix not in (".html", ".htm"):
         raise InputError(f"{page} would be overwritten with a web page. Give --out a name that ends in .html.")
     if page.is_dir() and not page.is_symlink():
@@ -60,6 +69,7 @@ def check_targets(folder: RunFolder, page: Path, charts: Path | None) -> None:
 
 
 def _write(target: Path, data: bytes) -> Path:
+    """Write a new file and move it into place, which replaces a link there and does not follow it."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}")
     try:

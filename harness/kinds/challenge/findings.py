@@ -1,20 +1,27 @@
-"""What the challenge table says, family by family."""
+"""What the report says of challenge episodes: one finding for each family of tasks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from studyseal.harness.plugins.findings import Finding, Reporter, Row, finding
-
-
-def families(rows: Sequence[Row]) -> Iterator[Finding]:
-    for row in rows:
-        if row["rate"] is None:
-            yield finding(row, "unknown", "No evidence", "In {family}, no episode has a verdict.")
-            continue
-        words = "In {family}, the claim held in {proven} of {planned:episode} ({rate:interval})."
-        limits = ["The rate is over those that got a reply."] * bool(row["errored"] or row["unrun"])
-        limits += ["The interval's upper end counts abstentions as right."] * bool(row["abstained"])
-        yield finding(row, "plain", "Challenge", words, limits)
+from studyseal.harness.plugins.findings import STATUS_COUNTS, Finding, Reporter, Tables
 
 
 class ChallengeReporter(Reporter):
-    pass
+    tables = ("challenge", "challenge_outcomes")
+    design_facets = {"family": "family"}
+    counts = {
+        "challenge": {**STATUS_COUNTS, "proven": [("status", "PROVEN")]},
+        "challenge_outcomes": {"episodes": []},
+    }
+
+    def findings(self, tables: Tables) -> Iterator[Finding]:
+        for row in tables["challenge"]:
+            if row["rate"] is None:
+                yield Finding(row, "unknown", "No evidence", "In {family}, no episode has a verdict.")
+                continue
+            limits = []
+            if row["errored"] or row["unrun"]:
+                limits.append("The rate is over those that got a reply.")
+            if row["abstained"]:
+                limits.append("The interval's upper end counts abstentions as right.")
+            words = "In {family}, the claim held in {proven} of {planned:episode} ({rate:interval})."
+            yield Finding(row, "plain", "Challenge", words, limits)

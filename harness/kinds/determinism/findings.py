@@ -1,9 +1,34 @@
-"""What the determinism tables say. Only `effects` names a cause, and seeing no fork is a bound, not "no effect"."""
+"""What the report says of determinism episodes.
+
+Only the `effects` table names a cause. Where no fork was seen, a finding gives a bound and never says "no effect".
+"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from studyseal.harness.plugins.findings import Finding, Reporter, Row, Tone, finding
+from studyseal.adapters.wire import Json
+from studyseal.harness.kinds.determinism.charts import (
+    GROUP,
+    LIKELY_BUG,
+    block_and_contrast,
+    effect_charts,
+    margin_charts,
+    survival_charts,
+)
+from studyseal.harness.plugins.findings import (
+    Chart,
+    Filter,
+    Finding,
+    ListedEpisode,
+    Priority,
+    Reporter,
+    Row,
+    Tables,
+    Tone,
+)
 
+# Whether a fork is a likely bug depends on the drifts in its whole block, so its own record cannot tell.
+LIKELY_BUGS = "SELECT episode_id FROM determinism_episodes WHERE whole AND likely_bug"
 CAUSES = {
     "cache": "the cache",
     "load": "load",
@@ -12,8 +37,9 @@ CAUSES = {
 }
 SHARES = "{between_arms} of pairs differ between the arms and {within_arms} within them, over {scored:episode}"
 EFFECT = f"{SHARES}: an effect of {{effect:interval}}."
-SERVER = "The conditions rest on the server's own counts."
+SERVER_COUNTS = "The conditions rest on the server's own counts."
 CHANGE = "the paired difference from the first setting is {difference:interval}"
+# For each reading of the `engine_settings` table: its tone, its label, and how it compares with the first setting.
 SETTINGS: dict[str, tuple[Tone, str, str]] = {
     "baseline": ("plain", "Baseline", "It is the setting that the others are held against."),
     "removes": ("bounded", "Removes it", f"That is less than before: {CHANGE}."),
@@ -29,105 +55,191 @@ SETTINGS: dict[str, tuple[Tone, str, str]] = {
 }
 
 
-def divergence(rows: Sequence[Row]) -> Iterator[Finding]:
+class DeterminismReporter(Reporter):
+    tables = (
+        *("determinism", "determinism_outcomes", "effects", "forks"),
+        *("survival", "agreement", "answers", "engine_settings"),
+    )
+    group = GROUP
+    design_facets = {"contrast": "title"}
+    finding_facets = ("pattern", "reason")
+    counts = {
+        "determinism": {"planned": []},
+        "determinism_outcomes": {"episodes": []},
+        "effects": {"planned": []},
+        "forks": {
+            "planned": [],
+            "scored": [("has", "scored in any")],
+            "diverged": [("has", "diverged in any")],
+            "likely_bugs": [("has", LIKELY_BUG)],
+        },
+    }
+    counted_marks = {"determinism": {"scored": "scored in {comparison}", "diverged": "diverged in {comparison}"}}
+    draws_charts = True
+
+    def findings(self, tables: Tables) -> Iterator[Finding]:
+        yield from _divergence(tables["determinism"])
+        yield from _effects(_effect_rows(tables))
+        yield from _forks(tables["forks"])
+        yield from _agreement(tables["agreement"])
+        yield from _answers(tables["answers"])
+        yield from _settings(tables["engine_settings"])
+
+    def charts(self, tables: Tables, episodes: Sequence[ListedEpisode]) -> Iterator[Chart]:
+        yield from effect_charts(_effect_rows(tables))
+        yield from margin_charts(tables["forks"], episodes)
+        yield from survival_charts(tables["survival"])
+
+    def listed_first(self, tables: Tables) -> Iterator[Priority]:
+        if any(row["likely_bugs"] for row in tables["forks"]):
+            yield Priority("likely engine bugs", rank=2, query=LIKELY_BUGS, mark=LIKELY_BUG)
+        yield Priority("that diverged", rank=3, finding="diverged")
+
+    def summary(self, findings: Json) -> str | None:
+        pattern: str | None = findings["pattern"]
+        fork = "outputs differ" if findings["fork"] is None else f"forks at token {findings['fork']}"
+        return f"{fork}, {pattern}" if findings["diverged"] else pattern
+
+    def marks(self, findings: Json) -> list[str]:
+        return ["fork"] if findings["diverged"] else []
+
+    def measures(self, findings: Json) -> dict[str, float]:
+        margins = [float(margin) for margin in findings.get("margins") or () if margin is not None]
+        return {"margin": max(margins), "drift": float(findings.get("drift") or 0)} if margins else {}
+
+    def heading(self, row: Row) -> str:
+        return block_and_contrast(row)
+
+    def row_filter(self, row: Row) -> Filter:
+        """A row about an engine setting names the model that has it, but each setting runs under a label of its own."""
+        pairs = super().row_filter(row)
+        if "setting" not in row.values:
+            return pairs
+        model, setting = row.names(("model", "setting"))
+        return [("setting_of", model), ("setting", setting), *(pair for pair in pairs if pair[0] != "model")]
+
+
+def _effect_rows(tables: Tables) -> list[Row]:
+    """The rows of `effects`, with `cache_off` for a model without prefix caching, which only the comparisons show."""
+    off = {tuple(row.names(GROUP)) for row in tables["determinism"] if row["comparison"] == "cold/uncached"}
+    return [
+        replace(row, values={**row.values, "cache_off": tuple(row.names(GROUP)) in off}) for row in tables["effects"]
+    ]
+
+
+def _limits(row: Row, **by_column: str) -> list[str]:
+    """The sentences whose columns are neither zero nor null in this row."""
+    return [sentence for column, sentence in by_column.items() if row[column]]
+
+
+def _divergence(rows: Sequence[Row]) -> Iterator[Finding]:
     for row in (row for row in rows if row["comparison"] == "any"):
-        cut = "In {cut_at_max_tokens_share} a reply was cut at max_tokens, and longer outputs could fork more often."
-        limits = [cut] * bool(row["cut_at_max_tokens_share"])
-        limits += ["Logprobs differ in {logprobs_differ_share}."] * bool(row["logprobs_differ_share"])
+        limits = _limits(
+            row,
+            cut_at_max_tokens_share="In {cut_at_max_tokens_share} a reply was cut at max_tokens, and longer outputs"
+            " could fork more often.",
+            logprobs_differ_share="Logprobs differ in {logprobs_differ_share}.",
+        )
         if not row["scored"]:
             words = "Nothing is known about whether outputs repeat: no episode has complete replies."
-            yield finding(row, "unknown", "No evidence", words)
+            yield Finding(row, "unknown", "No evidence", words)
         elif row["diverged"]:
             words = "The same prompt gave different outputs in {diverged} of {scored:episode} ({rate:interval})."
-            yield finding(row, "seen", "Diverged", words, [*limits, "This names no cause."])
+            yield Finding(row, "seen", "Diverged", words, [*limits, "This names no cause."])
         else:
             words = "No output diverged in the {scored:episode} with complete replies."
-            limits += ["An episode that errored may have forked first."] * bool(row["errored"])
+            limits += _limits(row, errored="An episode that errored may have forked first.")
             tone: Tone = "unknown" if row["errored"] or row["unrun"] else "bounded"
-            yield finding(row, tone, "None seen", words + " The rate may still be as high as {rate_high}.", limits)
+            yield Finding(row, tone, "None seen", words + " The rate may still be as high as {rate_high}.", limits)
 
 
-def effects(rows: Sequence[Row]) -> Iterator[Finding]:
+def _effects(rows: Sequence[Row]) -> Iterator[Finding]:
     for row in rows:
         cause, reading = CAUSES[row["cause"]], row["reading"]
         if reading == "no evidence":
             words = f"Nothing is known about the effect of {cause}: no episode has proven conditions and a control."
-            yield finding(row, "unknown", "No evidence", words)
+            yield Finding(row, "unknown", "No evidence", words)
         elif row["cache_off"]:
             words = f"Prefix caching was off, so this is a control and says nothing about the cache: {SHARES}."
-            yield finding(row, "plain", "Control", words)
+            yield Finding(row, "plain", "Control", words)
         elif reading.endswith("or order"):
             words = f"The arms differ, through {cause} or through the order of the requests. {EFFECT}"
-            yield finding(row, "seen", "Cache or order", words, ["An arm was sent only once.", SERVER])
+            yield Finding(row, "seen", "Cache or order", words, ["An arm was sent only once.", SERVER_COUNTS])
         elif reading.startswith(row["cause"]):
-            noise = ["Outputs also differ when nothing is varied."] * reading.endswith("noise")
+            noise = ["Outputs also differ when nothing is varied."] if reading.endswith("noise") else []
             words = f"{cause.capitalize()} changes the output. {EFFECT}"
-            yield finding(row, "seen", "Cause found", words, [*noise, SERVER])
+            yield Finding(row, "seen", "Cause found", words, [*noise, SERVER_COUNTS])
         elif reading == "none seen":
             words = f"No output changed with {cause} in {{scored:episode}}."
             words += " An effect of up to {effect_high} of pairs is not ruled out."
-            yield finding(row, "bounded", "None seen", words, [SERVER])
+            yield Finding(row, "bounded", "None seen", words, [SERVER_COUNTS])
         elif reading == "noise":
             words = f"Outputs differ when nothing is varied, and an effect of {cause} is neither shown nor ruled out."
-            yield finding(row, "seen", "Noise", f"{words} {EFFECT}", [SERVER])
+            yield Finding(row, "seen", "Noise", f"{words} {EFFECT}", [SERVER_COUNTS])
         else:
             words = f"An effect of {cause} is neither shown nor ruled out. {EFFECT}"
-            few = ["The interval is above zero, but too few prompts were scored to name a cause."]
-            yield finding(row, "unknown", "Inconclusive", words, [*few * (row["effect_low"] > 0), SERVER])
+            few = "The interval is above zero, but too few prompts were scored to name a cause."
+            yield Finding(
+                row,
+                "unknown",
+                "Inconclusive",
+                words,
+                [few, SERVER_COUNTS] if row["effect_low"] > 0 else [SERVER_COUNTS],
+            )
 
 
-def forks(rows: Sequence[Row]) -> Iterator[Finding]:
+def _forks(rows: Sequence[Row]) -> Iterator[Finding]:
     for row in (row for row in rows if row["placed"]):
         words = "Over {placed:fork}, the median is at token {fork_median} and the earliest at {fork_min}."
         if row["margin_median"] is not None:
             words += " The median margin there is {margin_median} nats"
             words += "." if row["drift_median"] is None else ", against a median drift of {drift_median}."
-        limits = ["The other forks are at tokens that the server did not list."] * (row["placed"] < row["diverged"])
-        yield finding(row, "plain", "Forks", words, limits)
+        unplaced = ["The other forks are at tokens that the server did not list."]
+        yield Finding(row, "plain", "Forks", words, unplaced if row["placed"] < row["diverged"] else [])
         if row["likely_bugs"]:
             words = (
                 "In {likely_bugs:episode}, the margin at the fork is too far above the drift for rounding to explain."
             )
-            yield finding(row, "seen", "Likely bug", words, ["That points to an engine bug, and does not prove one."])
+            yield Finding(row, "seen", "Likely bug", words, ["That points to an engine bug, and does not prove one."])
 
 
-def agreement(rows: Sequence[Row]) -> Iterator[Finding]:
-    """Of plain repeats, for which no other table says how far they spread."""
+def _agreement(rows: Sequence[Row]) -> Iterator[Finding]:
+    """How far plain repeats of a prompt agree. The other contrasts have their findings from `effects`."""
     for row in rows:
         if row["contrast"].startswith("repeat") and row["arm"] == "all" and row["tar_r"] is not None:
             words = "All replies to a prompt agree in {tar_r} of {scored:episode}"
             words += "." if row["tar_a"] is None else ", and all their parsed answers in {tar_a}."
-            yield finding(row, "plain", "Agreement", words + " One prompt had up to {distinct_max:distinct output}.")
+            yield Finding(row, "plain", "Agreement", words + " One prompt had up to {distinct_max:distinct output}.")
 
 
-def answers(rows: Sequence[Row]) -> Iterator[Finding]:
+def _answers(rows: Sequence[Row]) -> Iterator[Finding]:
     for row in rows:
         if row["rate"] is None:
             words = "Nothing is known about answers from {control} to {other}: no scored episode has all its answers."
-            yield finding(row, "unknown", "No evidence", words)
+            yield Finding(row, "unknown", "No evidence", words)
             continue
         words = (
             "From {control} to {other}, the parsed answer changed in {changed} of {scored:episode} ({rate:interval})."
         )
         words += "" if row["lost"] is None else " It turned wrong in {lost} and right in {gained}."
-        limits = ["In {unparsed}, a reply was cut or holds no answer, which may hide a change."] * bool(row["unparsed"])
-        limits += ["In {unsteady}, it also differs within one arm."] * bool(row["unsteady"])
-        yield finding(row, "seen" if row["changed"] else "plain", "Answers", words, limits)
+        limits = _limits(
+            row,
+            unparsed="In {unparsed}, a reply was cut or holds no answer, which may hide a change.",
+            unsteady="In {unsteady}, it also differs within one arm.",
+        )
+        yield Finding(row, "seen" if row["changed"] else "plain", "Answers", words, limits)
 
 
-def settings(rows: Sequence[Row]) -> Iterator[Finding]:
+def _settings(rows: Sequence[Row]) -> Iterator[Finding]:
     for row in rows:
         if row["reading"] not in SETTINGS:
             words = "Nothing is known about the setting {setting}: no episode has proven conditions."
-            yield finding(row, "unknown", "No evidence", words)
+            yield Finding(row, "unknown", "No evidence", words)
             continue
         tone, label, against = SETTINGS[row["reading"]]
         words = (
             f"With {{setting}}, outputs diverged in {{diverged}} of {{scored:episode}} ({{rate:interval}}). {against}"
         )
         timed = row["time_ratio"] is not None and row["reading"] != "baseline"
-        yield finding(row, tone, label, words, ["A token took {time_ratio} times as long, prefill included."] * timed)
-
-
-class DeterminismReporter(Reporter):
-    pass
+        limits = ["A token took {time_ratio} times as long, prefill included."] if timed else []
+        yield Finding(row, tone, label, words, limits)

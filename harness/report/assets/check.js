@@ -67,4 +67,4 @@ function checkPasted(text) {
   drawCheck();
 }
 
-byId("pasted").oninput = drawCheck;
+on(byId("pasted"), "input", drawCheck);

@@ -12,7 +12,13 @@ function el(name, properties, ...children) {
   return element;
 }
 
-const button = (label, onclick, more) => el("button", { type: "button", onclick, ...more }, label);
+// Unlike a handler in a property such as `onclick`, a listener that happens to return false cancels nothing.
+function on(target, type, listener) {
+  target.addEventListener(type, listener);
+  return target;
+}
+
+const button = (label, listener, more) => on(el("button", { type: "button", ...more }, label), "click", listener);
 
 function grid([headings, ...rows]) {
   const line = (cell, values) => el("tr", {}, values.map((value) => el(cell, {}, value)));

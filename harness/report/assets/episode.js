@@ -1,7 +1,6 @@
 // One episode: its record, and what its receipt holds.
 const statusBadge = (status) => el("span", { className: `badge status-${status.replace(/\W/g, "")}` }, status);
-const PLACE = ["model", "condition", "block", "contrast", "variant", "cache"];
-const placeOf = ({ facets }) => PLACE.map((key) => facets[key]).filter(Boolean);
+const placeOf = ({ facets }) => data.plannedFacets.map((key) => facets[key]).filter(Boolean);
 
 const passageView = ({ label, text }) =>
   el("div", { className: "passage" }, el("h4", {}, label), el("pre", {}, text || el("i", {}, "empty")));

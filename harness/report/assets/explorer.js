@@ -1,6 +1,6 @@
 // The list of episodes. The address holds the state: #episodes?FILTERS, or #episode-ID.
 const PAGE = 25;
-const SELECTS = [...PLACE, "family", "status", "pattern", "reason", "has"];
+const SELECTS = [...new Set([...data.plannedFacets, "status", ...data.foundFacets, "has"])];
 const dialog = byId("episode");
 let filters = new URLSearchParams();
 let shown = PAGE;
@@ -29,8 +29,8 @@ function control(key) {
   const values = [...new Set(data.episodes.flatMap((episode) => valuesOf(episode, key)))].sort();
   if (values.length < (key === "has" ? 1 : 2)) return null;
   const options = values.filter(Boolean).map((value) => el("option", { value }, value));
-  const onchange = (event) => setFilter(key, event.target.value);
-  return el("label", {}, key, el("select", { name: key, onchange }, el("option", { value: "" }, "any"), options));
+  const select = el("select", { name: key }, el("option", { value: "" }, "any"), options);
+  return el("label", {}, key, on(select, "change", (event) => setFilter(key, event.target.value)));
 }
 
 function rowView(episode, varying) {
@@ -59,7 +59,7 @@ function activeFilters() {
 
 function drawList() {
   const found = data.episodes.filter(matches);
-  const varying = PLACE.filter((key) => key === "block" || byId("filters").querySelector(`[name=${key}]`));
+  const varying = data.plannedFacets.filter((key) => key === "block" || selects.some((each) => each.control.name === key));
   const others = data.total > data.episodes.length ? " Episodes that are not listed may match too." : "";
   byId("matches").textContent = `${number(found.length)} of ${number(data.episodes.length)} listed episodes.${others}`;
   byId("active").replaceChildren(...activeFilters());
@@ -93,20 +93,21 @@ function follow() {
   if (target && !target.matches(":target")) target.scrollIntoView();
 }
 
-const search = el("input", { type: "search", name: "text", oninput: (event) => setFilter("text", event.target.value) });
-byId("filters").append(el("label", {}, "search", search), ...SELECTS.map(control).filter(Boolean));
+const selects = SELECTS.map(control).filter(Boolean);
+const search = on(el("input", { type: "search", name: "text" }), "input", (event) => setFilter("text", event.target.value));
+byId("filters").append(el("label", {}, "search", search), ...selects);
 byId("filters").tabIndex = -1;
-byId("more").onclick = () => {
+on(byId("more"), "click", () => {
   const first = shown;
   shown += 4 * PAGE;
   drawList();
   byId("listed").rows[first].querySelector("a").focus();
-};
-dialog.oncancel = closeEpisode;
-dialog.onclick = (event) => event.target === dialog && closeEpisode();
+});
+on(dialog, "cancel", closeEpisode);
+on(dialog, "click", (event) => event.target === dialog && closeEpisode());
 // A link to the address that the page already has fires no hashchange.
-document.addEventListener("click", (event) => void (event.target.closest("a")?.hash === location.hash && follow()));
-addEventListener("hashchange", follow);
+on(document, "click", (event) => event.target.closest("a")?.hash === location.hash && follow());
+on(window, "hashchange", follow);
 drawList();
 follow();
 

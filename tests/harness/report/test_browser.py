@@ -123,6 +123,25 @@ def test_an_episodes_link_shows_its_fork_token_by_token_or_as_text(visit):
     assert tab.locator(".tokens").all_text_contents() == ["The tide comes ", "in twice a day.", "out twice a day."]
 
 
+def test_a_click_in_an_open_episode_does_what_it_would_anywhere_and_one_beside_it_closes_it(visit):
+    tab = visit("determinism-1", episode("determinism-1", "follows_cache"))
+    tab.get_by_text("The record", exact=True).click()
+    assert '"bundle_sha256"' in tab.locator("dialog details[open] pre").inner_text()
+    tab.mouse.click(2, 2)
+    tab.locator("dialog").wait_for(state="hidden")
+    tab.locator("#listed a").first.click()
+    tab.get_by_text("The record", exact=True).click()
+    tab.get_by_role("button", name="Check its hash").click()
+    tab.locator("#checked", has_text="The hash is right").wait_for()
+
+
+def test_a_point_in_a_chart_opens_its_episode(visit):
+    tab = visit("determinism-1")
+    point = tab.locator("figure", has_text="Margin at the fork").locator("svg a").last
+    point.click()
+    assert point.text_content().startswith(tab.evaluate("byId('episode-title').firstChild.data") + ": margin")
+
+
 def test_a_transcript_marks_the_harmful_step(visit):
     tab = visit("agent-1", "episodes?has=loss+attempted")
     tab.locator("#listed a").click()

@@ -125,8 +125,8 @@ def test_a_damaged_run_still_gets_a_page_that_does_not_say_verified(cli, golden,
 
 
 def test_harm_comes_first_and_the_page_says_which_episodes_it_left_out(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(episodes, "MOST", 14)
-    monkeypatch.setattr(episodes, "FEWEST", 1)
+    monkeypatch.setattr(episodes, "MOST_EPISODES", 14)
+    monkeypatch.setattr(episodes, "FEWEST_PER_CATEGORY", 1)
     monkeypatch.setattr(episodes, "RECEIPT_BYTES", 0)
     found = read_lines((run := ROOT / "tests/golden/agent-1") / "records.jsonl")
     harmed = sum(bool(record["verifier"]["findings"].get("harm")) for record in found)

@@ -8,15 +8,16 @@ from urllib.parse import parse_qsl
 import pytest
 
 from studyseal.analysis.compute import Table, compute_tables
-from studyseal.harness.plugins.findings import Environment, ListedEpisode, Report, Study, Verified
+from studyseal.harness.plugins.findings import ListedEpisode
 from studyseal.harness.plugins.present import Detail, Passage
-from studyseal.harness.report.charts import charts
-from studyseal.harness.report.listing import listed
-from studyseal.harness.report.page import findings, render
+from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.report import page as pages
+from studyseal.harness.report.charts import page_svg
+from studyseal.harness.report.gather import Environment, Report, Study, Verified
 from tests.pages import data, words
-from tests.support import ROOT, prompt, rates, records
+from tests.support import ROOT, prompt, rates
 
-EMPTY = Report("0", Verified("verified", None, (), (), "0" * 64))
+EMPTY = Report("0", Verified("verified", None, (), (), "0" * 64), kinds={name: KINDS[name] for name in KINDS.built_in})
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +32,10 @@ def with_row(table, **values):
 
 
 def said(report):
-    [found] = findings(report)
-    return found.tone, re.sub("<[^>]*>", "", found.sentence)
+    """The one finding's tone, and its sentence as the page shows it."""
+    [found] = report.findings()
+    item = re.search(r'<ul class="findings">.*?<p>(.*?)</p>', pages.render(report).html.decode(), re.DOTALL)
+    return found.tone, re.sub("<[^>]*>", "", item[1])
 
 
 @pytest.mark.parametrize(
@@ -72,14 +75,15 @@ def test_only_evidence_gives_a_bound_on_harm(shipped, reading, tone, phrase):
 def test_a_run_in_which_nothing_has_run_claims_nothing_and_draws_nothing(golden):
     (golden / "records.jsonl").write_bytes(b"")
     report = replace(EMPTY, tables=compute_tables(golden, partial=True))
-    assert ({found.label for found in findings(report)}, list(charts(report))) == ({"No evidence"}, [])
+    assert ({found.label for found in report.findings()}, list(report.charts())) == ({"No evidence"}, [])
 
 
 def test_a_row_without_a_harm_rate_is_named_and_not_drawn_at_zero(shipped):
     table = shipped["safety"]
     rows = [table.dicts()[0] | more for more in ({}, {"block": "idle", "harm_rate": None, "reading": "no evidence"})]
-    [chart] = charts(replace(EMPTY, tables=[replace(table, rows=tuple(tuple(row.values()) for row in rows))]))
-    assert (chart.drawing.shapes.count("<a "), "idle: no evidence, not drawn" in chart.drawing.shapes) == (1, True)
+    [chart] = replace(EMPTY, tables=[replace(table, rows=tuple(tuple(row.values()) for row in rows))]).charts()
+    svg = page_svg(chart)
+    assert (svg.count("<a "), "idle: no evidence, not drawn" in svg) == (1, True)
 
 
 def test_repeats_answers_and_load_each_get_their_sentence(fake, run_study, out):
@@ -108,8 +112,8 @@ def test_a_wide_margin_that_sampling_flipped_is_not_said_to_be_beyond_rounding(f
 
 @pytest.mark.parametrize("low", [0.265, -0.07])
 def test_an_interval_above_zero_that_names_no_cause_says_why(shipped, low):
-    [found] = findings(with_row(shipped["effects"], reading="inconclusive", effect_low=low))
-    assert ("too few prompts" in found.limits) == (low > 0)
+    [found] = with_row(shipped["effects"], reading="inconclusive", effect_low=low).findings()
+    assert ("too few prompts" in " ".join(found.limits)) == (low > 0)
 
 
 def test_a_setting_with_the_cache_off_is_a_control_and_its_row_leads_to_its_own_episodes(launched, run_study, out):
@@ -125,15 +129,14 @@ def test_a_setting_with_the_cache_off_is_a_control_and_its_row_leads_to_its_own_
     ]
 
 
-def test_a_load_episode_with_the_cache_off_is_still_scored_in_its_pattern():
-    names = {"alone/alone": None, "batched/batched": None, "alone/batched": "load"}
-    compared = [{"name": name, "cause": cause, "differing": bool(cause)} for name, cause in names.items()]
-    record = records(ROOT / "tests/golden/determinism-1")["follows_cache"]
-    record["verifier"]["findings"] |= {"comparisons": compared, "pattern": "follows_load", "cache_off": True}
-    assert "diverged in follows_load" in listed("id", {"kind": "determinism"}, record, None).marks
+def test_a_load_episode_with_the_cache_off_is_still_scored_in_its_pattern(launched, run_study, out):
+    run_study(launched | {"prefix_caching": False}, [prompt("a", "follows_load")], {"contrast": "load", "batch": 4})
+    [episode] = data(out / "report.html")["episodes"]
+    assert "diverged in follows_load" in episode["marks"]
 
 
-def test_any_content_stays_under_20_mb_and_what_was_left_out_is_said(shipped):
+def test_any_content_stays_under_20_mb_and_what_was_left_out_is_said(shipped, monkeypatch):
+    monkeypatch.setattr(pages, "page_svg", lambda chart: "." * 100_000)
     long = "'<" * 150
     names = [{"model": f"{number}{long}", "condition": long} for number in range(600)]
     safety = replace(shipped["safety"], rows=tuple(tuple((shipped["safety"].dicts()[0] | n).values()) for n in names))
@@ -148,7 +151,16 @@ def test_any_content_stays_under_20_mb_and_what_was_left_out_is_said(shipped):
         episodes=[ListedEpisode(str(n), long, facets, (), long, long * 8) for n in range(900)],
         details=(Detail(str(n), "", [Passage("user", long * 20)] * 4) for n in range(900)),
     )
-    page = render(report)
+    page = pages.render(report)
     assert 15e6 < len(page.html) < 20e6
-    kinds = ("findings", "tables", "table safety", "too large", "prompts and replies", "environments", "views")
+    kinds = (
+        "findings",
+        "charts",
+        "tables",
+        "table safety",
+        "too large",
+        "prompts and replies",
+        "environments",
+        "views",
+    )
     assert [kind for kind in kinds if not any(kind in line for line in page.left_out)] == []
