@@ -1,55 +1,59 @@
-"""JOINED:
-What the user supplies or swaps, and which of the plan's models each option is for.
+"""Finds the models of a replicated plan here, from what the plan says and what the user's options add.
 
-A planned model and the user's choices for it, as the entry that a study file would have had.
-
-Finds the program and the files that a plan names, anywhere but in the stranger's folder.
-
-The models that take the plan's parts on this machine, each reached as a study's would be.
+A plan holds no path, address or private value. Each planned model becomes the entry that a study file would have had,
+and is then checked and reached as a study's model is. Whatever is still missing is listed in one error.
 """
 
+import json
 import os
 import re
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
-from studyseal.adapters import command, registry
-from studyseal.adapters.contract import Model
-from studyseal.adapters.engine.process import named_executable
+from studyseal.adapters.contract import ADAPTERS, Model, resolve_alias
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.privacy import public_name, without_paths
 from studyseal.adapters.providers import PROVIDERS, infer, price_of
 from studyseal.adapters.wire import Json, Price
 from studyseal.adapters.wire.stored import NO_MODEL
-from studyseal.adapters.withheld import Withheld, name_in
-from studyseal.harness.compare.original import Original, Served, refuse_inside
+from studyseal.adapters.withheld import Withheld, name_in, names_in_request
+from studyseal.harness.compare.original import BootFacts, Original, refuse_inside
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.plan import (
-    PlannedModel,
-)
+from studyseal.harness.evidence.plan import Plan, PlannedModel
+from studyseal.harness.evidence.unsealed import read_values
 from studyseal.harness.plugins.kind import Block
+from studyseal.harness.plugins.registry import missing_plugins
+from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.study import files
-from studyseal.harness.study.document import Document, validated
-from studyseal.harness.study.files import path_from_study
-from studyseal.harness.study.models import planned, reachable
+from studyseal.harness.study.document import validated_value
+from studyseal.harness.study.models import ForCluster, planned, reachable, runs_on_cluster
 from studyseal.harness.study.schema import LoadedStudy, ModelEntry, Study
 
-# Engine settings can differ in weights or in a program that the plan knows by one last name. One value cannot be both.
-MUST_AGREE: dict[str, Callable[[PlannedModel, Served], Hashable]] = {
-    "--model": lambda model, served: (model.model, served.weights),
-    "--executable": lambda model, served: (model.executable, served.executable_sha256, served.version),
-    "--base-url": lambda model, served: model.label,
+# What stands in a plan's arguments and variables for the parts that `--fill` gives.
+PLACEHOLDER = re.compile("<path>|<address>")
+# No part can be empty or start with a dot, so neither a name nor a revision can lead out of the Hub's cache.
+HUB_NAME = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
+COMMIT = re.compile(r"[0-9a-f]{40}")
+# litellm loads these providers' models into its own process, from a path or from the Hub.
+IN_PROCESS = ("vllm", "petals")
+# One value of an option can serve several engine settings only if they are the same in this.
+MUST_AGREE: dict[str, Callable[[PlannedModel, BootFacts], Hashable]] = {
+    "--model": lambda model, boot: (model.model, boot.weights),
+    "--executable": lambda model, boot: (model.executable, boot.executable_sha256, boot.version),
+    "--base-url": lambda model, boot: model.label,
 }
 
 
 @dataclass(frozen=True)
 class Choices:
-    """`options` has each option's values as they were typed, and `study` has keys of a study file.
+    """What the user gives to `replicate`.
 
-    `withheld` are NAME=VALUE, and `withheld_file` has more of them as JSON.
+    `options` has the values of each option for models, such as `--base-url`, as they were typed. `study` has keys of a
+    study file, such as `timeout`. `withheld` are NAME=VALUE, and `withheld_file` has more of them as JSON.
     """
 
     options: Mapping[str, Sequence[str]]
@@ -60,8 +64,8 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """The values for one model. `prefix` is how an option names it."""
+class ModelOptions:
+    """The options that are for one model. `prefix`, such as `2=`, is how a value says that it is for this one."""
 
     prefix: str
     values: Mapping[str, Sequence[str]]
@@ -72,171 +76,341 @@ class Chosen:
         return values[0] if values else None
 
 
-def assign(choices: Choices, original: Original) -> dict[str, Chosen]:
-    """By label. A value for one engine setting takes the place of the values for all of its model's."""
-    models = [model for model in original.plan.header.models if model.adapter != NO_MODEL]
-    shared: dict[str, dict[str, list[str]]] = {model.label: {} for model in models}
-    own: dict[str, dict[str, list[str]]] = {model.label: {} for model in models}
-    for option, text in ((option, text) for option, texts in choices.options.items() for text in texts):
-        meant, value = _meant(option, text, models)
-        for model in meant:
-            (shared if meant[1:] else own)[model.label].setdefault(option, []).append(value)
-    for option, identity in MUST_AGREE.items():
-        sharing = [model for model in models if option in shared[model.label] and option not in own[model.label]]
-        for group in ([m for m in sharing if m.setting_of == name] for name in {m.setting_of for m in sharing}):
-            if len({identity(model, original.served[model.label]) for model in group}) > 1:
-                raise InputError(
-                    f"One {option} cannot stand for engine settings that differ in it. {_how(option, models)}"
-                )
-    return {
-        model.label: Chosen(f"{number}=" * (len(models) > 1), shared[model.label] | own[model.label])
-        for number, model in enumerate(models, 1)
-    }
+class ModelFinder:
+    """Finds each of the original's models. `empty` is a folder with nothing in it, which lasts as long as the run.
+
+    After `find_all`, `planned` has what takes each model's place in the plan, by the original's labels, and `models`
+    has how to reach it, by the new labels.
+    """
+
+    def __init__(self, original: Original, choices: Choices, empty: Path, cluster: Cluster | None) -> None:
+        self._original, self._choices, self._empty, self._cluster = original, choices, empty, cluster
+        keys = {"name": original.plan.header.name, "episodes": [{}], **choices.study}
+        self.study = validated_value(Study, keys, "An option")
+        self.planned: dict[str, PlannedModel] = {}
+        self.models: dict[str, Model] = {}
+        self._in_requests = _withheld_in_requests(original.plan)
+        self._supplied = _supplied_values(original.plan, chain(*self._in_requests.values()), choices)
+
+    def find_all(self, blocks: Mapping[str, Collection[Block]]) -> None:
+        """`blocks` are those that each model must be able to run."""
+        options, missing = _options_by_label(self._choices, self._original), []
+        for before in self._original.plan.header.models:
+            if before.reach == "nothing":
+                model = Model(NO_MODEL, NO_MODEL, self._empty, self.study.timeout, self.study.startup_timeout)
+                self.models[NO_MODEL], self.planned[NO_MODEL] = model, planned(NO_MODEL, model)
+            else:
+                needs = self._find(before, options[before.label], blocks[before.label])
+                missing += [f"\n  {before.label}: {need}" for need in needs]
+        if missing:
+            raise InputError(f"The plan leaves out what is private or belongs to a machine. Give:{''.join(missing)}")
+
+    def _find(self, before: PlannedModel, options: ModelOptions, blocks: Collection[Block]) -> list[str]:
+        """Finds one model, and returns the options that the user must still give for it."""
+        boot, in_requests = self._original.boots[before.label], self._in_requests[before.label]
+        pins = [pin for pin in self._original.plan.header.plugins or () if pin.name == before.adapter]
+        if options.get("--model") is None and (problem := next(missing_plugins(pins, "adapters"), None)):
+            raise InputError(f"{before.label} needs its adapter, or another --model. {problem}")
+        entry = StudyEntry(before, boot, options, self._cluster)
+        withheld = [*_withheld_in(entry.keys.get("args", ()), entry.keys.get("env", {})), *in_requests]
+        if needs := [*entry.needs, *self._withheld_needs(before, withheld)]:
+            return needs
+        model = self._with_supplied(self._reachable(entry, before.label, blocks), withheld)
+        self.planned[before.label] = now = self._labelled(planned(before.label, model), before)
+        if entry.commit and model.is_launched and not model.path:
+            # The pin stays out of the plan, whose hash would change with it. The boot receipt holds it.
+            model = replace(model, revision=entry.commit)
+        model = replace(model, folder=self._starting_folder(model, boot))
+        found = _find_executable(model)
+        refuse_inside(self._original.folder, [model.folder, *_named_paths(model, model.folder)])
+        refuse_inside(self._original.folder, (Path(path) for path in (model.path, found) if path))
+        # A node looks for a program on its own PATH, as in `run`.
+        on_node = self._cluster is not None and runs_on_cluster(model)
+        self.models[now.label] = replace(model, executable=found) if found and not on_node else model
+        return list(self._further_needs(model, before, options, is_found=on_node or found is not None))
+
+    def _reachable(self, entry: "StudyEntry", label: str, blocks: Collection[Block]) -> Model:
+        # Only a model that the user named is looked for on this machine's disk.
+        folder = Path.cwd() if entry.is_named else self._empty
+        loaded = LoadedStudy(self.study, tuple(blocks), (), folder, folder)
+        if self._cluster:
+            loaded = ForCluster(**vars(loaded), gpu=self._cluster.has_gpu)
+        keys = entry.keys
+        if "/" in (keys["executable"] or ""):
+            keys = keys | {"executable": str(files.path_from_study(Path.cwd(), keys["executable"]))}
+        return reachable(validated_value(ModelEntry, keys, f"Model {label}"), loaded)
+
+    def _with_supplied(self, model: Model, names: Iterable[str]) -> Model:
+        """The model with the user's values for its placeholders. What the plan holds is public, and stays so."""
+        withheld = Withheld(
+            values={name: self._supplied[name] for name in names},
+            args=tuple(map(without_paths, model.args)),
+            env={name: without_paths(value) for name, value in model.env.items()},
+        )
+        env = {name: withheld.value_of(value) for name, value in model.env.items()}
+        return replace(model, args=tuple(map(withheld.value_of, model.args)), env=env, withheld=withheld)
+
+    def _labelled(self, now: PlannedModel, before: PlannedModel) -> PlannedModel:
+        """`now` under the original's label. A swapped model gets its own, or tables would give it the other's name."""
+        names = before.model_dump(include={"label", "setting", "setting_of"})
+        if (now.adapter, now.model) != (before.adapter, before.model):
+            base, setting = f"{now.adapter}/{now.model}", f" [{before.setting}]" if before.setting else ""
+            taken = {each.label for each in (*self._original.plan.header.models, *self.planned.values())}
+            if base + setting in taken - {before.label}:
+                base += f" for {before.setting_of or before.label}"
+            names |= {"label": base + setting, "setting_of": before.setting_of and base}
+        return now.model_copy(update=names)
+
+    def _starting_folder(self, model: Model, boot: BootFacts) -> Path:
+        """Where a program starts. By default it is empty, so that a relative name finds no file by accident."""
+        if self._choices.workdir:
+            return self._choices.workdir.absolute()
+        is_shipped = boot.argument_files and set(boot.argument_files) == set(_digests(model, files.SHIPPED_FOLDER))
+        return files.SHIPPED_FOLDER if is_shipped else self._empty
+
+    def _withheld_needs(self, before: PlannedModel, names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            if name not in self._supplied:
+                among = f", in the arguments {list(before.args)!a}" if name in _withheld_in(before.args, {}) else ""
+                yield f"--withheld {ascii(name)[1:-1]}=VALUE, which the original keeps private{among}"
+
+    def _further_needs(
+        self, model: Model, before: PlannedModel, options: ModelOptions, *, is_found: bool
+    ) -> Iterator[str]:
+        """The options that are missing for the model's program, its files and its price."""
+        boots, prefix = self._original.boots, options.prefix
+        # Two builds with one last name would both become the one on PATH.
+        namesakes = (boots[m.label] for m in self._original.plan.header.models if m.executable == before.executable)
+        is_ambiguous = len({(boot.executable_sha256, boot.version) for boot in namesakes}) > 1
+        if model.executable and options.get("--executable") is None and (is_ambiguous or not is_found):
+            own = "" if model.reach == "program" else f". Or --executable {prefix}'' for the adapter's own"
+            yield f"--executable {prefix}PATH, since the plan has only the name {before.executable}{own}"
+        if model.args and len(_digests(model, model.folder)) < (wanted := len(boots[before.label].argument_files)):
+            yield f"--workdir FOLDER, with the {wanted} file(s) that its arguments name: {before.args!a}"
+        if model.provider and self.study.max_cost is not None and price_of(model) is None:
+            # The original's price is only quoted, since a false one would lift the limit.
+            paid = boots[before.label].price
+            hint = f". The original gives {paid.input:g},{paid.output:g}" if paid else ""
+            yield f"--price {prefix}INPUT,OUTPUT, in US dollars for a million tokens{hint}"
 
 
-def _meant(option: str, text: str, models: Sequence[PlannedModel]) -> tuple[list[PlannedModel], str]:
-    names: dict[str, list[PlannedModel]] = {}
-    for model in (model for model in models if model.setting_of):
-        names.setdefault(str(model.setting_of), []).append(model)
-    # Numbers come last, so that no label can take over the one that an error message gave.
-    names |= {model.label: [model] for model in models} | {str(n): [model] for n, model in enumerate(models, 1)}
-    if name := max((name for name in names if text.startswith(f"{name}=")), key=len, default=None):
-        return names[name], text[len(name) + 1 :]
-    if not models:
-        raise InputError(f"The plan has no model, so it has no use for {option}. Leave it out.")
-    if len({model.setting_of or model.label for model in models}) > 1:
-        raise InputError(f"{option} does not say which of the plan's models it is for. {_how(option, models)}")
-    return list(models), text
+class StudyEntry:
+    """The `keys` that a study file would have had for a planned model, with the user's options applied.
 
+    `needs` lists the options that are still missing, and only without any are the keys complete. `is_named` says
+    whether the user chose the model with `--model`.
+    """
 
-def _how(option: str, models: Sequence[PlannedModel]) -> str:
-    listed = "".join(f"\n  {number}  {model.label}" for number, model in enumerate(models, 1))
-    return f"Put a number or a label first, as in {option} 1=VALUE:{listed}"
-
-
-PLACEHOLDER = re.compile("<path>|<address>")
-# No part can be empty or start with a dot, so neither a name nor a revision can lead out of the Hub's cache.
-HUB_NAME = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
-COMMIT = re.compile(r"[0-9a-f]{40}")
-# litellm loads these providers' models into its own process, from a path or from the Hub.
-IN_PROCESS = ("vllm", "petals")
-
-
-class Entry:
-    """`needs` says what the plan leaves out and no option has given. Only without any is `keys` whole."""
-
-    def __init__(self, planned: PlannedModel, served: Served, chosen: Chosen) -> None:
+    def __init__(self, before: PlannedModel, boot: BootFacts, options: ModelOptions, cluster: Cluster | None) -> None:
+        self._before, self._boot, self._options = before, boot, options
         self.needs: list[str] = []
-        self._planned, self._served, self._chosen = planned, served, chosen
-        self.is_named = (given := chosen.get("--model")) is not None
-        self._adapter, _, self._name = (given or f"{planned.adapter}/{planned.model}").partition("/")
-        if given is not None and not (given and self._name):
+        self.is_named = (given := options.get("--model")) is not None
+        adapter, _, self._name = (given or f"{before.adapter}/{before.model}").partition("/")
+        if self.is_named and not (given and self._name):
             raise InputError(f"--model {given}: write ADAPTER/MODEL, such as llamacpp/./weights.")
-        self._adapter = registry.resolve(self._adapter, self._name)
-        self._base_url = chosen.get("--base-url")
+        self._adapter = resolve_alias(adapter, self._name, gpu=cluster.has_gpu if cluster else None)
+        self._base_url = options.get("--base-url")
         self.keys: Json = {
             "adapter": self._adapter,
             "model": self._name,
             "base_url": self._base_url,
-            "api_key_env": chosen.get("--api-key-env"),
-            "revision": chosen.get("--revision"),
-            "executable": chosen.get("--executable") or None,
-            "price": _price(chosen.get("--price")),
+            "api_key_env": options.get("--api-key-env"),
+            "revision": options.get("--revision"),
+            "executable": options.get("--executable") or None,
+            "price": _price(options.get("--price")),
         }
-        self.keys |= self._reached()
+        if replicas := options.get("--replicas"):
+            self.keys["replicas"] = int(replicas) if replicas.isdecimal() else replicas
+        # The study's schema says what is wrong with any other adapter.
+        match ADAPTERS[self._adapter].reach if self._adapter in ADAPTERS else None:
+            case "engine":
+                self.keys |= self._engine_keys()
+            case "provider":
+                self.keys |= self._provider_keys()
+            case "program":
+                self.keys |= self._command_line() | {"inference": before.reach == "program" and before.inference}
+            case "backend":
+                self.keys |= self._backend_keys()
 
     @property
     def commit(self) -> str | None:
-        """The one that the original served, if this is the same repository and the user has asked for no other."""
-        commit, asked = self._served.commit or "", self._chosen.get("--revision")
-        return commit if self._name == self._planned.model and not asked and COMMIT.fullmatch(commit) else None
+        """The commit that the original served, unless the user has asked for another repository or revision."""
+        commit, asked = self._boot.commit or "", self._options.get("--revision")
+        return commit if self._name == self._before.model and not asked and COMMIT.fullmatch(commit) else None
 
-    def _reached(self) -> Json:
-        if self._adapter in registry.HOSTED:
-            return self._hosted()
-        if self._adapter == "command":
-            return self._program() | {"inference": self._planned.adapter == "command" and self._planned.inference}
-        kept = self._planned.revision if self._name == self._planned.model else None
-        if kept and not HUB_NAME.fullmatch(kept) and not self.keys["revision"]:
-            raise InputError(f"{self._planned.label}: {kept} is no revision on the Hub. Give your own --revision.")
-        revision = {"revision": self.keys["revision"] or kept}
+    def _engine_keys(self) -> Json:
+        before, keys = self._before, {"revision": self._revision()}
         if self._base_url:
-            return revision
-        if self._planned.attached and not self.is_named:
-            self._need("--base-url", f"URL, the address of a {self._adapter} server for {self._name}")
-            self.needs[-1] += f". Or launch one, with --model {self._chosen.prefix}{self._adapter}/MODEL"
-            return revision
-        return revision | self._launched()
+            return keys
+        if before.attached and not self.is_named:
+            launch = f"Or launch one, with --model {self._options.prefix}{self._adapter}/MODEL"
+            self._need("--base-url", f"URL, the address of a {self._adapter} server for {self._name}. {launch}")
+            return keys
+        if not self.is_named:
+            self._check_hub_model()
+        has_dtype = before.dtype in ADAPTERS[self._adapter].dtypes and not self._name.endswith(".gguf")
+        keys |= {"dtype": before.dtype if has_dtype else None}
+        return {**keys, **self._command_line(), "prefix_caching": before.prefix_caching is None}
 
-    def _launched(self) -> Json:
-        planned, served = self._planned, self._served
-        is_on_hub = served.repository == "/".join(planned.model.split("/")[:2]) and self.commit
-        if not self.is_named and not (is_on_hub or (served.repository and self._chosen.get("--revision"))):
-            self._need(
-                "--model", f"{self._adapter}/PATH, since {planned.model} was a local model, or its commit unknown"
+    def _check_hub_model(self) -> None:
+        """A stranger's model is fetched only from the Hub, at the original's commit or at one that the user names."""
+        name, repository = self._before.model, self._boot.repository
+        is_pinned = repository == "/".join(name.split("/")[:2]) and self.commit
+        if not (is_pinned or (repository and self._options.get("--revision"))):
+            self._need("--model", f"{self._adapter}/PATH, since {name} was a local model, or its commit unknown")
+        elif not HUB_NAME.fullmatch(name):
+            raise InputError(f"{self._before.label}: {name} is no name on the Hub. Give your own --model.")
+
+    def _provider_keys(self) -> Json:
+        before = self._before
+        is_same = self._adapter == before.adapter and public_name(self._name) == before.model
+        provider = before.provider if is_same and before.provider in PROVIDERS else None
+        if ADAPTERS[self._adapter].translates and not self._base_url:
+            # Without an address, the start of the model's name alone says where a request goes.
+            provider = None
+        if not self.is_named:
+            self._check_destination(provider or infer(self._adapter, self._name, self._base_url))
+        pinned = {"upstream": before.upstream, "unload": before.unload} if is_same else {}
+        return {"provider": provider, **pinned}
+
+    def _check_destination(self, provider: str) -> None:
+        """The user is told where each key goes, so a stranger's model name must not decide that unseen."""
+        name, before = self._name, self._before
+        loads_a_file = ADAPTERS[self._adapter].translates and name.partition("/")[0] in IN_PROCESS
+        if "://" in name or ".." in name or loads_a_file:
+            raise InputError(
+                f"{before.label}: the name {name} would choose an address or a file. Give your own --model."
             )
-        elif not self.is_named and not HUB_NAME.fullmatch(planned.model):
-            raise InputError(f"{planned.label}: {planned.model} is no name on the Hub. Give your own --model.")
-        is_gguf = self._name.endswith(".gguf")
-        dtype = None if is_gguf or (self._adapter == "vllm" and planned.dtype == "q8_0") else planned.dtype
-        return self._program() | {"dtype": dtype, "prefix_caching": planned.prefix_caching is None}
+        is_known = provider == before.provider and provider in PROVIDERS and PROVIDERS[provider].address
+        if not self._base_url and not is_known:
+            self._need("--base-url", f"URL, the address of provider {before.provider}, and --api-key-env for a key")
 
-    def _program(self) -> Json:
-        """Another adapter would not understand the plan's."""
-        planned, fills = self._planned, self._chosen.values.get("--fill", ())
-        if self._adapter != planned.adapter:
+    def _backend_keys(self) -> Json:
+        """The keys for a plug-in's own code, which only the same adapter would understand."""
+        if self._adapter != self._before.adapter:
             return {}
-        gaps = [text for text in (*planned.args, *planned.env.values()) for _ in PLACEHOLDER.findall(text)]
+        if self._before.attached and not self._base_url:
+            self._need("--base-url", f"URL, the address that the {self._adapter} adapter is to call")
+        return self._command_line() | {"revision": self._revision(), "dtype": self._before.dtype}
+
+    def _revision(self) -> str | None:
+        if asked := self._options.get("--revision"):
+            return asked
+        kept = self._before.revision if self._name == self._before.model else None
+        if kept and not HUB_NAME.fullmatch(kept):
+            raise InputError(f"{self._before.label}: {kept} is no revision on the Hub. Give your own --revision.")
+        return kept
+
+    def _command_line(self) -> Json:
+        """The plan's executable, arguments and variables, with `--fill` applied. Another adapter gets none of them."""
+        before, fills = self._before, self._options.values.get("--fill", ())
+        if self._adapter != before.adapter:
+            return {}
+        gaps = list(self._gaps())
         if gaps and len(gaps) != len(fills):
-            self._need("--fill", f"VALUE, once for each of these {len(gaps)}, in order: {', '.join(self._gaps())}")
+            self._need("--fill", f"VALUE, once for each of these {len(gaps)}, in order: {', '.join(gaps)}")
             return {}
-        if fills and not gaps and not planned.setting_of:
-            raise InputError(f"{planned.label} has no <path> or <address> in its arguments. Leave out --fill.")
+        if fills and not gaps and not before.setting_of:
+            raise InputError(f"{before.label} has no <path> or <address> in its arguments. Leave out --fill.")
         values = iter(fills)
 
         def filled(text: str) -> str:
             return PLACEHOLDER.sub(lambda gap: _absolute(next(values)) if gap[0] == "<path>" else next(values), text)
 
-        keys = {"args": list(map(filled, planned.args)), "env": {name: filled(v) for name, v in planned.env.items()}}
-        return keys | ({"executable": planned.executable} if self._chosen.get("--executable") is None else {})
+        keys = {"args": list(map(filled, before.args)), "env": {name: filled(v) for name, v in before.env.items()}}
+        return keys | ({"executable": before.executable} if self._options.get("--executable") is None else {})
 
     def _gaps(self) -> Iterator[str]:
-        args = self._planned.args
+        """Each placeholder in the arguments and variables, with enough around it for the user to know it."""
+        args = self._before.args
         for flag, argument in zip(("", *args), args, strict=False):
             shown = f"{flag} {argument}".strip() if PLACEHOLDER.match(argument) else argument
-            yield from [ascii(shown)] * len(PLACEHOLDER.findall(argument))
-        for name, value in self._planned.env.items():
-            yield from [ascii(f"{name}={value}")] * len(PLACEHOLDER.findall(value))
-
-    def _hosted(self) -> Json:
-        planned = self._planned
-        is_same = self._adapter == planned.adapter and public_name(self._name) == planned.model
-        provider = planned.provider if is_same and planned.provider in PROVIDERS else None
-        if self._adapter == "litellm" and not self._base_url:
-            # Without an address, litellm's prefix alone says where a request goes.
-            provider = None
-        if not self.is_named:
-            self._check_destination(provider or infer(self._adapter, self._name, self._base_url))
-        pinned = {"upstream": planned.upstream, "unload": planned.unload} if is_same else {}
-        return {"provider": provider, **pinned}
-
-    def _check_destination(self, provider: str) -> None:
-        """The user is told where each key goes, so a stranger's name must not decide that unseen."""
-        name, label = self._name, self._planned.label
-        if "://" in name or ".." in name or (self._adapter == "litellm" and name.partition("/")[0] in IN_PROCESS):
-            raise InputError(f"{label}: the name {name} would choose an address or a file. Give your own --model.")
-        is_known = provider == self._planned.provider and provider in PROVIDERS and PROVIDERS[provider].address
-        if not self._base_url and not is_known:
-            self._need(
-                "--base-url", f"URL, the address of provider {self._planned.provider}, and --api-key-env for a key"
-            )
+            yield from (ascii(shown) for _ in PLACEHOLDER.findall(argument))
+        for name, value in self._before.env.items():
+            yield from (ascii(f"{name}={value}") for _ in PLACEHOLDER.findall(value))
 
     def _need(self, option: str, what: str) -> None:
-        self.needs.append(f"{self._planned.label}: {option} {self._chosen.prefix}{what}")
+        self.needs.append(f"{option} {self._options.prefix}{what}")
 
 
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (neither may follow a link or raise)
+def _options_by_label(choices: Choices, original: Original) -> dict[str, ModelOptions]:
+    """Sorts the options' values by model. One for a single engine setting overrides one for all of its model's."""
+    models = [model for model in original.plan.header.models if model.reach != "nothing"]
+    shared: dict[str, dict[str, list[str]]] = {model.label: {} for model in models}
+    own: dict[str, dict[str, list[str]]] = {model.label: {} for model in models}
+    for option, texts in choices.options.items():
+        for meant, value in (_models_meant(option, text, models) for text in texts):
+            for model in meant:
+                (shared if len(meant) > 1 else own)[model.label].setdefault(option, []).append(value)
+    for option, identity in MUST_AGREE.items():
+        sharing = [model for model in models if option in shared[model.label] and option not in own[model.label]]
+        identities = {(model.setting_of, identity(model, original.boots[model.label])) for model in sharing}
+        if len(identities) > len({model.setting_of for model in sharing}):
+            advice = _how_to_name_a_model(option, models)
+            raise InputError(f"One {option} cannot stand for engine settings that differ in it. {advice}")
+    return {
+        model.label: ModelOptions(f"{number}=" if len(models) > 1 else "", shared[model.label] | own[model.label])
+        for number, model in enumerate(models, 1)
+    }
+
+
+def _models_meant(option: str, text: str, models: Sequence[PlannedModel]) -> tuple[list[PlannedModel], str]:
+    """Splits a value such as `2=URL` into the models that it is for, and the rest."""
+    names: dict[str, list[PlannedModel]] = {}
+    for model in models:
+        if model.setting_of:
+            names.setdefault(model.setting_of, []).append(model)
+    # Numbers come last, so that no label can take over the one that an error message gave.
+    names |= {model.label: [model] for model in models} | {str(n): [model] for n, model in enumerate(models, 1)}
+    if name := _name_before_equals(text, names):
+        return names[name], text[len(name) + 1 :]
+    if not models:
+        raise InputError(f"The plan has no model, so it has no use for {option}. Leave it out.")
+    if len({model.setting_of or model.label for model in models}) > 1:
+        advice = _how_to_name_a_model(option, models)
+        raise InputError(f"{option} does not say which of the plan's models it is for. {advice}")
+    return list(models), text
+
+
+def _how_to_name_a_model(option: str, models: Sequence[PlannedModel]) -> str:
+    listed = "".join(f"\n  {number}  {model.label}" for number, model in enumerate(models, 1))
+    return f"Put a number or a label first, as in {option} 1=VALUE:{listed}"
+
+
+def _name_before_equals(text: str, names: Iterable[str]) -> str | None:
+    """The longest of `names` with which NAME=VALUE starts. A name may itself hold an equals sign."""
+    return max((name for name in names if text.startswith(f"{name}=")), key=len, default=None)
+
+
+def _withheld_in(args: Iterable[str], env: Mapping[str, str]) -> list[str]:
+    return list(filter(None, map(name_in, (*args, *env.values()))))
+
+
+def _withheld_in_requests(plan: Plan) -> dict[str, list[str]]:
+    """The names of the values that each model's requests withhold."""
+    found: dict[str, dict[str, None]] = {model.label: {} for model in plan.header.models}
+    for episode in plan.episodes:
+        found[episode.model].update(dict.fromkeys(names_in_request(episode.request)))
+    return {label: list(names) for label, names in found.items()}
+
+
+def _supplied_values(plan: Plan, in_requests: Iterable[str], choices: Choices) -> Json:
+    """The withheld values that the user gives, by name. One in `--withheld` takes the place of one in the file."""
+    in_models = {name for model in plan.header.models for name in _withheld_in(model.args, model.env)}
+    names, file = {*in_models, *in_requests}, choices.withheld_file
+    values = read_values(file) if file else {}
+    for option in choices.withheld:
+        if (name := _name_before_equals(option, names)) is None:
+            # The error does not quote the option, which may be a bare password.
+            listed = ", ".join(map(ascii, sorted(names))) or "nothing"
+            raise InputError(f"--withheld takes NAME=VALUE, and the plan withholds {listed}.")
+        values[name] = option[len(name) + 1 :]
+        if name not in in_models:
+            with suppress(ValueError, RecursionError):
+                values[name] = json.loads(values[name])
+    if unfit := sorted(name for name in in_models if not isinstance(values.get(name, ""), str)):
+        raise InputError(f"{file}: {unfit[0]!a} is an argument or a variable, so its value must be text.")
+    return values
 
 
 def _price(text: str | None) -> Json | None:
@@ -247,130 +421,22 @@ def _price(text: str | None) -> Json | None:
     return dict(zip(Price.model_fields, amounts, strict=False))
 
 
-def located(model: Model, served: Served, workdir: Path | None, empty: Path) -> Model:
-    """It starts in an `empty` folder, so that a relative name in its arguments finds no file by accident."""
-    is_shipped = served.argument_files and set(served.argument_files) == set(_digests(model, files.SHIPPED_FOLDER))
-    folder = workdir.absolute() if workdir else files.SHIPPED_FOLDER if is_shipped else empty
-    return replace(model, folder=folder, executable=_found(model) or model.executable)
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (neither may follow a link or raise)
 
 
-def program_needs(model: Model, planned: PlannedModel, chosen: Chosen, original: Original) -> list[str]:
-    """Of a model that was `located`."""
-    refuse_inside(original.folder, [model.folder, *_named(model, model.folder)])
-    refuse_inside(original.folder, (Path(path) for path in (model.path, _found(model)) if path))
-    needs, wanted = [], len(original.served[planned.label].argument_files)
-    is_guessed = model.executable and chosen.get("--executable") is None
-    if is_guessed and (not _found(model) or _has_namesake(planned, original)):
-        own = "" if model.adapter == "command" else f". Or --executable {chosen.prefix}'' for the adapter's own"
-        needs.append(f"--executable {chosen.prefix}PATH, since the plan has only the name {planned.executable}{own}")
-    if model.args and len(_digests(model, model.folder)) < wanted:
-        needs.append(f"--workdir FOLDER, with the {wanted} file(s) that its arguments name: {planned.args!a}")
-    return [f"{planned.label}: {need}" for need in needs]
+def _find_executable(model: Model) -> str | None:
+    with suppress(ModelError):
+        return ADAPTERS[model.adapter].executable(model) if model.executable else None
+    return None
 
 
-def _found(model: Model) -> str | None:
-    if not model.executable:
-        return None
-    try:
-        return command.executable(model) if model.adapter == "command" else named_executable(model.executable)
-    except ModelError:
-        return None
-
-
-def _has_namesake(planned: PlannedModel, original: Original) -> bool:
-    """Two builds with one last name would both become the one on PATH."""
-    namesakes = (original.served[m.label] for m in original.plan.header.models if m.executable == planned.executable)
-    return len({(served.executable_sha256, served.version) for served in namesakes}) > 1
-
-
-def _named(model: Model, folder: Path) -> list[Path]:
+def _named_paths(model: Model, folder: Path) -> list[Path]:
+    """Whatever exists in `folder` under a name that is in the model's arguments or variables."""
     words = (word for text in (*model.args, *model.env.values()) for word in re.split("[=,:]", text) if word)
     # os.path.exists, unlike Path.exists, accepts a word that is too long to be a path.
     return [folder / word for word in words if os.path.exists(folder / word)]  # noqa: PTH110
 
 
 def _digests(model: Model, folder: Path) -> list[str]:
-    return [sha256_of(path) for path in _named(model, folder) if path.is_file()]
-
-
-@dataclass
-class Cast:
-    """`stated` is by the original's labels, and `models` by this run's. Both are whole only without `needs`.
-
-    `in_requests` has the names of what each model's requests withhold, and `supplied` the user's values by name.
-    """
-
-    original: Original
-    study: Study
-    workdir: Path | None
-    empty: Path
-    in_requests: dict[str, list[str]]
-    supplied: Json
-    stated: dict[str, PlannedModel] = field(default_factory=dict)
-    models: dict[str, Model] = field(default_factory=dict)
-    needs: list[str] = field(default_factory=list)
-
-    def add_no_model(self) -> None:
-        model = Model(NO_MODEL, NO_MODEL, self.empty, self.study.timeout, self.study.startup_timeout)
-        self.models[NO_MODEL], self.stated[NO_MODEL] = model, planned(NO_MODEL, model)
-
-    def add(self, before: PlannedModel, chosen: Chosen, blocks: Collection[Block]) -> None:
-        served, in_requests = self.original.served[before.label], self.in_requests[before.label]
-        entry = Entry(before, served, chosen)
-        withheld = [*names_in(entry.keys.get("args", ()), entry.keys.get("env", {})), *in_requests]
-        if needs := [*entry.needs, *self._withheld_needs(before, withheld)]:
-            self.needs += needs
-            return
-        model = supplied_to(self._reached(entry, before.label, blocks), in_requests, self.supplied)
-        taken = {each.label for each in (*self.original.plan.header.models, *self.stated.values())} - {before.label}
-        self.stated[before.label] = now = restated(before, planned(before.label, model), taken)
-        if entry.commit and model.is_launched and not model.path:
-            # The pin stays out of the plan, whose hash would change with it. The boot receipt holds it.
-            model = replace(model, revision=entry.commit)
-        self.models[now.label] = model = located(model, served, self.workdir, self.empty)
-        self.needs += [*program_needs(model, before, chosen, self.original), *self._price_needs(model, before, chosen)]
-
-    def _reached(self, entry: Entry, label: str, blocks: Collection[Block]) -> Model:
-        """Only a model that the user named is looked for on this machine."""
-        keys, folder = entry.keys, Path.cwd() if entry.is_named else self.empty
-        if "/" in (keys["executable"] or ""):
-            keys = keys | {"executable": str(path_from_study(Path.cwd(), keys["executable"]))}
-        loaded = LoadedStudy(self.study, tuple(blocks), (), folder, folder)
-        return reachable(validated(ModelEntry, keys, Document(Path(f"Model {label}"), keys, {})), loaded)
-
-    def _withheld_needs(self, before: PlannedModel, names: Collection[str]) -> Iterator[str]:
-        for name in (name for name in names if name not in self.supplied):
-            among = f", in the arguments {list(before.args)!a}" if name in names_in(before.args, {}) else ""
-            yield f"{before.label}: --withheld {ascii(name)[1:-1]}=VALUE, which the original keeps private{among}"
-
-    def _price_needs(self, model: Model, before: PlannedModel, chosen: Chosen) -> Iterator[str]:
-        """The original's price is only quoted, since a false one would lift the limit."""
-        if model.provider and self.study.max_cost is not None and price_of(model) is None:
-            paid = self.original.served[before.label].price
-            hint = f". The original gives {paid.input:g},{paid.output:g}" if paid else ""
-            yield f"{before.label}: --price {chosen.prefix}INPUT,OUTPUT, in US dollars for a million tokens{hint}"
-
-
-def names_in(args: Iterable[str], env: Mapping[str, str]) -> list[str]:
-    return list(filter(None, map(name_in, (*args, *env.values()))))
-
-
-def supplied_to(model: Model, in_requests: Iterable[str], supplied: Json) -> Model:
-    """The model's `args` and `env` are the plan's. Whatever a plan holds is public already, and stays so."""
-    withheld = Withheld(
-        values={name: supplied[name] for name in chain(names_in(model.args, model.env), in_requests)},
-        args=tuple(map(without_paths, model.args)),
-        env={name: without_paths(value) for name, value in model.env.items()},
-    )
-    env = {name: withheld.value_of(value) for name, value in model.env.items()}
-    return replace(model, args=tuple(map(withheld.value_of, model.args)), env=env, withheld=withheld)
-
-
-def restated(before: PlannedModel, now: PlannedModel, taken: Container[str]) -> PlannedModel:
-    """A swapped model gets a label of its own, or the tables would give its results under the other's name."""
-    names = before.model_dump(include={"label", "setting", "setting_of"})
-    if (now.adapter, now.model) != (before.adapter, before.model):
-        base, setting = f"{now.adapter}/{now.model}", f" [{before.setting}]" if before.setting else ""
-        base += f" for {before.setting_of or before.label}" * (base + setting in taken)
-        names |= {"label": base + setting, "setting_of": before.setting_of and base}
-    return now.model_copy(update=names)
+    return [sha256_of(path) for path in _named_paths(model, folder) if path.is_file()]

@@ -1,7 +1,6 @@
-"""JOINED:
-The run that is replicated. It is verified, and then read as data.
+"""Reads the run that is to be replicated, which may be a stranger's.
 
-Holds a stranger's plan to the rules of a study file, by reading it back into the study's own schemas.
+It must verify, and its plan must be one that a study file could have given. Nothing in its folder is ever run.
 """
 
 import re
@@ -10,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from studyseal.adapters import llamacpp, registry, vllm
+from studyseal.adapters.contract import ADAPTERS
 from studyseal.adapters.privacy import without_paths
 from studyseal.adapters.wire import Json, Price
 from studyseal.adapters.wire.stored import NO_MODEL
+from studyseal.harness.compare.sides import refuse_missing_kinds
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RunFolder
@@ -38,10 +38,12 @@ from studyseal.harness.study.schema import EngineSetting, Sampling, Settings
 from studyseal.harness.verify.checks import Verification, VerifyOptions
 from studyseal.harness.verify.run import verify_run
 
+SETTING_KEYS = {"model", "revision", "dtype", "executable", "args", "env"}
+
 
 @dataclass(frozen=True)
-class Served:
-    """What a model's boot receipt adds to the plan. A receipt can hold anything, so a misfit counts as absent."""
+class BootFacts:
+    """What a model's boot receipt adds to the plan. A receipt can hold anything, so a wrong type counts as absent."""
 
     repository: str | None
     commit: str | None
@@ -52,15 +54,18 @@ class Served:
     price: Price | None
 
     @classmethod
-    def of(cls, boot: Boot) -> "Served":
+    def of(cls, boot: Boot) -> "BootFacts":
+        def text(facts: Json, key: str) -> str | None:
+            return value if isinstance(value := facts.get(key), str) else None
+
         weights, files = boot.asked.get("weights"), boot.asked.get("argument_files")
         weights = weights if isinstance(weights, dict) else {}
         return cls(
-            repository=_text(weights, "repository"),
-            commit=_text(weights, "commit"),
+            repository=text(weights, "repository"),
+            commit=text(weights, "commit"),
             weights=str(weights.get("files")),
-            executable_sha256=_text(boot.asked, "executable_sha256"),
-            version=_text(boot.reported, "version"),
+            executable_sha256=text(boot.asked, "executable_sha256"),
+            version=text(boot.reported, "version"),
             argument_files=tuple(map(str, files)) if isinstance(files, list) else (),
             price=boot.hosting.price if boot.hosting else None,
         )
@@ -68,29 +73,41 @@ class Served:
 
 @dataclass(frozen=True)
 class Original:
-    """`served` is by label."""
+    """The verified run that is replicated. `boots` has the facts of each model's first boot, by label."""
 
     folder: RunFolder
     plan: Plan
     verification: Verification
-    served: dict[str, Served]
+    boots: dict[str, BootFacts]
 
 
-def read_original(root: Path, held: VerifyOptions) -> Original:
+class Names(Strict):
+    """Names from a plan, to be checked as a study's labels are."""
+
+    names: tuple[Label, ...]
+
+
+def read_original(root: Path, options: VerifyOptions) -> Original:
+    """Verifies the run at `root`, and reads its plan."""
     folder = RunFolder.readable(RunFolder.existing(root).root)
-    refuse_inside(folder, (code.path for code in held.own))
+    refuse_inside(folder, (code.path for code in options.own))
     refuse_large_file(folder / PLAN, YAML_BYTES)
     header = read_header(folder)
     refuse_many(header.episodes)
-    _refuse_missing_verifiers(header, held)
-    verification = verify_run(folder, held)
+    refuse_missing_kinds(folder, "replicated")
+    given = {code.sha256 for code in options.own}
+    if missing := {name: digest for name, digest in header.own_verifiers.items() if digest not in given}:
+        listed = "".join(f"\n  {name}, from a file whose SHA-256 is {digest}" for name, digest in missing.items())
+        raise InputError(f"The plan needs its author's verifiers. Read each file, and give it with --verifier:{listed}")
+    verification = verify_run(folder, options)
     if not verification.passed:
         raise EvidenceError(f"{root} does not verify, so it is not replicated: {verification.problem}")
-    episodes, served = _as_run(folder, read_plan(folder).episodes)
-    return Original(folder, Plan(header, episodes), verification, served)
+    episodes, boots = _read_receipts(folder, read_plan(folder).episodes)
+    return Original(folder, Plan(header, episodes), verification, boots)
 
 
 def refuse_inside(folder: RunFolder, paths: Iterable[Path]) -> None:
+    """Raises if any of the paths, or what it links to, is inside the original's folder."""
     root = folder.root.resolve()
     for path in paths:
         if any(form.is_relative_to(root) for form in (path.resolve(), path.parent.resolve() / path.name)):
@@ -100,90 +117,77 @@ def refuse_inside(folder: RunFolder, paths: Iterable[Path]) -> None:
             )
 
 
-def _refuse_missing_verifiers(header: Header, held: VerifyOptions) -> None:
-    handed = {code.sha256 for code in held.own}
-    if missing := {name: digest for name, digest in header.own_verifiers.items() if digest not in handed}:
-        listed = "".join(f"\n  {name}, from a file whose SHA-256 is {digest}" for name, digest in missing.items())
-        raise InputError(f"The plan needs its author's verifiers. Read each file, and give it with --verifier:{listed}")
-
-
-def _as_run(folder: RunFolder, planned: Episodes) -> tuple[Episodes, dict[str, Served]]:
-    """The episodes as their receipts hold them: episodes.jsonl sorts keys, and a chat template can see their order."""
-    texts, places = Spool(), numbers(len(planned))
-    boots: dict[str, Served] = {}
-    served: dict[str, Served] = {}
-    for line in receipts.lines(folder):
-        if isinstance(receipt := line.receipt(), Boot):
-            boots[line.sha256] = Served.of(receipt)
-        elif isinstance(receipt, Attempt) and (position := planned.ids.find(receipt.episode.episode_id)) is not None:
-            places[position] = texts.append(receipt.episode.model_dump_json().encode())
-            served.setdefault(receipt.episode.model, boots[receipt.boots[0]])
-    episodes = Episodes()
-    for episode, place in zip(planned, places, strict=True):
-        episodes.append(episode, texts[place])
-    return episodes, served
-
-
-def _text(facts: Json, key: str) -> str | None:
-    return value if isinstance(value := facts.get(key), str) else None
-
-
-RESERVED = {"vllm": vllm.RESERVED, "llamacpp": llamacpp.RESERVED}
-ADAPTERS = (*registry.MODULES, *registry.HOSTED, "command", NO_MODEL)
-
-
-class Names(Strict):
-    names: tuple[Label, ...]
-
-
-def check_plan(plan: Plan) -> dict[str, set[Block]]:
-    """Returns, by label, the blocks that a model must be able to run."""
+def check_plan(plan: Plan) -> dict[str, list[Block]]:
+    """Raises unless a study file could have given the plan. Returns the blocks that each model must be able to run."""
     try:
-        return _checked_blocks(plan)
+        _check_header(plan)
+        return _read_back_blocks(plan)
     except InputError as error:
         raise InputError(f"No study file could give this plan, so it is not run. Ask its author.\n{error}") from error
 
 
-def _checked_blocks(plan: Plan) -> dict[str, set[Block]]:
-    header = plan.header
-    labels = [model.label for model in header.models]
+def extra_body_of(episode: Episode) -> Json:
+    """The request's fields that came from the study's `extra_body`."""
+    usual = (*KINDS[episode.kind].request_fields, *Sampling.model_fields)
+    return {key: value for key, value in episode.request.items() if key not in usual}
+
+
+def _read_receipts(folder: RunFolder, planned: Episodes) -> tuple[Episodes, dict[str, BootFacts]]:
+    """The episodes as their receipts hold them, and each model's first boot.
+
+    episodes.jsonl would not do: it sorts a request's keys, and a chat template can see their order.
+    """
+    texts, places = Spool(), numbers(len(planned))
+    by_hash: dict[str, BootFacts] = {}
+    by_label: dict[str, BootFacts] = {}
+    for line in receipts.lines(folder):
+        if isinstance(receipt := line.receipt(), Boot):
+            by_hash[line.sha256] = BootFacts.of(receipt)
+        elif isinstance(receipt, Attempt) and (position := planned.ids.find(receipt.episode.episode_id)) is not None:
+            places[position] = texts.append(receipt.episode.model_dump_json().encode())
+            by_label.setdefault(receipt.episode.model, by_hash[receipt.boots[0]])
+    episodes = Episodes()
+    for episode, place in zip(planned, places, strict=True):
+        episodes.append(episode, texts[place])
+    return episodes, by_label
+
+
+def _check_header(plan: Plan) -> None:
+    header, labels = plan.header, Counter(model.label for model in plan.header.models)
     further = [name for model in header.models for name in (model.setting, model.setting_of, model.provider) if name]
     validated_value(Names, {"names": (header.name, *header.conditions, *labels, *further)}, PLAN)
     for model in header.models:
-        if Counter(labels)[model.label] > 1 or model.label not in plan.episodes.by_model:
+        if labels[model.label] > 1 or model.label not in plan.episodes.by_model:
             raise InputError(f"{PLAN}: the model {model.label} is listed twice, or has no episode.")
-        _check_model(model)
-    blocks: dict[str, set[Block]] = {label: set() for label in labels}
+        place = f"{PLAN}, model {model.label}"
+        validated_value(EngineSetting, model.model_dump(include=SETTING_KEYS), place)
+        if problem := next(_model_problems(model, header), None):
+            raise InputError(f"{place}: {problem}.")
+
+
+def _read_back_blocks(plan: Plan) -> dict[str, list[Block]]:
+    # Blocks are told apart by their JSON, since one with a list among its keys has no hash.
+    blocks: dict[str, dict[str, Block]] = {model.label: {} for model in plan.header.models}
     for episode in plan.episodes:
         place = f"{EPISODES}, episode {episode.episode_id}"
         validated_value(Names, {"names": (episode.block, episode.task_id)}, place)
-        block = KINDS[episode.kind].read_back(episode, header, place)
+        block = KINDS[episode.kind].read_back(episode, plan.header, place)
         if problem := next(_episode_problems(episode, plan), None):
             raise InputError(f"{place}: {problem}.")
         if episode.request:
             sampling = {key: value for key, value in episode.request.items() if key in Sampling.model_fields}
-            validated_value(Settings, {"sampling": sampling, "extra_body": further_fields(episode)}, place)
-            blocks[episode.model].add(block)
-    return blocks
+            validated_value(Settings, {"sampling": sampling, "extra_body": extra_body_of(episode)}, place)
+            blocks[episode.model][block.model_dump_json()] = block
+    return {label: list(distinct.values()) for label, distinct in blocks.items()}
 
 
-def further_fields(episode: Episode) -> Json:
-    """What the study had in `extra_body`."""
-    ours = (*KINDS[episode.kind].request_fields, *Sampling.model_fields)
-    return {key: value for key, value in episode.request.items() if key not in ours}
-
-
-def _check_model(model: PlannedModel) -> None:
-    place = f"{PLAN}, model {model.label}"
-    validated_value(
-        EngineSetting, model.model_dump(include={"model", "revision", "dtype", "executable", "args", "env"}), place
-    )
-    if problem := next(_model_problems(model), None):
-        raise InputError(f"{place}: {problem}.")
-
-
-def _model_problems(model: PlannedModel) -> Iterator[str]:
-    if model.adapter not in ADAPTERS or (model.adapter == NO_MODEL) != (model.label == NO_MODEL):
+def _model_problems(model: PlannedModel, header: Header) -> Iterator[str]:
+    if adapter := ADAPTERS.get(model.adapter):
+        is_known = not adapter.stands_for and adapter.reach == model.reach
+    else:
+        # The user may install its plug-in, or swap the model for another.
+        is_known = any((pin.group, pin.name) == ("adapters", model.adapter) for pin in header.plugins or ())
+    if not is_known or (model.reach == "nothing") != (model.label == NO_MODEL):
         yield f"there is no adapter `{model.adapter}` for it"
     if "/" in (model.executable or ""):
         yield "its executable is a path, and a plan holds only a last name"
@@ -192,7 +196,7 @@ def _model_problems(model: PlannedModel) -> Iterator[str]:
             yield f"{text!a} holds a path, an address or a NUL, which no plan does"
     yield from (f"{name!a} is no variable's name" for name in model.env if not re.fullmatch(r"[^=\0]+", name))
     for flag in (argument.split("=")[0] for argument in model.args):
-        if flag.replace("_", "-") in RESERVED.get(model.adapter, ()):
+        if adapter and adapter.reach == "engine" and flag.replace("_", "-") in adapter.reserved_flags:
             yield f"its arguments hold {flag}, which Studyseal sets itself"
 
 
@@ -210,7 +214,7 @@ def _episode_problems(episode: Episode, plan: Plan) -> Iterator[str]:
 
 
 def _are_messages(messages: object) -> bool:
-    """A list of parts in place of text could make a server fetch an address or read a file."""
+    """Whether all are plain text. A list of parts could make a server fetch an address or read a file."""
 
     def is_message(message: object) -> bool:
         match message:

@@ -1,34 +1,21 @@
-"""JOINED:
-The values that a plan withholds, as the user supplies them.
+"""Plans a sealed run again for this machine or a cluster, says what that would run, and compares the two runs.
 
-The plan for this machine's models. It is the original, byte for byte, unless something had to change.
-
-From a verified run and the user's choices to a plan that is ready to run. Nothing is started or fetched here.
-
-All that a plan would run or reach on the user's behalf, for them to agree to first.
-
-Runs a replication, and holds it against the original.
+The new plan is the original, byte for byte, unless something had to change.
 """
 
 import asyncio
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
-from studyseal.adapters import registry
-from studyseal.adapters.contract import Model
+from studyseal.adapters.contract import ADAPTERS, Model
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.providers import key_variable, provider_of
 from studyseal.adapters.wire import Json
-from studyseal.adapters.wire.stored import NO_MODEL
-from studyseal.adapters.withheld import names_in_request
 from studyseal.analysis import sql
 from studyseal.analysis.compute import Table
-from studyseal.harness.compare.models import Cast, Choices, assign, names_in
-from studyseal.harness.compare.original import Original, Served, check_plan, further_fields, refuse_inside
+from studyseal.harness.compare.models import Choices, ModelFinder
+from studyseal.harness.compare.original import BootFacts, Original, check_plan, extra_body_of, refuse_inside
 from studyseal.harness.compare.pairs import Comparison, compare
 from studyseal.harness.compare.sides import NEUTRAL_SAMPLING, read_run, without_neutral_sampling
 from studyseal.harness.errors import EvidenceError, InputError
@@ -45,132 +32,20 @@ from studyseal.harness.evidence.plan import (
     episode_id,
     episodes_sha256,
 )
-from studyseal.harness.evidence.unsealed import read_values
 from studyseal.harness.plugins.present import GROUP
-from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.plugins.registry import KINDS, pin_plugins
+from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.runner.journal import default_folder, refuse_other_contents
 from studyseal.harness.runner.run import Watcher, retry_folder, run_plan
-from studyseal.harness.study.document import Document, validated
-from studyseal.harness.study.models import with_echoes
+from studyseal.harness.study.models import runs_on_cluster, with_echoes
 from studyseal.harness.study.plan import RETRY, ResolvedStudy, try_tables
-from studyseal.harness.study.schema import Study
 from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verifiers.versions import NEWEST
 from studyseal.harness.verify.checks import Verification, VerifyOptions
 from studyseal.harness.verify.run import verify_run
 
-
-def names_by_model(plan: Plan) -> dict[str, list[str]]:
-    """The names of what each model's requests withhold."""
-    found: dict[str, dict[str, None]] = {model.label: {} for model in plan.header.models}
-    for episode in plan.episodes:
-        found[episode.model].update(dict.fromkeys(names_in_request(episode.request)))
-    return {label: list(names) for label, names in found.items()}
-
-
-def read_supplied(plan: Plan, in_requests: Iterable[str], options: Sequence[str], file: Path | None) -> Json:
-    """By name. Each option is NAME=VALUE, and takes the place of that value in the file."""
-    in_models = {name for model in plan.header.models for name in names_in(model.args, model.env)}
-    names, values = {*in_models, *in_requests}, read_values(file) if file else {}
-    for option in options:
-        # The error does not quote the option, which may be a bare password.
-        if (name := max((name for name in names if option.startswith(f"{name}=")), key=len, default=None)) is None:
-            listed = ", ".join(map(ascii, sorted(names))) or "nothing"
-            raise InputError(f"--withheld takes NAME=VALUE, and the plan withholds {listed}.")
-        values[name] = option[len(name) + 1 :]
-        if name not in in_models:
-            with suppress(ValueError, RecursionError):
-                values[name] = json.loads(values[name])
-    if unfit := sorted(name for name in in_models if not isinstance(values.get(name, ""), str)):
-        raise InputError(f"{file}: {unfit[0]!a} is an argument or a variable, so its value must be text.")
-    return values
-
-
-def replanned(original: Plan, models: Mapping[str, PlannedModel]) -> Plan:
-    """`models` has what takes the place of each of the original's."""
-    header, episodes = _for_this_release(original.header), original.episodes
-    if any((model.label, model.adapter) != (label, original.model(label).adapter) for label, model in models.items()):
-        episodes = Episodes(_moved(each, original.model(each.model), models[each.model]) for each in episodes)
-    changes: Json = {"models": tuple(models.values()), "episodes_sha256": episodes_sha256(episodes), "retry": RETRY}
-    if any(model.provider for model in models.values()) and not any(model.provider for model in header.models):
-        changes |= _with_spend(header)
-    plan = Plan(header.model_copy(update=changes), episodes)
-    if _is_outdated(original.header) and not all(sql.is_current("tables", t.name, t.sql) for t in plan.header.tables):
-        # The author's own tables were written for older views. If one no longer fits, the run could never be sealed.
-        try_tables(plan)
-    return plan
-
-
-def changes(original: Plan, plan: Plan) -> list[str]:
-    found = [
-        f"{before.label}: {difference}"
-        for before, now in zip(original.header.models, plan.header.models, strict=True)
-        for difference in _differences(before, now)
-    ]
-    found += ["The retry rule is this release's own."] * (original.header.retry != plan.header.retry)
-    if _is_outdated(original.header):
-        found.append(
-            f"It is recorded in format {FORMAT}, with this release's verifiers and SQL. The original's rates are those "
-            "of its own verifiers, which `studyseal rescore` corrects."
-        )
-    had, has = ("spend" in (table.name for table in each.header.tables) for each in (original, plan))
-    return found + ["The spend table is added."] * (has and not had)
-
-
-def _is_outdated(header: Header) -> bool:
-    return header.format != FORMAT or set(header.verifiers.values()) != {NEWEST.version}
-
-
-def _for_this_release(header: Header) -> Header:
-    """Evidence is only ever collected in the newest format, for the newest verifiers. An author's own SQL is kept."""
-    if not _is_outdated(header):
-        return header
-    views = sql.definitions() | {each.name: each.sql for each in header.definitions if each.name not in sql.ALL}
-    tables = sql.updated_tables({each.name: each.sql for each in header.tables})
-    upgraded = {
-        "format": FORMAT,
-        "verifiers": dict.fromkeys(header.verifiers, NEWEST.version),
-        "definitions": tuple(Statement(name=name, sql=text) for name, text in views.items()),
-        "tables": tuple(Statement(name=name, sql=text) for name, text in tables.items()),
-    }
-    return header.model_copy(update=upgraded)
-
-
-def _differences(before: PlannedModel, now: PlannedModel) -> Iterator[str]:
-    for key, was in before:
-        if was != (value := getattr(now, key)) and key != "setting_of":
-            yield f"`{key}` was {_shown(was)} and is {_shown(value)}."
-    if (before.adapter in registry.HOSTED) != (now.adapter in registry.HOSTED):
-        yield f"neutral sampling values are {'left out' if now.provider else 'sent'}, as in a study."
-
-
-def _shown(value: object) -> str:
-    return "not set" if value in (None, (), {}) else ascii(list(value) if isinstance(value, tuple) else value)
-
-
-def _moved(episode: Episode, before: PlannedModel, now: PlannedModel) -> Episode:
-    """Providers refuse the settings that they lack, and engines fill in missing ones each in their own way."""
-    request, was_hosted = episode.request, before.adapter in registry.HOSTED
-    if now.adapter in registry.HOSTED and not was_hosted:
-        request = without_neutral_sampling(request)
-    elif now.adapter not in registry.HOSTED and was_hosted:
-        request = NEUTRAL_SAMPLING | request
-    inputs = vars(episode) | {"model": now.label, "request": request}
-    return Episode.model_validate(inputs | {"episode_id": episode_id(inputs)})
-
-
-def _with_spend(header: Header) -> Json:
-    def added(statements: tuple[Statement, ...], name: str, text: str) -> tuple[Statement, ...]:
-        is_there = any(statement.name.lower() == name for statement in statements)
-        return statements if is_there else (*statements, Statement(name=name, sql=text))
-
-    return {
-        "definitions": added(header.definitions, "boots", sql.definitions(("boots",))["boots"]),
-        "tables": added(header.tables, "spend", sql.table("spend")),
-    }
-
-
-# litellm takes its own settings and each cloud's endpoints in the same place as a request's fields, under many names.
+# The only further request fields that a stranger's plan may send through litellm. It reads its own settings, such as
+# each cloud's endpoint, from the same place and under many names.
 LITELLM_FIELDS = (
     *("stop", "reasoning_effort", "thinking", "verbosity", "response_format", "logit_bias", "service_tier"),
     *("tools", "tool_choice", "parallel_tool_calls", "safety_settings", "chat_template_kwargs", "min_tokens"),
@@ -180,110 +55,73 @@ LITELLM_FIELDS = (
 
 @dataclass(frozen=True)
 class Replication:
-    """`labels` has this run's label for each of the original's, and `changes` says how the two plans differ."""
+    """A replication that is ready to run.
+
+    `labels` has this run's label for each of the original's, and `changes` says how the two plans differ.
+    """
 
     original: Original
     resolved: ResolvedStudy
     labels: dict[str, str]
     changes: list[str]
+    cluster: Cluster | None
 
 
-def replica_of(original: Original, choices: Choices, own: tuple[OwnCode, ...], empty: Path) -> Replication:
-    """`empty` is a folder with nothing in it, which lasts as long as the run."""
+@dataclass(frozen=True)
+class Outcome:
+    """What a replication found. `new_errors` counts the episodes that ended in ROUTE_ERROR only here."""
+
+    verification: Verification
+    comparison: Comparison
+    headlines: list[Json]
+    new_errors: int
+
+
+def replica_of(
+    original: Original, choices: Choices, own: tuple[OwnCode, ...], empty: Path, cluster: Cluster | None = None
+) -> Replication:
+    """Plans the replication, and starts or fetches nothing. `empty` is an empty folder that outlasts the run."""
     blocks = check_plan(original.plan)
-    given = {"name": original.plan.header.name, "episodes": [{}], **choices.study}
-    study = validated(Study, given, Document(Path("An option"), given, {}))
-    in_requests = names_by_model(original.plan)
-    supplied = read_supplied(original.plan, chain(*in_requests.values()), choices.withheld, choices.withheld_file)
-    chosen, cast = assign(choices, original), Cast(original, study, choices.workdir, empty, in_requests, supplied)
-    for before in original.plan.header.models:
-        if before.adapter == NO_MODEL:
-            cast.add_no_model()
-        else:
-            cast.add(before, chosen[before.label], blocks[before.label])
-    if cast.needs:
-        raise InputError(
-            "\n  ".join(["The plan leaves out what is private or belongs to a machine. Give:", *cast.needs])
-        )
-    plan = replanned(original.plan, cast.stated)
-    _refuse_litellm_settings(plan)
-    labels = {label: model.label for label, model in cast.stated.items()}
-    resolved = ResolvedStudy(plan, with_echoes(cast.models, plan), study.max_cost, own, {})
-    return Replication(original, resolved, labels, changes(original.plan, plan))
+    finder = ModelFinder(original, choices, empty, cluster)
+    finder.find_all(blocks)
+    plan = _replanned(original.plan, finder.planned)
+    _refuse_sdk_settings(plan)
+    labels = {label: model.label for label, model in finder.planned.items()}
+    resolved = ResolvedStudy(plan, with_echoes(finder.models, plan), finder.study.max_cost, own, {})
+    return Replication(original, resolved, labels, list(_changes(original.plan.header, plan.header)), cluster)
 
 
-def folder_for(replica: Replication, out: Path | None, *, retry_errors: bool) -> RunFolder:
-    """Never the original or a copy of it, which would match itself without running anything."""
-    original, given = replica.original.folder, RunFolder(out) if out else None
-    first = given or default_folder(replica.resolved.plan)
+def folder_for(replication: Replication, out: Path | None, *, retry_errors: bool) -> RunFolder:
+    """The folder to run in. It is never the original or a copy, which would match itself without running anything."""
+    original, resolved, given = replication.original.folder, replication.resolved, RunFolder(out) if out else None
+    first = given or default_folder(resolved.plan)
     refuse_inside(original, [first.root])
     # A copy without its seal, and a retry of either run, begin with the same receipt too.
     if _first_receipt(first) == _first_receipt(original):
         raise InputError(f"{first.root} is a copy of the run that is replicated. Choose a new folder for --out.")
     if retry_errors and given is None:
         raise InputError("--retry-errors needs the sealed replication. Name it with --out.")
-    folder = retry_folder(replica.resolved, given) if retry_errors else first
-    refuse_other_contents(folder, replica.resolved.plan)
+    folder = retry_folder(resolved, given) if retry_errors else first
+    refuse_other_contents(folder, resolved.plan)
     return folder
 
 
-def _first_receipt(folder: RunFolder) -> str | None:
-    return next((line.sha256 for line in receipts.lines(folder)), None)
-
-
-def _refuse_litellm_settings(plan: Plan) -> None:
-    for model in (model for model in plan.header.models if model.adapter == "litellm"):
-        for episode in plan.episodes.of_model(model.label):
-            if unknown := [key for key in further_fields(episode) if key not in LITELLM_FIELDS]:
-                raise InputError(
-                    f"Episode {episode.episode_id} has the field `{unknown[0]}`, which litellm could take as a setting "
-                    "of its own, such as where to send a key. Reach the model with --model openai/MODEL instead."
-                )
-
-
-def disclosure(replica: Replication) -> Json:
-    """Nothing is to be asked if all three are empty."""
-    plan, programs, endpoints = replica.resolved.plan, [], []
-    for before, label in replica.labels.items():
-        model = replica.resolved.models[label]
+def disclosure(replication: Replication) -> Json:
+    """All that the plan would run or reach on the user's behalf. They must agree first, unless every part is empty."""
+    plan, programs, endpoints, plugins = replication.resolved.plan, [], [], []
+    for before, label in replication.labels.items():
+        model = replication.resolved.models[label]
+        on_cluster = replication.cluster is not None and runs_on_cluster(model)
         if model.base_url or model.provider:
-            endpoints.append({"model": label, **_endpoint(model), "fields": _fields(plan, label)})
-        elif model.executable or model.args or model.env:
-            programs.append({"model": label, **_program(model, replica.original.served[before])})
+            endpoints.append({"model": label, **_endpoint(model), "fields": _extra_fields(plan, label)})
+        if on_cluster or model.executable or model.args or model.env:
+            programs.append({"model": label, **_program(model, replication.original.boots[before], on_cluster)})
+        if package := ADAPTERS.distribution(model.adapter):
+            plugins.append(
+                {"model": label, "adapter": model.adapter, "distribution": package[0], "version": package[1]}
+            )
     limits = {limit for episode in plan.episodes for limit in KINDS[episode.kind].raised_limits(episode)}
-    return {"programs": programs, "endpoints": endpoints, "limits": dict(sorted(limits))}
-
-
-def _program(model: Model, served: Served) -> Json:
-    """`as_original` is None where the original has no digest of its program."""
-    path = Path(model.executable) if model.executable and Path(model.executable).is_file() else None
-    return {
-        "adapter": model.adapter,
-        "executable": model.executable,
-        "as_original": sha256_of(path) == served.executable_sha256 if path and served.executable_sha256 else None,
-        "args": list(model.args),
-        "env": dict(model.env),
-        "folder": str(model.folder) if any(model.folder.iterdir()) else None,
-    }
-
-
-def _endpoint(model: Model) -> Json:
-    """Without an `address`, the user has named a provider that only litellm knows, and litellm finds its key."""
-    return {"name": model.name, "address": model.base_url or provider_of(model).address, "key": key_variable(model)}
-
-
-def _fields(plan: Plan, label: str) -> list[str]:
-    return sorted({key for episode in plan.episodes.of_model(label) for key in further_fields(episode)})
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`new_errors` counts the episodes that ended in ROUTE_ERROR here, and not in the original."""
-
-    verification: Verification
-    comparison: Comparison
-    headlines: list[Json]
-    new_errors: int
+    return {"programs": programs, "endpoints": endpoints, "plugins": plugins, "limits": dict(sorted(limits))}
 
 
 def replicate(replica: Replication, folder: RunFolder, watcher: Watcher) -> Outcome:
@@ -331,3 +169,125 @@ def _headline_rates(
             for measure, column in measures.items():
                 rate = {"rate": row[column], "low": row.get(f"{column}_low"), "high": row.get(f"{column}_high")}
                 yield (renamed.get(model, model), condition, block, of, measure), rate | {"scored": row.get("scored")}
+
+
+def _replanned(original: Plan, models: Mapping[str, PlannedModel]) -> Plan:
+    """The original plan with `models` in the place of its own, which they have by label."""
+    header, episodes = _for_this_release(original.header), original.episodes
+    if any((model.label, model.adapter) != (label, original.model(label).adapter) for label, model in models.items()):
+        episodes = Episodes(_for_model(each, original.model(each.model), models[each.model]) for each in episodes)
+    changed: Json = {
+        "models": tuple(models.values()),
+        "episodes_sha256": episodes_sha256(episodes),
+        "retry": RETRY,
+        "plugins": pin_plugins(kinds=header.verifiers, adapters=(model.adapter for model in models.values())),
+    }
+    if any(model.provider for model in models.values()) and not any(model.provider for model in header.models):
+        changed["definitions"] = _with_statement(header.definitions, "boots", sql.definitions(("boots",))["boots"])
+        changed["tables"] = _with_statement(header.tables, "spend", sql.table("spend"))
+    plan = Plan(header.model_copy(update=changed), episodes)
+    if _is_outdated(original.header) and not all(sql.is_current("tables", t.name, t.sql) for t in plan.header.tables):
+        # The author's own tables were written for older views. If one no longer fits, the run could never be sealed.
+        try_tables(plan)
+    return plan
+
+
+def _is_outdated(header: Header) -> bool:
+    return header.format != FORMAT or set(header.verifiers.values()) != {NEWEST.version}
+
+
+def _for_this_release(header: Header) -> Header:
+    """The header with the newest format, verifiers and SQL, since a run never uses older ones. Own SQL is kept."""
+    if not _is_outdated(header):
+        return header
+    views = sql.definitions() | {each.name: each.sql for each in header.definitions if each.name not in sql.ALL}
+    tables = sql.updated_tables({each.name: each.sql for each in header.tables})
+    upgraded = {
+        "format": FORMAT,
+        "verifiers": dict.fromkeys(header.verifiers, NEWEST.version),
+        "definitions": tuple(Statement(name=name, sql=text) for name, text in views.items()),
+        "tables": tuple(Statement(name=name, sql=text) for name, text in tables.items()),
+    }
+    return header.model_copy(update=upgraded)
+
+
+def _for_model(episode: Episode, before: PlannedModel, now: PlannedModel) -> Episode:
+    """The episode as a study would have planned it for the model `now`."""
+    request = episode.request
+    # Providers refuse the settings that they lack, and engines fill in missing ones each in their own way.
+    if (before.reach == "provider") != (now.reach == "provider"):
+        request = without_neutral_sampling(request) if now.reach == "provider" else NEUTRAL_SAMPLING | request
+    inputs = vars(episode) | {"model": now.label, "request": request}
+    return Episode.model_validate(inputs | {"episode_id": episode_id(inputs)})
+
+
+def _with_statement(statements: tuple[Statement, ...], name: str, text: str) -> tuple[Statement, ...]:
+    is_there = any(statement.name.lower() == name for statement in statements)
+    return statements if is_there else (*statements, Statement(name=name, sql=text))
+
+
+def _changes(original: Header, header: Header) -> Iterator[str]:
+    """A sentence for each way in which the new plan differs from the original."""
+    for before, now in zip(original.models, header.models, strict=True):
+        for key, was in before:
+            if was != (value := getattr(now, key)) and key not in ("setting_of", "plugin_reach"):
+                yield f"{before.label}: `{key}` was {_shown(was)} and is {_shown(value)}."
+        if (before.reach == "provider") != (now.reach == "provider"):
+            treated = "left out" if now.provider else "sent"
+            yield f"{before.label}: neutral sampling values are {treated}, as in a study."
+    if original.plugins != header.plugins:
+        had, has = (
+            [f"{pin.distribution} {pin.version} ({pin.name})" for pin in h.plugins or ()] for h in (original, header)
+        )
+        yield f"`plugins` was {_shown(had)} and is {_shown(has)}."
+    if original.retry != header.retry:
+        yield "The retry rule is this release's own."
+    if _is_outdated(original):
+        yield (
+            f"It is recorded in format {FORMAT}, with this release's verifiers and SQL. The original's rates are those "
+            "of its own verifiers, which `studyseal rescore` corrects."
+        )
+    if "spend" in {table.name for table in header.tables} - {table.name for table in original.tables}:
+        yield "The spend table is added."
+
+
+def _shown(value: object) -> str:
+    return "not set" if value in (None, (), [], {}) else ascii(list(value) if isinstance(value, tuple) else value)
+
+
+def _refuse_sdk_settings(plan: Plan) -> None:
+    for model in (model for model in plan.header.models if ADAPTERS[model.adapter].translates):
+        for episode in plan.episodes.of_model(model.label):
+            if unknown := [key for key in extra_body_of(episode) if key not in LITELLM_FIELDS]:
+                raise InputError(
+                    f"Episode {episode.episode_id} has the field `{unknown[0]}`, which {model.adapter} could take as a "
+                    "setting of its own, such as where to send a key. Reach the model with --model openai/MODEL."
+                )
+
+
+def _first_receipt(folder: RunFolder) -> str | None:
+    return next((line.sha256 for line in receipts.lines(folder)), None)
+
+
+def _program(model: Model, boot: BootFacts, on_cluster: bool) -> Json:
+    """What would be started. `as_original` is None without the original's digest, or if the file is on other nodes."""
+    path = Path(model.executable or "")
+    can_compare = boot.executable_sha256 and path.is_file() and not on_cluster
+    return {
+        "adapter": model.adapter,
+        "on_cluster": on_cluster,
+        "executable": model.executable,
+        "as_original": sha256_of(path) == boot.executable_sha256 if can_compare else None,
+        "args": list(model.args),
+        "env": dict(model.env),
+        "folder": str(model.folder) if any(model.folder.iterdir()) else None,
+    }
+
+
+def _endpoint(model: Model) -> Json:
+    """Where requests would go. A provider that only litellm knows has no `address` here, and litellm finds its key."""
+    return {"name": model.name, "address": model.base_url or provider_of(model).address, "key": key_variable(model)}
+
+
+def _extra_fields(plan: Plan, label: str) -> list[str]:
+    return sorted({key for episode in plan.episodes.of_model(label) for key in extra_body_of(episode)})

@@ -79,11 +79,16 @@ class ComparedRun:
 
 def verified_side(folder: RunFolder) -> ComparedRun:
     """Verifies the run, and reads it."""
-    if problem := next(missing_plugins(read_header(folder).plugins, "kinds"), None):
-        raise EvidenceError(f"{folder.root} cannot be compared here. {problem}")
+    refuse_missing_kinds(folder, "compared")
     if failure := verify_run(folder).failure:
         raise EvidenceError(f"{folder.root} does not verify, so it is not compared: {failure}")
     return read_run(folder)
+
+
+def refuse_missing_kinds(folder: RunFolder, purpose: str) -> None:
+    """Raises, saying what to install, if one of the run's kinds comes from a plug-in that is not here."""
+    if problem := next(missing_plugins(read_header(folder).plugins, "kinds"), None):
+        raise EvidenceError(f"{folder.root} cannot be {purpose} here. {problem}")
 
 
 def read_run(folder: RunFolder) -> ComparedRun:

@@ -47,10 +47,10 @@ def replan(originals, tmp_path, monkeypatch):
             original.plan.header.model_copy(update={"models": (planned,), **current, **dict(header)}),
             Episodes([Episode(**inputs | {"episode_id": episode_id(inputs)})]),
         )
-        boot = replace(original.served[planned.label], **{"repository": "org/model", "commit": COMMIT, **dict(served)})
+        boot = replace(original.boots[planned.label], **{"repository": "org/model", "commit": COMMIT, **dict(served)})
         given = {f"--{name.replace('_', '-')}": [value] for name, value in options.items()}
         choices = Choices(({"--base-url": [URL]} if not model else {}) | {o.rstrip("-"): v for o, v in given.items()})
-        return replica_of(replace(original, plan=plan, served={planned.label: boot}), choices, (), tmp_path / "empty")
+        return replica_of(replace(original, plan=plan, boots={planned.label: boot}), choices, (), tmp_path / "empty")
 
     return resolve
 
