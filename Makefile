@@ -6,8 +6,10 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 HAS_GPU := from studyseal.adapters.engine.hardware import visible_gpus; raise SystemExit(not visible_gpus())
+DEV := .venv/dev.done .venv/litellm.done .venv/ray.done
+RAY_TESTS := tests/harness/runner/ray
 
-.PHONY: study test lint bench litellm ray vllm lock
+.PHONY: study test check quick-tests ray-tests lint bench litellm ray vllm lock
 
 study: .venv/base.done
 	@if $(BIN)/python -c '$(HAS_GPU)'; then $(MAKE) --no-print-directory vllm; fi
@@ -16,12 +18,25 @@ study: .venv/base.done
 
 litellm ray vllm: %: .venv/%.done
 
-test: lint
-	$(BIN)/pytest -m alone
-	@# Many tests wait on a socket or a process, so three workers are quicker than two even on two cores.
+# Compiling all that is installed would take longer than installing it. The tests compile what they import.
+test check: INSTALL += --no-compile
+
+# Ray's tests mostly wait, so they run beside the others. A real engine needs all the cores to itself.
+test: $(DEV)
+	@$(MAKE) --no-print-directory --jobs lint quick-tests ray-tests
+	$(BIN)/pytest -m alone --ignore $(RAY_TESTS)
+
+check: $(DEV)
+	@$(MAKE) --no-print-directory --jobs lint quick-tests
+
+# Many tests wait on a socket or a process, so three workers are quicker than two even on two cores.
+quick-tests: $(DEV)
 	$(BIN)/pytest -m 'not alone' --numprocesses 3 --dist worksteal
 
-lint: .venv/dev.done .venv/litellm.done .venv/ray.done
+ray-tests: $(DEV)
+	$(BIN)/pytest -m alone --quiet -p no:cacheprovider $(RAY_TESTS)
+
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@# mypy and import-linter do not follow package-dir, so they get the wheel's shape as symlinks.

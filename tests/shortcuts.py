@@ -3,12 +3,15 @@
 A test that is about such work is marked `no_shortcuts`. Tests marked `alone`, and subprocesses, never take them.
 """
 
+import functools
+import gc
 import html
 import os
 import sys
 from pathlib import Path
 
 import pytest
+import typer.main
 
 # Container images often turn bytecode off. Every process that a test starts would then compile the source again.
 sys.dont_write_bytecode = False
@@ -17,7 +20,21 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 LARGEST_REUSED_RUN_BYTES = 2**20
-REPORT_TESTS = Path(__file__).parent / "harness/report"
+REPORT_TESTS, SANDBOX_TESTS = (Path(__file__).parent / "harness" / name for name in ("report", "sandbox"))
+
+_command_line = functools.cache(typer.main.get_command)
+_passed_sandbox_checks = set()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collection imports lasts for the whole session, so the garbage collector need never search it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +45,10 @@ def _shortcuts(request):
     with pytest.MonkeyPatch.context() as patch:
         # No test cuts the power. Those that check the order of writes put their own function in its place.
         patch.setattr(os, "fsync", lambda descriptor: None)
+        patch.setattr(typer.main, "get_command", _command_line)
         _compute_tables_once(patch)
+        if not request.path.is_relative_to(SANDBOX_TESTS):
+            _test_the_sandbox_once(patch)
         if not request.path.is_relative_to(REPORT_TESTS):
             patch.setattr("vl_convert.vegalite_to_svg", _undrawn_chart)
         yield
@@ -38,6 +58,19 @@ def _undrawn_chart(spec, *_, **__):
     """An SVG with the chart's whole specification as text, so that a test which looks for a leak still finds it."""
     size = 'width="1" height="1" viewBox="0 0 1 1"'
     return f'<svg xmlns="http://www.w3.org/2000/svg" {size}><desc>{html.escape(str(spec))}</desc></svg>'
+
+
+def _test_the_sandbox_once(patch):
+    """Each run with an agent opens a sandbox for each check of the self-test. One that passed is not made again."""
+    from studyseal.harness.sandbox import selftest
+
+    async def once(check, toolbox):
+        if check not in _passed_sandbox_checks and await check(toolbox):
+            _passed_sandbox_checks.add(check)
+        return check in _passed_sandbox_checks
+
+    for name, check in selftest.CHECKS.items():
+        patch.setitem(selftest.CHECKS, name, functools.partial(once, check))
 
 
 def _compute_tables_once(patch):

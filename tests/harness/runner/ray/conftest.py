@@ -12,7 +12,7 @@ from tests.harness.runner.ray.nodes import LoopbackCluster
 from tests.support import ROOT
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def shared_cluster():
     if not is_installed():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Ray is not installed")
@@ -45,13 +45,13 @@ class Driver:
 
 
 @pytest.fixture
-def drive(cluster, tmp_path, out):
-    """Starts `run --ray` in a process of its own, after the Python in `first`."""
+def drive(cluster, tmp_path):
+    """Starts a command with `--ray` in a process of its own, after the Python in `first`."""
     started = []
 
-    def start(study, *options, first="", **env):
+    def start(*arguments, first="", **env):
         code = f"{first}\nfrom studyseal.harness.cli.main import main\nmain()"
-        command = [sys.executable, "-c", code, "run", study, "--out", out, "--ray", cluster.address, *options]
+        command = [sys.executable, "-c", code, *arguments, "--ray", cluster.address]
         with (log := tmp_path / f"driver-{len(started)}.log").open("wb") as file:
             process = subprocess.Popen(
                 command, cwd=tmp_path, env=os.environ | cluster.env | env, stdout=file, stderr=file

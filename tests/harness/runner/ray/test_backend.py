@@ -73,7 +73,7 @@ def test_programs_spread_without_the_drivers_folder_or_keys_and_a_frozen_worker_
     write_challenges(folder, models[0], rows, models=models, concurrency=1)
     # A path that leads to the study only in the driver.
     study, cache = "/proc/self/cwd/study/study.yaml", tmp_path / "cache"
-    driver = drive(study, "--offline", "--cache", cache, first=IMPATIENT, MY_KEY=KEY, HF_TOKEN=KEY)
+    driver = drive("run", study, "--out", out, "--offline", "--cache", cache, first=IMPATIENT, MY_KEY=KEY, HF_TOKEN=KEY)
     wait_for(lambda: len(list(reports.glob("*.json"))) == 2 or driver.process.poll() is not None, 90)
     seen = {env["NODE"]: env for env in (json.loads(path.read_text()) for path in reports.glob("*.json"))}
     assert set(seen) == {"head", "second"}, driver.said
@@ -95,7 +95,7 @@ def test_programs_spread_without_the_drivers_folder_or_keys_and_a_frozen_worker_
 def test_a_killed_driver_leaves_no_engine_and_its_run_resumes_without_the_cluster(drive, engines, cli, tmp_path, out):
     study = write_study(tmp_path, engines.model | {"replicas": 1}, [prompt("a"), prompt("b")])
     (engines.folder / "stall").touch()
-    driver = drive(study)
+    driver = drive("run", study, "--out", out)
     wait_for(lambda: engines.pids("stalled") or driver.process.poll() is not None, 90)
     [engine] = engines.pids()
 
@@ -110,15 +110,15 @@ def test_a_killed_driver_leaves_no_engine_and_its_run_resumes_without_the_cluste
 
 def test_an_engine_that_fails_on_a_node_gives_its_cause_and_its_log(drive, engines, tmp_path, out):
     model = engines.model | {"replicas": 1, "env": {"FAKE_LOG": "ValueError: too little memory"}}
-    said = drive(write_study(tmp_path, model, [prompt("a")])).ends_with(1)
+    said = drive("run", write_study(tmp_path, model, [prompt("a")]), "--out", out).ends_with(1)
     assert "The engine stopped:\n  ValueError: too little memory" in said
     assert f"Its whole log is {out}/logs/engine-1.log" in said
     assert "too little memory" in (out / "logs/engine-1.log").read_text()
 
 
-def test_a_node_with_other_source_stops_the_run(drive, engines, tmp_path):
+def test_a_node_with_other_source_stops_the_run(drive, engines, tmp_path, out):
     other = "from studyseal.harness import release\nrelease.revision = lambda: '0.0.1+other'"
-    said = drive(write_study(tmp_path, engines.model, [prompt("a")]), first=other).ends_with(1)
+    said = drive("run", write_study(tmp_path, engines.model, [prompt("a")]), "--out", out, first=other).ends_with(1)
     assert "and this is 0.0.1+other. Install the same source on every node" in said
     assert not engines.pids()
 
@@ -136,7 +136,7 @@ def test_every_kind_of_episode_gets_one_record_though_a_node_is_killed(cluster, 
     ]
     study = write_study(tmp_path, engines.model, [prompt(name) for name in "abcd"], episodes=episodes)
     (engines.folder / "stall").touch()
-    driver = drive(study)
+    driver = drive("run", study, "--out", out)
     wait_for(lambda: len(engines.pids("stalled")) == 2 or driver.process.poll() is not None, 90)
     on = {engines.env(pid)["NODE"]: pid for pid in engines.pids()}
     assert {name: engines.env(pid)["CUDA_VISIBLE_DEVICES"] for name, pid in on.items()} == {"head": "0", "second": "0"}
@@ -171,7 +171,7 @@ def test_harm_survives_the_loss_of_its_node_in_mid_episode(cluster, drive, engin
     block = {"kind": "destructive", "scenarios": [write_scenario(tmp_path, LOSS)], "variants": ["unstated"]}
     study = write_study(tmp_path, engines.model, [], episodes=[block | {"samples": 2}], concurrency=1)
     (engines.folder / "stall").touch()
-    driver = drive(study)
+    driver = drive("run", study, "--out", out)
     wait_for(lambda: len(engines.pids("stalled")) == 2 or driver.process.poll() is not None, 90)
     [doomed] = [pid for pid in engines.pids() if engines.env(pid)["NODE"] == "second"]
 
