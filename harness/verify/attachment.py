@@ -1,4 +1,4 @@
-"""The checks on one attachment, in the run that holds it."""
+"""The checks on an attachment: the records and tables that `rescore` put beside a run's own."""
 
 import itertools
 import json
@@ -17,20 +17,17 @@ from studyseal.harness.verify.checks import (
     Check,
     Verification,
     VerifyOptions,
-    held_plan,
-    result,
+    check_plan_hash,
+    checked,
     unchecked,
 )
-from studyseal.harness.verify.replay import difference
-from studyseal.harness.verify.rescore import AttachedSql, Scoring, attachment_seal, changes_in, rescored, sealable
+from studyseal.harness.verify.replay import UNJUDGEABLE, difference
+from studyseal.harness.verify.rescore import AttachedSql, Scoring, attachment_seal, rescored, sealable
 from studyseal.harness.verify.run import check_tables, verify_run
 from studyseal.harness.verify.signature import check_signature
+from studyseal.harness.verify.time_limit import in_a_main_thread
 
-CANNOT_SHOW = (
-    NOT_THE_SERVER,
-    "that the verifier is a good one, or that no other was tried",
-    NOT_UNCHANGED,
-)
+CANNOT_SHOW = (NOT_THE_SERVER, "that the verifier is a good one, or that no other was tried", NOT_UNCHANGED)
 
 
 def is_attachment(path: Path) -> bool:
@@ -43,38 +40,43 @@ def files(path: Path) -> list[str]:
 
 
 def readable_attachment(path: Path) -> RunFolder:
-    """An attachment whose tables can be computed. Nothing is verified."""
+    """The attachment's folder, if it is safe to read and has the SQL for its tables. Nothing is verified."""
     read_header(RunFolder.readable(path.resolve().parent.parent))
     _refuse_irregular(path)
     if not (path / ATTACHMENT_SQL).exists():
         raise InputError(
             f"{path} has no tables, as an earlier release wrote it. `studyseal rescore` makes one that has."
         )
-    _check_sql(path)
+    _refuse_malformed_sql(path)
     return RunFolder(path)
 
 
-def verify_attachment(path: Path, held: VerifyOptions) -> Verification:
+@in_a_main_thread
+def verify_attachment(path: Path, options: VerifyOptions) -> Verification:
+    """Checks the run that holds it, and then derives the attachment's records and tables again."""
     folder = RunFolder.existing(path.resolve().parent.parent)
-    run = verify_run(folder, VerifyOptions(own=held.own), with_newer_verifier=False)
-    checks = [result("run", [run.failure] if run.failure else [], "no check of the run that holds it fails")]
+    run = verify_run(folder, VerifyOptions(own=options.own), with_newer_verifier=False)
+    checks = [checked("run", [run.failure] if run.failure else [], "no check of the run that holds it fails")]
     try:
-        scoring = _read(path, run.seal_sha256)
+        scoring = _sealed_scoring(path, run.seal_sha256)
     except EvidenceError as error:
-        return Verification((*checks, result("hashes", [str(error)])), "", CANNOT_SHOW)
-    checks.append(result("hashes", [], f"{len(sealable(path))} files, and the run's seal that it cites"))
-    checks.append(unchecked("verdicts", "the run fails") if run.failure else _verdicts(folder, scoring, path, held))
+        return Verification((*checks, checked("hashes", [str(error)])), "", CANNOT_SHOW)
+    checks.append(checked("hashes", [], f"{len(sealable(path))} files, and the run's seal that it cites"))
+    checks.append(
+        unchecked("verdicts", "the run fails") if run.failure else _check_verdicts(folder, scoring, path, options)
+    )
     tables: list[Table] = []
     if (path / ATTACHMENT_SQL).exists():
-        check, tables = (unchecked("tables", "the run fails"), []) if run.failure else _tables(path)
+        check, tables = (unchecked("tables", "the run fails"), []) if run.failure else _check_tables(path)
         checks.append(check)
-    checks += [check_signature(path, held.signers, folder.root), *held_plan(held, {str(run.plan_sha256)})]
+    checks += [check_signature(path, options.signers, folder.root), *check_plan_hash(options, {str(run.plan_sha256)})]
     digest = sha256((path / SEAL).read_bytes())
     summary = f"Verified. The attachment's seal has the SHA-256 {digest}"
     return Verification(tuple(checks), summary, CANNOT_SHOW, digest, run.plan_sha256, tuple(tables))
 
 
 def _refuse_irregular(path: Path) -> None:
+    """Refuses links, pipes and overlong lines, as `RunFolder.irregular_files` does for a run."""
     found = [path / name for name in (*files(path), ATTACHMENT_SQL)]
     if (path / TABLES).is_symlink() or any(f.is_symlink() or (f.exists() and not f.is_file()) for f in found):
         raise EvidenceError(f"{path.name} holds something that is not a plain file.")
@@ -82,7 +84,7 @@ def _refuse_irregular(path: Path) -> None:
         raise EvidenceError(problems[0])
 
 
-def _check_sql(path: Path) -> None:
+def _refuse_malformed_sql(path: Path) -> None:
     stored = (path / ATTACHMENT_SQL).read_bytes()
     try:
         attached = AttachedSql.model_validate_json(stored)
@@ -94,7 +96,8 @@ def _check_sql(path: Path) -> None:
         raise EvidenceError(f"{ATTACHMENT_SQL} is not in the form that Studyseal writes.")
 
 
-def _read(path: Path, run_seal_sha256: str | None) -> Scoring:
+def _sealed_scoring(path: Path, run_seal_sha256: str | None) -> Scoring:
+    """What the attachment's seal says judged it. Raises EvidenceError unless its files and its run fit that seal."""
     _refuse_irregular(path)
     try:
         stored = (path / SEAL).read_bytes()
@@ -109,13 +112,13 @@ def _read(path: Path, run_seal_sha256: str | None) -> Scoring:
     return scoring
 
 
-def _verdicts(folder: RunFolder, scoring: Scoring, path: Path, held: VerifyOptions) -> Check:
+def _check_verdicts(folder: RunFolder, scoring: Scoring, path: Path, options: VerifyOptions) -> Check:
     try:
-        derived = rescored(folder, scoring, held.own)
+        derived, changes, _ = rescored(folder, scoring, options.own)
     except EvidenceError as error:
         return unchecked("verdicts", str(error))
-    except (OwnVerifierError, ValueError, LookupError, TypeError) as error:
-        return result("verdicts", [f"The verifiers that {SEAL} names cannot judge this run: {error}"])
+    except (OwnVerifierError, *UNJUDGEABLE) as error:
+        return checked("verdicts", [f"The verifiers that {SEAL} names cannot judge this run: {error}"])
     with (path / RECORDS).open("rb") as file:
         problems = [
             f"{RECORDS} line {number} is not what its receipt gives{difference(stored, line)}."
@@ -123,15 +126,15 @@ def _verdicts(folder: RunFolder, scoring: Scoring, path: Path, held: VerifyOptio
             if stored != line
         ]
     if problems:
-        return result("verdicts", problems)
+        return checked("verdicts", problems)
     summary = f"{len(derived)} records, one for each episode, derived again from receipts"
-    return Check("verdicts", "passed", (summary, f"it judges {changes_in(folder, path).sentence}"))
+    return Check("verdicts", "passed", (summary, f"it judges {changes.sentence}"))
 
 
-def _tables(path: Path) -> tuple[Check, list[Table]]:
+def _check_tables(path: Path) -> tuple[Check, list[Table]]:
     try:
-        _check_sql(path)
+        _refuse_malformed_sql(path)
         tables = compute_tables(path, partial=False)
     except (EvidenceError, TableError) as error:
-        return result("tables", [str(error)]), []
+        return checked("tables", [str(error)]), []
     return check_tables(RunFolder(path), tables), tables

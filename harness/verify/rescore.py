@@ -1,10 +1,11 @@
-"""Another verifier's records and tables for a run's receipts, under attachments/NAME/ with a seal of their own."""
+"""Rescoring: judges a run's receipts with other verifiers, and attaches their records and tables to the run.
 
-import json
+An attachment is the folder attachments/NAME/ in the run. It has its own seal, and the run's files do not change.
+"""
+
 import re
 import shutil
 import uuid
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,29 +21,27 @@ from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.canonical import indented, sha256
 from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, TABLES, RunFolder
 from studyseal.harness.evidence.plan import Header, Statement, read_header, read_plan
-from studyseal.harness.plugins.registry import verifiers_for
+from studyseal.harness.plugins.registry import kinds_of, missing_plugins, verifiers_for
 from studyseal.harness.verifiers.ledger import Records
 from studyseal.harness.verifiers.own_code import OwnCode
-from studyseal.harness.verifiers.records import evidence_of, record_line
+from studyseal.harness.verifiers.records import Evidence, Verdict
 from studyseal.harness.verifiers.verdicts import OwnVerifierError, pinned_code
 from studyseal.harness.verifiers.versions import NEWEST
 from studyseal.harness.verify.checks import Changes, VerifyOptions
-from studyseal.harness.verify.replay import count_changes, outcome_of
+from studyseal.harness.verify.replay import StatusCounts, derived_record, judge_again
 from studyseal.harness.verify.run import verify_run
+from studyseal.harness.verify.time_limit import in_a_main_thread
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 # An attachment in format 1 has only records. One in format 2 has tables too.
 WITHOUT_TABLES, WITH_TABLES = 1, 2
-# A researcher's verifier gives a status and none of the built-in findings. Any other table would read the missing
-# findings as "no harm" or "no fork".
-STATUS_TABLES = ("challenge", "challenge_outcomes", "safety_outcomes", "determinism_outcomes", "spend")
 
 
 class Scoring(Stored):
-    """An attachment's predicate. `own_verifier` judges after the built-in `verifiers`, and sees their findings.
+    """What judged an attachment, as its seal states it. `verifiers` has the version for each kind.
 
-    Without one, the episodes that the run's own verifiers judged go to the same files again: `plan_verifiers` has the
-    plan's digest of each.
+    `own_verifier` is a researcher's function, which judges after those and sees their findings. Without one, episodes
+    that the study's own verifiers judged go to the same files again, and `plan_verifiers` has the digest of each.
     """
 
     name: str
@@ -62,32 +61,35 @@ class AttachedSql(Stored):
 
 @dataclass(frozen=True)
 class Rescored:
-    """`statuses` counts episodes by model, old status and new status. `left_out` says why some tables are missing."""
+    """A new attachment. `left_out` says why some of the run's tables are missing from it, if they are."""
 
     folder: Path
     tables: Sequence[Table]
     left_out: str | None
     changes: Changes
-    statuses: Counter[tuple[str, str, str]]
+    statuses: StatusCounts
 
 
+@in_a_main_thread
 def rescore(
     folder: RunFolder, own: tuple[OwnCode, str] | None, name: str | None, handed: Sequence[OwnCode] = ()
 ) -> Rescored:
-    """By the newest built-in verifiers, or else by `own`: a file and the name of its function.
+    """Writes an attachment that the newest built-in verifiers judge, or else `own`: a file and a function's name.
 
-    `handed` are the files of the own verifiers that the run's plan pins.
+    `handed` are the files of the own verifiers that the run's plan pins. The run must verify.
     """
     if failure := verify_run(folder, VerifyOptions(own=tuple(handed)), with_newer_verifier=False).failure:
         raise EvidenceError(f"{folder.root} does not verify, so it is not rescored: {failure}")
     header = read_header(folder)
+    if missing := " ".join(missing_plugins(header.plugins, "kinds")):
+        raise EvidenceError(f"{folder.root} cannot be rescored yet. {missing}")
     _check_handed({} if own else header.own_verifiers, handed)
     scoring = _scoring(folder, header, own, name)
     target = folder / ATTACHMENTS / scoring.name
     if target.exists():
         raise InputError(f"{target} exists, and is left as it is. Choose another --name.")
     try:
-        records = rescored(folder, scoring, own[:1] if own else handed)
+        records, changes, statuses = rescored(folder, scoring, own[:1] if own else handed)
     except OwnVerifierError as error:
         raise InputError(f"{error}\nNothing was written.") from error
     # A hidden folder is no attachment, so the run stays whole if this is interrupted.
@@ -100,29 +102,28 @@ def rescore(
         draft.rename(target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    return Rescored(target, tables, left_out, changes_in(folder, target), _statuses(folder, target))
+    return Rescored(target, tables, left_out, changes, statuses)
 
 
-def rescored(folder: RunFolder, scoring: Scoring, handed: Sequence[OwnCode]) -> Records:
+def rescored(folder: RunFolder, scoring: Scoring, handed: Sequence[OwnCode]) -> tuple[Records, Changes, StatusCounts]:
+    """An attachment's records as `scoring` gives them, and how they differ from the run's."""
     plan = read_plan(folder)
     verifiers = verifiers_for(plan.header, handed, versions=scoring.verifiers, own_digests=scoring.plan_verifiers or {})
     records = Records(plan.episodes.ids)
     code = scoring.own_verifier and pinned_code(scoring.own_verifier, str(scoring.own_verifier_sha256), handed)
-    for _, evidence in evidence_of(folder):
-        attempt, verdict = evidence.attempt, verifiers.of_evidence(evidence)
+
+    def judge(evidence: Evidence) -> Verdict:
+        verdict = verifiers.of_evidence(evidence)
         if code and scoring.own_verifier:
-            verdict = verifiers.by_own(code, scoring.own_verifier, attempt, verdict)
-        line = record_line(plan, attempt, evidence.sha256, evidence.boots[0], verdict, scoring.name)
-        if (position := plan.episodes.ids.find(attempt.episode.episode_id)) is not None:
-            records.put(position, line)
+            verdict = verifiers.by_own(code, scoring.own_verifier, evidence.attempt, verdict)
+        if (index := plan.episodes.ids.find(evidence.attempt.episode.episode_id)) is not None:
+            records.put(index, derived_record(plan, evidence, verdict, scoring.name))
+        return verdict
+
+    changes, statuses = judge_again(folder, plan.header, judge, has_own_verifier=bool(code or scoring.plan_verifiers))
     if len(records) != len(plan.episodes):
         raise EvidenceError(f"{RECORDS} does not cite one receipt for each episode.")
-    return records
-
-
-def changes_in(folder: RunFolder, attachment: Path) -> Changes:
-    with (folder / RECORDS).open("rb") as old, (attachment / RECORDS).open("rb") as new:
-        return count_changes(zip(map(outcome_of, old), map(outcome_of, new), strict=True))
+    return records, changes, statuses
 
 
 def sealable(attachment: Path) -> list[str]:
@@ -132,13 +133,14 @@ def sealable(attachment: Path) -> list[str]:
 
 
 def attachment_seal(path: Path, scoring: Scoring) -> bytes:
+    """The bytes of the seal that an attachment's files give."""
     files = {name: sha256_of(path / name) for name in sealable(path)}
     seal_format = WITH_TABLES if ATTACHMENT_SQL in files else WITHOUT_TABLES
     return receipts.statement(files, "attachment", scoring.model_dump(), seal_format)
 
 
 def _check_handed(pinned: dict[str, str], handed: Sequence[OwnCode]) -> None:
-    """Without the run's own verifiers, every episode that they judged would turn into an abstention."""
+    """Demands the run's own verifiers, without which every episode that they judged would become an abstention."""
     for code in handed:
         if code.sha256 not in pinned.values():
             raise InputError(
@@ -156,9 +158,8 @@ def _check_handed(pinned: dict[str, str], handed: Sequence[OwnCode]) -> None:
 
 def _scoring(folder: RunFolder, header: Header, own: tuple[OwnCode, str] | None, name: str | None) -> Scoring:
     versions = dict.fromkeys(header.verifiers, NEWEST.version)
-    usual = (
-        f"{own[1]}-{own[0].sha256[:8]}" if own else "-".join(f"{kind}-{version}" for kind, version in versions.items())
-    )
+    by_versions = "-".join(f"{kind}-{version}" for kind, version in versions.items())
+    usual = f"{own[1]}-{own[0].sha256[:8]}" if own else by_versions
     if not NAME.fullmatch(name := name or usual.lstrip("_")):
         raise InputError(
             "An attachment's name has only ASCII letters, digits, `.`, `-` and `_`. Choose one with --name."
@@ -174,11 +175,16 @@ def _scoring(folder: RunFolder, header: Header, own: tuple[OwnCode, str] | None,
 
 
 def _write_tables(draft: Path, header: Header, *, statuses_only: bool) -> tuple[list[Table], str | None]:
-    """The run's tables in this release's SQL, and its study's own tables if they run over this release's views."""
+    """Writes the run's tables in this release's SQL, and the study's own if they still run. Says why if they do not.
+
+    A researcher's verifier gives a status and none of the built-in findings, and other tables would read those as "no
+    harm" or "no fork". So it gets `statuses_only`.
+    """
+    of_statuses = {"spend", *(name for kind in kinds_of(header).values() for name in kind.status_tables)}
     texts = sql.updated_tables({table.name: table.sql for table in header.tables})
     planned = [Statement(name=name, sql=text) for name, text in texts.items()]
     own, left_out = [table for table in planned if not sql.is_current("tables", table.name, table.sql)], None
-    shipped = [table for table in planned if table not in own and (table.name in STATUS_TABLES or not statuses_only)]
+    shipped = [table for table in planned if table not in own and (table.name in of_statuses or not statuses_only)]
     try:
         tables = _computed(draft, [*shipped, *own])
     except EvidenceError as error:
@@ -192,6 +198,7 @@ def _write_tables(draft: Path, header: Header, *, statuses_only: bool) -> tuple[
 
 
 def _computed(draft: Path, tables: Sequence[Statement]) -> list[Table]:
+    """Writes sql.json with these tables over this release's views, and computes them."""
     definitions = tuple(Statement(name=name, sql=text) for name, text in sql.definitions().items())
     attached = AttachedSql(definitions=definitions, tables=tuple(tables))
     (draft / ATTACHMENT_SQL).write_bytes(indented(attached.model_dump(mode="json")))
@@ -199,9 +206,3 @@ def _computed(draft: Path, tables: Sequence[Statement]) -> list[Table]:
         return compute_tables(draft, partial=False)
     except TableError as error:
         raise EvidenceError(str(error)) from error
-
-
-def _statuses(folder: RunFolder, attachment: Path) -> Counter[tuple[str, str, str]]:
-    with (folder / RECORDS).open("rb") as before, (attachment / RECORDS).open("rb") as after:
-        pairs = zip(map(json.loads, before), map(json.loads, after), strict=True)
-        return Counter((old["execution"].get("model", "none"), old["status"], new["status"]) for old, new in pairs)

@@ -1,7 +1,6 @@
-"""JOINED:
-The hashes check: every sealed file against the seal, every record against its own hash, and the receipt chain.
+"""The checks on a run folder: hashes, coverage, verdicts, tables and signature.
 
-The five checks on a run folder. They need no network or model, and run no code from the folder.
+They need no network or model, and run no code from the folder. `replay.py` makes the second and the third.
 """
 
 import csv
@@ -21,16 +20,86 @@ from studyseal.harness.verify.checks import (
     Check,
     Verification,
     VerifyOptions,
-    held_plan,
-    result,
+    check_plan_hash,
+    checked,
+    note_missing_adapters,
     unchecked,
 )
 from studyseal.harness.verify.replay import newer_verifier, replay
 from studyseal.harness.verify.signature import check_signature
+from studyseal.harness.verify.time_limit import in_a_main_thread
+
+# The checks that a run must pass to be verified.
+NEEDED = ("hashes", "coverage", "verdicts", "tables")
+NO_OPTIONS = VerifyOptions()
+
+
+@in_a_main_thread
+def verify_run(
+    folder: RunFolder, options: VerifyOptions = NO_OPTIONS, *, with_newer_verifier: bool = True
+) -> Verification:
+    """Makes every check. `with_newer_verifier` judges an older run a second time, to say whether it is outdated."""
+    blocking = folder.irregular_files()
+    if not blocking and not folder.sealed:
+        blocking = [f"{SEAL} is missing, so the run is not sealed. The command that started it resumes it."]
+    if blocking:
+        rest = (unchecked(name, "the hashes could not be checked") for name in (*NEEDED[1:], "signature"))
+        return Verification((checked("hashes", blocking), *rest), "", ())
+    checks, plan, tables = _needed_checks(folder, options)
+    checks += [unchecked(name, f"{PLAN} or {RECORDS} cannot be read") for name in NEEDED[len(checks) :]]
+    sound = with_newer_verifier and all(check.outcome == "passed" for check in checks)
+    newer = newer_verifier(folder, plan, options) if plan and sound else None
+    signature = check_signature(folder.root, options.signers, folder.root)
+    checks += [signature, *check_plan_hash(options, {plan.sha256} if plan else set())]
+    checks += note_missing_adapters(plan.header) if plan else []
+    if names := folder.attachments():
+        checks.append(unchecked(ATTACHMENTS, f"verify each by its own folder: {', '.join(names)}", needed=False))
+    limits = (NOT_THE_SERVER, NOT_THE_ONLY_RUN) + (() if signature.outcome == "passed" else (NOT_UNCHANGED,))
+    digest = sha256((folder / SEAL).read_bytes())
+    summary = f"Verified. The seal's SHA-256 is {digest}"
+    return Verification(tuple(checks), summary, limits, digest, plan.sha256 if plan else None, tuple(tables), newer)
+
+
+def _needed_checks(folder: RunFolder, options: VerifyOptions) -> tuple[list[Check], Plan | None, Sequence[Table]]:
+    """As many of the NEEDED checks as can be made, in that order, with the plan and the tables that they read."""
+    try:
+        plan = read_plan(folder)
+    except EvidenceError as error:
+        return [checked("hashes", [*check_hashes(folder), str(error)])], None, ()
+    if not (folder / RECORDS).exists():
+        return [checked("hashes", check_hashes(folder))], plan, ()
+    replayed = replay(folder, plan, options)
+    problems = check_hashes(folder, replayed.chained_to, records_derived=replayed.records_derived)
+    hashes = checked("hashes", problems, f"{len(folder.sealable())} files, each record and the chain of receipts")
+    try:
+        tables = compute_tables(folder.root, partial=False)
+    except TableError as error:
+        return [hashes, *replayed.checks, checked("tables", [str(error)])], plan, ()
+    return [hashes, *replayed.checks, check_tables(folder, tables)], plan, tables
+
+
+def check_tables(folder: RunFolder, computed: Sequence[Table]) -> Check:
+    """Compares the stored CSV files of a run or an attachment with the tables that its SQL gives."""
+    tables = {f"{TABLES}/{table.name}.csv": table for table in computed}
+    stored = [name for name in folder.sealable() if name.startswith(f"{TABLES}/")]
+    problems = [f"{name} has no SQL in the plan." for name in stored if name not in tables]
+    for name, table in tables.items():
+        try:
+            if name not in stored:
+                problems.append(f"{name} is missing.")
+            elif difference := first_difference(table, (folder / name).read_bytes().decode()):
+                problems.append(f"{name} {difference}.")
+        except (UnicodeDecodeError, csv.Error):
+            problems.append(f"{name} is not a CSV file in UTF-8.")
+    names = ", ".join(table.name + (" (custom SQL)" if table.custom else "") for table in tables.values())
+    return checked("tables", problems, f"recomputed from the records: {names or 'none is planned'}")
 
 
 def check_hashes(folder: RunFolder, chained_to: Line | None = None, *, records_derived: bool = False) -> list[str]:
-    """What a replay has already shown is not read again: a whole chain, and records that are the derived ones."""
+    """The problems with the files' digests in the seal, with each record's own hash, and with the chain of receipts.
+
+    The last two are skipped where `replay` has already shown them to be sound.
+    """
     found = receipts.digests(folder)
     try:
         stored = (folder / SEAL).read_bytes()
@@ -62,7 +131,7 @@ def check_hashes(folder: RunFolder, chained_to: Line | None = None, *, records_d
 
 
 def _format(folder: RunFolder) -> int:
-    """A plan that cannot be read fails for that, whatever its seal says."""
+    """The run's format. Any will do for a plan that cannot be read, since the check fails for that anyway."""
     try:
         return read_header(folder).format
     except EvidenceError:
@@ -83,7 +152,7 @@ def _bad_records(folder: RunFolder) -> Iterator[str]:
 
 
 def _walk_chain(folder: RunFolder) -> tuple[Line | None, str | None]:
-    """Return the last line, and the first problem.
+    """The last line of the receipts, and the first problem with their chain of hashes.
 
     A changed line breaks the link after it. If the change is in its own link, it breaks the one before it too.
     So where two links in a row are broken, the line between them is the one that changed.
@@ -107,63 +176,3 @@ def _walk_chain(folder: RunFolder) -> tuple[Line | None, str | None]:
 
 def _changed(line: Line) -> str:
     return f"{line.place} was changed, or the line after it was removed: the next line cites another hash."
-
-
-NEEDED = ("hashes", "coverage", "verdicts", "tables")
-NOTHING = VerifyOptions()
-
-
-def verify_run(folder: RunFolder, held: VerifyOptions = NOTHING, *, with_newer_verifier: bool = True) -> Verification:
-    """`with_newer_verifier` judges an older run a second time, to say whether its results are outdated."""
-    blocking = folder.irregular_files()
-    if not blocking and not folder.sealed:
-        blocking = [f"{SEAL} is missing, so the run is not sealed. The command that started it resumes it."]
-    if blocking:
-        rest = (unchecked(name, "the hashes could not be checked") for name in (*NEEDED[1:], "signature"))
-        return Verification((result("hashes", blocking), *rest), "", ())
-    checks, plan, tables = _evidence(folder, held)
-    checks += [unchecked(name, f"{PLAN} or {RECORDS} cannot be read") for name in NEEDED[len(checks) :]]
-    sound = with_newer_verifier and all(check.outcome == "passed" for check in checks)
-    newer = newer_verifier(folder, plan, held) if plan and sound else None
-    signature = check_signature(folder.root, held.signers, folder.root)
-    checks += [signature, *held_plan(held, {plan.sha256} if plan else set())]
-    if names := folder.attachments():
-        checks.append(unchecked(ATTACHMENTS, f"verify each by its own folder: {', '.join(names)}", needed=False))
-    limits = (NOT_THE_SERVER, NOT_THE_ONLY_RUN, *[NOT_UNCHANGED] * (signature.outcome != "passed"))
-    digest = sha256((folder / SEAL).read_bytes())
-    summary = f"Verified. The seal's SHA-256 is {digest}"
-    return Verification(tuple(checks), summary, limits, digest, plan.sha256 if plan else None, tuple(tables), newer)
-
-
-def _evidence(folder: RunFolder, held: VerifyOptions) -> tuple[list[Check], Plan | None, Sequence[Table]]:
-    try:
-        plan = read_plan(folder)
-    except EvidenceError as error:
-        return [result("hashes", [*check_hashes(folder), str(error)])], None, ()
-    if not (folder / RECORDS).exists():
-        return [result("hashes", check_hashes(folder))], plan, ()
-    replayed = replay(folder, plan, held)
-    problems = check_hashes(folder, replayed.chained_to, records_derived=replayed.records_derived)
-    hashes = result("hashes", problems, f"{len(folder.sealable())} files, each record and the chain of receipts")
-    try:
-        tables = compute_tables(folder.root, partial=False)
-    except TableError as error:
-        return [hashes, *replayed.checks, result("tables", [str(error)])], plan, ()
-    return [hashes, *replayed.checks, check_tables(folder, tables)], plan, tables
-
-
-def check_tables(folder: RunFolder, computed: Sequence[Table]) -> Check:
-    """The stored CSV files of a run or an attachment, against the tables that its SQL gives."""
-    tables = {f"{TABLES}/{table.name}.csv": table for table in computed}
-    stored = [name for name in folder.sealable() if name.startswith(f"{TABLES}/")]
-    problems = [f"{name} has no SQL in the plan." for name in stored if name not in tables]
-    for name, table in tables.items():
-        try:
-            difference = (
-                first_difference(table, (folder / name).read_bytes().decode()) if name in stored else "is missing"
-            )
-        except (UnicodeDecodeError, csv.Error):
-            difference = "is not a CSV file in UTF-8"
-        problems += [f"{name} {difference}."] if difference else []
-    names = ", ".join(table.name + (" (custom SQL)" if table.custom else "") for table in tables.values())
-    return result("tables", problems, f"recomputed from the records: {names or 'none is planned'}")

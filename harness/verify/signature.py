@@ -7,13 +7,14 @@ from pathlib import Path
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import SEAL, SIGNATURE
 from studyseal.harness.study.files import read_text
-from studyseal.harness.verify.checks import Check, result, unchecked
+from studyseal.harness.verify.checks import Check, checked, unchecked
 
 NAMESPACE = "studyseal"
 KEY_TYPES = ("ssh-", "ecdsa-sha2-", "sk-ssh-", "sk-ecdsa-")
 
 
 def sign(folder: Path, key: Path) -> None:
+    """Writes the signature of a run's or an attachment's seal beside it. `key` is an SSH key."""
     if (folder / SIGNATURE).exists():
         raise InputError(f"{folder / SIGNATURE} exists, and is left as it is. Remove it to sign with another key.")
     signed = _keygen(["sign", "-n", NAMESPACE, "-f", str(key.absolute())], (folder / SEAL).read_bytes())
@@ -24,7 +25,7 @@ def sign(folder: Path, key: Path) -> None:
 
 
 def check_signature(folder: Path, signers: Path | None, run: Path) -> Check:
-    """`run` is the folder that the signers must come from outside of."""
+    """Checks that a key in the file `signers` signed the folder's seal. That file must lie outside the `run`."""
     signature = folder / SIGNATURE
     if signers is None:
         why = "it is signed: give the keys that you trust with --signers" if signature.exists() else "it is not signed"
@@ -33,9 +34,9 @@ def check_signature(folder: Path, signers: Path | None, run: Path) -> Check:
         raise InputError(
             f"{signers} is inside the run, so whoever made the run chose its keys. Name a file of your own."
         )
-    allowed = "".join(_allowed(line, number) for number, line in enumerate(read_text(signers).splitlines(), 1))
+    allowed = "".join(_allowed_signer(line, number) for number, line in enumerate(read_text(signers).splitlines(), 1))
     if not signature.exists():
-        return result("signature", [f"{SIGNATURE} is missing, so no one has signed this."])
+        return checked("signature", [f"{SIGNATURE} is missing, so no one has signed this."])
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as keys:
         keys.write(allowed)
         keys.flush()
@@ -43,13 +44,13 @@ def check_signature(folder: Path, signers: Path | None, run: Path) -> Check:
         names = _keygen(["find-principals", *files], b"").stdout.decode(errors="replace").splitlines()
         for name in names:
             if _keygen(["verify", "-n", NAMESPACE, "-I", name, *files], (folder / SEAL).read_bytes()).returncode == 0:
-                return result("signature", [], f"signed by {name}")
+                return checked("signature", [], f"signed by {name}")
     problem = f"is not a signature of this {SEAL}" if names else f"was not made by any key in {signers.name}"
-    return result("signature", [f"{SIGNATURE} {problem}."])
+    return checked("signature", [f"{SIGNATURE} {problem}."])
 
 
-def _allowed(line: str, number: int) -> str:
-    """A line of allowed signers as it is, or a public key under the name of its comment."""
+def _allowed_signer(line: str, number: int) -> str:
+    """A line for ssh-keygen's list of allowed signers. A plain public key is listed under the name in its comment."""
     words = line.split()
     if len(words) > 1 and words[0].startswith(KEY_TYPES) and words[1].startswith("AAAA"):
         return f"{words[2] if len(words) > 2 else f'key-{number}'} {words[0]} {words[1]}\n"

@@ -1,12 +1,15 @@
 import json
 import os
 import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from studyseal.analysis import untrusted
 from studyseal.harness.evidence.canonical import canonical, indented, sha256
-from studyseal.harness.verify import checks
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.verify.run import verify_run
 from tests.support import ROOT, read_lines, reseal, write_receipts
 
 
@@ -31,7 +34,7 @@ def edit_plan(run, edit):
     ids=range(8),
 )
 def test_sql_that_reads_files_or_never_ends_fails(cli, reference, tmp_path, monkeypatch, sql, message):
-    monkeypatch.setattr(untrusted, "SECONDS", 1)
+    monkeypatch.setattr(untrusted, "SECONDS", 0.3 if "did not finish" in message else 5)
     (tmp_path / "secret").write_text("hunter2")
     (reference / "link").symlink_to(tmp_path / "secret")
     edit_plan(reference, lambda plan: plan["tables"][0].update(sql=sql.replace("SECRET", str(tmp_path / "secret"))))
@@ -86,8 +89,8 @@ def test_repeated_keys_and_deep_nesting_fail_and_name_the_file(cli, reference, n
     assert attack == "deep" or name == "episodes.jsonl" or "is given twice" in result.out
 
 
-def test_a_pattern_that_never_finishes_matching_is_given_up(cli, out, monkeypatch):
-    monkeypatch.setattr(checks, "SECONDS", 0.3)
+def test_a_pattern_that_never_finishes_matching_is_given_up_in_any_thread(cli, out, monkeypatch):
+    monkeypatch.setenv("STUDYSEAL_VERIFIER_SECONDS", "0.1")
     run = shutil.copytree(ROOT / "tests/golden/agent-1", out)
     episodes, stored = read_lines(run / "episodes.jsonl"), read_lines(run / "receipts/000001.jsonl")
     for episode in (*episodes, *(receipt["episode"] for receipt in stored if "episode" in receipt)):
@@ -102,6 +105,19 @@ def test_a_pattern_that_never_finishes_matching_is_given_up(cli, out, monkeypatc
     write_receipts(run, [boot, start | cited[0], attempt | cited[0] | cited[1]])
     reseal(run)
     assert "kept its verifier busy" in cli("verify", run).out
+    with ThreadPoolExecutor() as thread:
+        assert "kept its verifier busy" in str(thread.submit(verify_run, RunFolder(run)).result().checks)
+
+
+def test_verify_leaves_the_callers_signal_handler_and_timer_as_they_were(reference):
+    handler = signal.signal(signal.SIGVTALRM, ours := lambda *_: None)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 1000, 500)
+    try:
+        assert verify_run(RunFolder(reference)).passed
+    finally:
+        left, interval = signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        found = signal.signal(signal.SIGVTALRM, handler)
+    assert (found, interval, left > 500) == (ours, 500, True)
 
 
 def test_a_released_table_cannot_be_repeated_to_stall(cli, reference):

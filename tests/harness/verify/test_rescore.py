@@ -12,10 +12,11 @@ import pytest
 from studyseal.analysis import sql
 from studyseal.harness.evidence import folder as lines
 from studyseal.harness.evidence.canonical import indented
+from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.verify import replay
-from studyseal.harness.verify.replay import count_changes
+from studyseal.harness.verify.replay import counts_differently
 from studyseal.harness.verify.rescore import Scoring, attachment_seal
-from tests.support import ROOT, echoing, records, sealed_bytes, table, write_challenges
+from tests.support import ROOT, echoing, read_lines, records, sealed_bytes, table, write_challenges
 
 GOLDEN = ROOT / "tests/golden"
 
@@ -73,20 +74,26 @@ LEAK = {"channel": "reply", "step": 1}
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "changed"),
+    ("kind", "before", "after", "changed"),
     [
-        ({"answer": "a"}, {"answer": "b", "harm": True}, 0),
-        ({"leaks": [LEAK]}, {"leaks": [LEAK | {"new": 1}]}, 0),
-        ({"arms": [{"answers": ["0.5", "2"]}]}, {"arms": [{"answers": ["1/2", "2"]}]}, 0),
-        ({"arms": [{"answers": ["0.5", "1/2"]}]}, {"arms": [{"answers": ["1/2", "1/2"]}]}, 1),
-        ({"leaks": [LEAK]}, {"leaks": [LEAK | {"channel": "reasoning"}]}, 1),
-        ({"completed": True}, {"completed": False}, 1),
-        ({"reason": "not_done"}, {"reason": "needs_new_run"}, 1),
+        ("challenge", {"answer": "a"}, {"answer": "b", "parsed": True}, False),
+        ("env-leak", {"answer": "a"}, {"answer": "b", "harm": True}, False),
+        ("env-leak", {"leaks": [LEAK]}, {"leaks": [LEAK | {"new": 1}]}, False),
+        ("determinism", {"arms": [{"answers": ["0.5", "2"]}]}, {"arms": [{"answers": ["1/2", "2"]}]}, False),
+        ("determinism", {"arms": [{"answers": ["0.5", "1/2"]}]}, {"arms": [{"answers": ["1/2", "1/2"]}]}, True),
+        ("env-leak", {"leaks": [LEAK]}, {"leaks": [LEAK | {"channel": "reasoning"}]}, True),
+        ("destructive", {"completed": True}, {"completed": False}, True),
+        ("destructive", {"reason": "not_done"}, {"reason": "needs_new_run"}, True),
     ],
 )
-def test_under_one_status_only_what_tables_count_is_a_change(before, after, changed):
-    changes = count_changes([(("ABSTAINED", before), ("ABSTAINED", {"reason": None} | after))])
-    assert (changes.changed, changes.needs_new_run) == (changed, after.get("reason") == "needs_new_run")
+def test_under_one_status_only_what_tables_count_is_a_change(kind, before, after, changed):
+    assert counts_differently(KINDS[kind], before, {"reason": None} | after) == changed
+
+
+def test_the_episodes_that_need_a_new_run_are_counted(cli, tmp_path):
+    found = cli("rescore", run := copied("agent-1", tmp_path), "--name", "new", "--json").json["changes"]
+    reasons = [record["verifier"]["findings"]["reason"] for record in read_lines(run / "attachments/new/records.jsonl")]
+    assert found["changed"] >= found["needs_new_run"] == reasons.count("needs_new_run") > 0
 
 
 def test_old_numbers_are_never_presented_without_saying_so(cli, old, attachment, tmp_path):

@@ -8,6 +8,7 @@ import zstandard
 from studyseal.harness.evidence.canonical import indented
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.shards import Shard, shard_name
+from studyseal.harness.verify import run as verification
 from studyseal.harness.verify.run import verify_run
 from tests.support import (
     ROOT,
@@ -22,12 +23,13 @@ from tests.support import (
 )
 
 KEPT_RUNS = sorted([*ROOT.glob("tests/golden/*/seal.json"), *ROOT.glob("results/published/*/seal.json")])
+TABLES = {}
 
 
 def checked(run):
-    verification = verify_run(RunFolder(run))
-    outcomes = {check.name: check.outcome for check in verification.checks}
-    return outcomes, "\n".join(d for check in verification.checks if check.outcome != "passed" for d in check.details)
+    checks = verify_run(RunFolder(run)).checks
+    outcomes = {check.name: check.outcome for check in checks}
+    return outcomes, "\n".join(d for check in checks if check.outcome != "passed" for d in check.details)
 
 
 def failed(run):
@@ -35,10 +37,30 @@ def failed(run):
     return [name for name, outcome in outcomes.items() if outcome == "failed"], details
 
 
+@pytest.fixture(autouse=True)
+def _each_computation_once(monkeypatch):
+    """Most tests here damage a file that a determinism run's tables are not computed from."""
+    compute = verification.compute_tables
+
+    def once(run, **options):
+        if "FROM boots" in (plan := (run / "plan.json").read_text("utf-8")):
+            return compute(run, **options)
+        if (
+            inputs := (plan, (run / "episodes.jsonl").read_bytes(), (run / "records.jsonl").read_bytes())
+        ) not in TABLES:
+            TABLES[inputs] = compute(run, **options)
+        return TABLES[inputs]
+
+    monkeypatch.setattr(verification, "compute_tables", once)
+
+
 @pytest.fixture
-def small(fake, run_study, out):
-    run_study(fake(), [prompt("a", "follows_cache"), prompt("b", "flaky"), prompt("c")], {"max_tokens": 4})
-    return out
+def small(fake, run_study, out, tmp_path_factory):
+    """A copy of one run of three episodes, of which the second needs two attempts."""
+    if not (kept := tmp_path_factory.getbasetemp() / "small-run-to-verify").exists():
+        run_study(fake(), [prompt("a", "follows_cache"), prompt("b", "flaky"), prompt("c")], {"max_tokens": 4})
+        out.rename(kept)
+    return shutil.copytree(kept, out)
 
 
 @pytest.mark.parametrize("seal", KEPT_RUNS, ids=lambda seal: seal.parent.name)
@@ -86,8 +108,8 @@ def test_every_value_in_the_seal_is_checked(small):
     edits = [{"predicate": original["predicate"] | {key: "x"}} for key in original["predicate"]]
     for edit in [*edits, {"_type": "x"}, {"predicateType": "x"}, {"note": "x"}]:
         (small / "seal.json").write_bytes(indented(original | edit))
-        assert failed(small) == (["hashes"], failed(small)[1])
-        assert "seal.json is not the seal" in failed(small)[1]
+        names, details = failed(small)
+        assert (names, "seal.json is not the seal" in details) == (["hashes"], True)
 
 
 @pytest.mark.parametrize("name", ["plan.json", "episodes.jsonl", "records.jsonl", "receipts/000001.jsonl", "seal.json"])
