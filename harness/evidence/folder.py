@@ -1,7 +1,13 @@
-"""JOINED:
-A limit on the lines of a stranger's file, since every reader holds one whole line in memory.
+"""The files of a run folder, how they are written so that a crash leaves each one whole, and which are unsafe to read.
 
-Where a run keeps its files, and how they are written so that a crash leaves each one whole.
+plan.json        the models, verifier versions and SQL, fixed before the first episode
+episodes.jsonl   one line for each planned episode
+receipts/        the raw evidence, in files called shards
+records.jsonl    one line for each episode's outcome, derived from the receipts
+tables/          CSV files, computed from the records
+seal.json        the digests of all of the above, written last
+attachments/     the records and tables that `rescore` adds, each with a seal of its own
+logs/            the owner's files, which are neither sealed nor published
 """
 
 import os
@@ -14,40 +20,6 @@ from typing import BinaryIO
 
 from studyseal.harness.errors import EvidenceError, InputError
 
-# What the `episodes` view lets DuckDB read.
-LONGEST_LINE = 2**28
-
-
-def bounded_lines(file: BinaryIO, name: str) -> Iterator[bytes]:
-    for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), b""), 1):
-        if len(line) > LONGEST_LINE:
-            raise EvidenceError(f"{name} line {number} is over {LONGEST_LINE // 2**20} MiB long, which is the limit.")
-        yield line
-
-
-def overlong_lines(path: Path) -> list[str]:
-    """The problem with a file, if it has one."""
-    if path.is_file() and path.stat().st_size > LONGEST_LINE:
-        try:
-            with path.open("rb") as file:
-                if _has_long_stretch(file, path.stat().st_size):
-                    file.seek(0)
-                    deque(bounded_lines(file, path.name), maxlen=0)
-        except EvidenceError as error:
-            return [str(error)]
-    return []
-
-
-def _has_long_stretch(file: BinaryIO, size: int) -> bool:
-    """A line past the limit fills one whole block of half that size, so most files need only a look into each block."""
-    block = LONGEST_LINE // 2
-    for start in range(0, size, block):
-        file.seek(start)
-        if len(file.readline(block)) == block:
-            return True
-    return False
-
-
 PLAN = "plan.json"
 EPISODES = "episodes.jsonl"
 RECORDS = "records.jsonl"
@@ -58,22 +30,28 @@ ATTACHMENTS = "attachments"
 RECEIPTS = "receipts"
 TABLES = "tables"
 LOGS = "logs"
-# For the files that are read whole. The others are read line by line.
+# Limits on a stranger's files, since a reader holds either a whole file or a whole line in memory. That on a line of
+# records or episodes is also what the `episodes` view lets DuckDB read.
 LARGEST_FILE = 2**30
+LONGEST_LINE = 2**28
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A run's folder. `folder / name` is the path of one of its files, whose names are relative to it."""
+
     root: Path
 
     @classmethod
     def existing(cls, root: Path) -> "RunFolder":
+        """Raises InputError unless a run has started in this folder."""
         if not (root / PLAN).exists() and not (root / SEAL).exists():
             raise InputError(f"{root} is not a run folder: it has no {PLAN}. Name a folder that `studyseal run` wrote.")
         return cls(root)
 
     @classmethod
     def readable(cls, root: Path) -> "RunFolder":
+        """An existing run that is safe to read, even if it is a stranger's. It may still fail `verify`."""
         folder = cls.existing(root)
         if problems := folder.irregular_files():
             raise EvidenceError(problems[0])
@@ -87,6 +65,7 @@ class RunFolder:
         return (self.root / SEAL).exists()
 
     def shards(self) -> list[str]:
+        """The names of the files of receipts, in order."""
         return self._visible(RECEIPTS)
 
     def sealable(self) -> list[str]:
@@ -97,9 +76,10 @@ class RunFolder:
         return [name.partition("/")[2] for name in self._visible(ATTACHMENTS)]
 
     def irregular_files(self) -> list[str]:
-        """A link could lead any reader of the run to a file outside it, so nothing is read while there is one.
+        """A problem for each file that makes the run unsafe to read.
 
-        The same goes for a file or a line that would not fit in memory.
+        A link could lead the reader to a file outside the run, a pipe could hold it up for ever, and a huge file or
+        line would not fit in memory.
         """
         hidden = [f"{RECEIPTS}/{path.name}" for path in (self.root / RECEIPTS).glob(".*")]
         names, folders = [SEAL, SIGNATURE, *self.sealable(), *hidden], [RECEIPTS, TABLES, ATTACHMENTS]
@@ -115,12 +95,12 @@ class RunFolder:
         return problems or overlong_lines(self / RECORDS) or overlong_lines(self / EPISODES)
 
     def _visible(self, part: str) -> list[str]:
-        """File managers leave .DS_Store and the like in any folder that they open."""
+        """The names in a subfolder, without hidden files such as the .DS_Store that file managers leave."""
         return sorted(f"{part}/{path.name}" for path in (self.root / part).glob("[!.]*"))
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
-        """A failed write names no file, and the disk that is full could as well be TMPDIR's."""
+        """Adds this folder to an OSError that names no file, so that the user can tell which disk is full."""
         try:
             yield
         except OSError as error:
@@ -140,8 +120,40 @@ class RunFolder:
 
 
 def sync_folder(folder: Path) -> None:
+    """Puts the folder's list of files on the disk, which syncing a new file does not."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def bounded_lines(file: BinaryIO, name: str) -> Iterator[bytes]:
+    """The file's lines. Raises EvidenceError at one that is over the limit, without reading all of it."""
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), b""), 1):
+        if len(line) > LONGEST_LINE:
+            raise EvidenceError(f"{name} line {number} is over {LONGEST_LINE // 2**20} MiB long, which is the limit.")
+        yield line
+
+
+def overlong_lines(path: Path) -> list[str]:
+    """A problem that names the file's first line over the limit, if it has one."""
+    if path.is_file() and path.stat().st_size > LONGEST_LINE:
+        try:
+            with path.open("rb") as file:
+                if _may_have_overlong_line(file, path.stat().st_size):
+                    file.seek(0)
+                    deque(bounded_lines(file, path.name), maxlen=0)
+        except EvidenceError as error:
+            return [str(error)]
+    return []
+
+
+def _may_have_overlong_line(file: BinaryIO, size: int) -> bool:
+    """A line over the limit fills a whole block of half that size, so one newline in each block rules it out."""
+    block = LONGEST_LINE // 2
+    for start in range(0, size, block):
+        file.seek(start)
+        if len(file.readline(block)) == block:
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""Finds one episode in a run, with its record and the receipt that the record cites."""
+"""Looks things up in a stored run: its records, or one episode with its record and the receipt that this cites."""
 
 import json
 from array import array
@@ -18,13 +18,15 @@ from studyseal.harness.evidence.spool import Index, Spool
 
 @dataclass(frozen=True)
 class StoredEpisode:
+    """An episode's record, and the attempt that it cites. `place` is the shard and line of that attempt's receipt."""
+
     record: Json
     attempt: Attempt
     place: str
 
 
 class StoredRecords(Mapping[str, Json]):
-    """By episode id. Each is parsed when it is asked for."""
+    """Records by episode id. They wait on the disk, and each is parsed when it is asked for."""
 
     def __init__(self, lines: Iterable[bytes]) -> None:
         self._ids, self._lines = Index(), Spool()
@@ -46,48 +48,26 @@ class StoredRecords(Mapping[str, Json]):
 
 
 def read_records(folder: RunFolder) -> Mapping[str, Json]:
-    with _readable(folder):
-        return StoredRecords(_lines(folder))
+    """The run's records, by episode id."""
+    with _damage_reported(folder):
+        return StoredRecords(_record_lines(folder))
 
 
 def count_errors(folder: RunFolder) -> int:
+    """How many records have the status ROUTE_ERROR."""
     return sum(record["status"] == "ROUTE_ERROR" for record in _records_with(folder, '"status":"ROUTE_ERROR"'))
 
 
-def _records_with(folder: RunFolder, text: str) -> Iterator[Json]:
-    """Searching a line's bytes takes a fraction of the time that parsing it does."""
-    wanted = text.encode()
-    with _readable(folder):
-        yield from (json.loads(line) for line in _lines(folder) if wanted in line)
-
-
-def _lines(folder: RunFolder) -> Iterator[bytes]:
-    """In canonical form. The last line of an unsealed run may be torn, and is then left out."""
-    with (folder / RECORDS).open("rb") as file:
-        for line in (line for line in file if line.endswith(b"\n")):
-            if is_self_hashed(line):
-                yield line
-            elif (record := json.loads(line))["integrity"]["bundle_sha256"] == bundle_sha256(record):
-                yield canonical(record)
-            else:
-                raise ValueError("a record does not match its hash")
-
-
-@contextmanager
-def _readable(folder: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise EvidenceError(f"{folder / RECORDS} cannot be read. `studyseal verify` names the cause.") from error
-
-
 def run_id(folder: RunFolder) -> str:
-    """Of a run that verifies."""
+    """The id in the run's seal, which the caller must have verified."""
     return str(json.loads((folder / SEAL).read_bytes())["predicate"]["run_id"])
 
 
 def find_episode(folder: RunFolder, name: str, describe: Callable[[Episode], str]) -> StoredEpisode:
-    """`name` is a task id, a submission id, or the start of an episode id."""
+    """The one episode that `name` stands for: a task id, a submission id, or the start of an episode id.
+
+    If several match, the error lists them, each with the words that `describe` gives for it.
+    """
     episodes, start = read_plan(folder).episodes, name.rpartition(":")[2]
     matches = array("i", (n for n, episode in enumerate(episodes) if episode.task_id == name))
     matches = matches or array("i", (n for n in range(len(episodes)) if episodes.ids[n].startswith(start)))
@@ -97,8 +77,8 @@ def find_episode(folder: RunFolder, name: str, describe: Callable[[Episode], str
         choices = "".join(_choice(episodes[n], describe) for n in matches[:20])
         raise InputError(f"{name} matches {len(matches)} episodes. Name one:{choices}")
     episode_id = episodes.ids[matches[0]]
-    with _readable(folder):
-        record = StoredRecords(line for line in _lines(folder) if episode_id.encode() in line).get(episode_id)
+    with _damage_reported(folder):
+        record = StoredRecords(line for line in _record_lines(folder) if episode_id.encode() in line).get(episode_id)
     if record is None:
         raise InputError(f"Episode {episode_id} has not run yet. Resume the run first.")
     return with_receipt(folder, record)
@@ -111,16 +91,44 @@ def records_finding(folder: RunFolder, name: str, beside: str) -> Iterator[Json]
             yield record
 
 
+def with_receipt(folder: RunFolder, record: Json) -> StoredEpisode:
+    """A record together with the whole attempt that it cites."""
+    its_lines, episode_id = {}, record["submission_id"].split(":")[1].encode()
+    for line in receipts.lines(folder):
+        if episode_id in line.stored:
+            its_lines[line.sha256] = line
+        if line.sha256 == record["execution"]["receipt_sha256"] and isinstance(receipt := line.receipt(), Attempt):
+            return StoredEpisode(record, receipts.whole_attempt(receipt, its_lines), line.place)
+    raise EvidenceError(f"No receipt has the hash that {record['submission_id']} cites. Run `studyseal verify`.")
+
+
 def _choice(episode: Episode, describe: Callable[[Episode], str]) -> str:
     facts = (episode.task_id, episode.model, episode.condition, episode.block, describe(episode))
     return f"\n  {episode.episode_id}  {', '.join(facts)}"
 
 
-def with_receipt(folder: RunFolder, record: Json) -> StoredEpisode:
-    own, episode_id = {}, record["submission_id"].split(":")[1].encode()
-    for line in receipts.lines(folder):
-        if episode_id in line.stored:
-            own[line.sha256] = line
-        if line.sha256 == record["execution"]["receipt_sha256"] and isinstance(receipt := line.receipt(), Attempt):
-            return StoredEpisode(record, receipts.whole_attempt(receipt, own), line.place)
-    raise EvidenceError(f"No receipt has the hash that {record['submission_id']} cites. Run `studyseal verify`.")
+def _records_with(folder: RunFolder, text: str) -> Iterator[Json]:
+    """The records whose line holds this text. Searching a line is much quicker than parsing it."""
+    wanted = text.encode()
+    with _damage_reported(folder):
+        yield from (json.loads(line) for line in _record_lines(folder) if wanted in line)
+
+
+def _record_lines(folder: RunFolder) -> Iterator[bytes]:
+    """Each record as canonical JSON, checked against its own hash. An unsealed run's torn last line is left out."""
+    with (folder / RECORDS).open("rb") as file:
+        for line in (line for line in file if line.endswith(b"\n")):
+            if is_self_hashed(line):
+                yield line
+            elif (record := json.loads(line))["integrity"]["bundle_sha256"] == bundle_sha256(record):
+                yield canonical(record)
+            else:
+                raise ValueError("a record does not match its hash")
+
+
+@contextmanager
+def _damage_reported(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise EvidenceError(f"{folder / RECORDS} cannot be read. `studyseal verify` names the cause.") from error

@@ -1,11 +1,12 @@
-"""JOINED:
-A plan's episodes. They stay on the disk, and each is parsed when it is asked for.
+"""The plan as a run folder stores it: plan.json, which holds the `Header`, and episodes.jsonl.
 
-The plan as a run folder stores it: plan.json, whose SHA-256 is the plan hash, and episodes.jsonl.
+The SHA-256 of plan.json is the plan hash, which every receipt and record cites. The header holds the digest of
+episodes.jsonl, so the plan hash covers the episodes too.
 """
 
 import hashlib
 import json
+import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,10 +25,13 @@ from studyseal.harness.evidence.spool import Index, Spool
 
 # A chat template can depend on the order of a request's keys, which the canonical form loses.
 _IN_ORDER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+# New runs have this format. Every earlier one is still read.
+FORMAT = 2
+STATEMENT_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
 
 
 class Episode(Stored):
-    """`request` is what the model is asked; `design` is the rest of what its kind needs."""
+    """One line of episodes.jsonl. `request` is what the model is asked, and `design` is all else its kind needs."""
 
     episode_id: str
     kind: str
@@ -40,11 +44,15 @@ class Episode(Stored):
 
 
 def episode_line(episode: Episode) -> bytes:
+    """The episode as a line of episodes.jsonl."""
     return canonical(vars(episode)) + b"\n"
 
 
 class Selection(Sequence[Episode]):
-    """Some of a plan's episodes, by their positions in it. A slice copies none, and a pickle holds only these."""
+    """Some of a plan's episodes. They wait on the disk, and each is parsed when it is asked for.
+
+    A slice copies no episode, and a pickle holds only the selected ones.
+    """
 
     def __init__(self, spool: Spool, positions: Sequence[int]) -> None:
         self._spool, self._positions = spool, positions
@@ -71,7 +79,10 @@ class Selection(Sequence[Episode]):
 
 
 class Episodes(Selection):
-    """All of them, in plan order. `ids` gives an id's position, unless it is shorter, since an id was repeated."""
+    """All of a plan's episodes, in order. `by_model` has the positions of each model's.
+
+    `ids` finds the position of an episode id. If an id is repeated, `ids` comes out shorter and the plan is invalid.
+    """
 
     def __init__(self, episodes: Iterable[Episode] = ()) -> None:
         super().__init__(Spool(), range(0))
@@ -81,7 +92,7 @@ class Episodes(Selection):
             self.append(episode, _IN_ORDER.encode(vars(episode)).encode())
 
     def append(self, episode: Episode, text: bytes) -> None:
-        """`text` is the episode as JSON."""
+        """Adds an episode at the end. `text` is the same episode as JSON."""
         position = self._spool.append(text)
         self._positions = range(position + 1)
         self.ids.add(episode.episode_id)
@@ -90,18 +101,17 @@ class Episodes(Selection):
         self.by_model[episode.model].append(position)
 
     def of_model(self, label: str, keep: Callable[[int], bool] | None = None) -> Selection:
-        """Those of its episodes for whose positions `keep` holds."""
+        """The episodes of one model, or only those for whose position `keep` is true."""
         positions = self.by_model.get(label, ())
         return Selection(self._spool, array("i", filter(keep, positions)) if keep else positions)
 
 
-# New runs have this format. Every earlier one is still read.
-FORMAT = 2
-STATEMENT_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
-
-
 class PlannedModel(Stored):
-    """One of a model's `engine_settings` has that `setting`'s name, and the model's own label in `setting_of`."""
+    """A model as the plan holds it. It is `attached` if Studyseal does not start its server.
+
+    Each of a model's `engine_settings` is a planned model of its own, with that `setting`'s name, and with the label of
+    the study's model in `setting_of`.
+    """
 
     label: str
     adapter: str
@@ -144,6 +154,8 @@ class RetryRule(Stored):
 
 
 class Statement(Stored):
+    """The SQL of one view, macro or table."""
+
     name: str = Field(pattern=f"^{STATEMENT_NAME}$")
     sql: str
 
@@ -159,6 +171,12 @@ class Plugin(Stored):
 
 
 class Header(Stored):
+    """The contents of plan.json.
+
+    `verifiers` has the verifier version for each kind of episode, and `own_verifiers` the digest of the file of each
+    researcher's own verifier. `definitions` are the views and macros from which `tables` select.
+    """
+
     format: int
     name: str
     seed: int
@@ -178,6 +196,8 @@ class Header(Stored):
 
 @dataclass(frozen=True)
 class Plan:
+    """A study, resolved before its first episode. `sha256` is the plan hash."""
+
     header: Header
     episodes: Episodes
 
@@ -194,10 +214,12 @@ class Plan:
 
 
 def episode_id(inputs: Json) -> str:
+    """An episode's id, which is a hash of all its other fields."""
     return sha256(canonical({key: value for key, value in inputs.items() if key != "episode_id"}))[:16]
 
 
 def episodes_sha256(episodes: Episodes) -> str:
+    """The digest that episodes.jsonl has once these are written to it."""
     digest = hashlib.sha256()
     for episode in episodes:
         digest.update(episode_line(episode))
@@ -217,6 +239,7 @@ def read_header(folder: RunFolder) -> Header:
 
 
 def parse_header(stored: bytes) -> Header:
+    """The header in the bytes of a plan.json. Raises EvidenceError unless Studyseal could have written them."""
     try:
         version = DECODER.decode(stored.decode())["format"]
         if version not in range(1, FORMAT + 1):
@@ -233,6 +256,7 @@ def parse_header(stored: bytes) -> Header:
 
 
 def read_plan(folder: RunFolder) -> Plan:
+    """A run's plan. Raises EvidenceError if its two files are damaged or do not fit each other."""
     header = read_header(folder)
     try:
         with (folder / EPISODES).open("rb") as file:
@@ -259,9 +283,13 @@ def _read_episodes(lines: Iterable[bytes]) -> Episodes:
 
 
 def first_problem(error: Exception) -> str:
+    """Why a stored file could not be read, in a few words that can follow a colon."""
     if isinstance(error, ValidationError):
         problem = error.errors()[0]
-        return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        keys = ".".join(str(part) for part in problem["loc"] if re.fullmatch(r"\w+", str(part)))
+        causes = {"missing": "is missing", "extra_forbidden": "is an unknown key", "json_invalid": "is not JSON"}
+        cause = causes.get(problem["type"], "has a value that Studyseal never writes")
+        return f"`{keys}` {cause}" if keys else f"it {cause}"
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     return error.strerror or str(error) if isinstance(error, OSError) else str(error)

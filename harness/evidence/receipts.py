@@ -1,10 +1,13 @@
-"""JOINED:
-Receipts: append-only JSON lines, in shards of bounded size.
+"""Receipts, which are a run's raw evidence, and the seal that closes them.
+
+Receipts are JSON lines that are only ever appended. A `Boot` comes first. Each attempt at an episode then has a
+`Start`, perhaps some `Part`s, and an `Attempt` that ends it. The lines of different episodes may be interleaved.
 
 A receipt's hash is the SHA-256 of its line without the newline. Each line holds the hash of the one before it, and the
 first holds the plan hash, so that a changed or missing line can be named.
 
-The seal: an in-toto Statement over a run's files. It has no free field, so every byte of it can be checked.
+The seal is an in-toto Statement with the digest of each of the run's files and the hash of the last receipt. It has no
+free field, so every byte of it can be checked.
 """
 
 from collections.abc import Iterator, Mapping
@@ -27,6 +30,8 @@ from studyseal.harness.evidence.usage import Usage
 
 
 class Chained(Stored):
+    """The fields that every receipt starts with. `written` is the time, in UTC."""
+
     run_id: str = Field(pattern=r"^[A-Za-z0-9-]{1,64}$")
     plan_sha256: str
     previous_sha256: str
@@ -44,7 +49,11 @@ class Probe(Stored):
 
 
 class Boot(Chained):
-    """One engine start, or one attachment to a running server or a provider, with its calibration."""
+    """One engine start, or one attachment to a running server or a provider.
+
+    `asked` is how Studyseal started or addressed it, `reported` is what it said of itself, and `harness` is Studyseal's
+    version. `exchanges` calibrate its cache, and `before` and `after` are its counters around them.
+    """
 
     type: Literal["boot"] = "boot"
     model: str
@@ -62,11 +71,12 @@ class Boot(Chained):
 
     @property
     def sent(self) -> list[Exchange]:
+        """Every exchange of the boot, with those of its probes."""
         return [*self.exchanges, *(exchange for probe in self.probes.values() for exchange in probe.exchanges)]
 
 
 class Reopening(Chained):
-    """Starts a new run, with a new id, after a sealed one's receipts. Its ROUTE_ERROR episodes are open again."""
+    """Starts a `--retry-errors` run, with a new id, after a sealed run's receipts. Errored episodes run again."""
 
     type: Literal["reopening"] = "reopening"
     seal_sha256: str
@@ -99,7 +109,7 @@ class Attempt(Chained):
     """Ends an attempt. Its line holds only the evidence that came after its `parts`; see `Joined`.
 
     `earlier_attempts` cites each earlier attempt's last line, or its start line if it has no last one.
-    One that was `interrupted` is ended by the run that resumes it, so that its parts are judged.
+    An attempt that was `interrupted` gets this line when the run is resumed, so that its parts are judged.
     """
 
     type: Literal["attempt"] = "attempt"
@@ -120,6 +130,8 @@ _RECEIPT: TypeAdapter[Receipt] = TypeAdapter(Annotated[Receipt, Field(discrimina
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a shard, as it is `stored`. Its `number` counts from 1 in that shard."""
+
     shard: str
     number: int
     stored: bytes
@@ -139,6 +151,7 @@ class Line:
             raise EvidenceError(f"{self.place} is not a receipt: {first_problem(error)}") from error
 
     def receipt(self) -> Receipt:
+        """The parsed line. Raises EvidenceError if it is no receipt."""
         return self._receipt
 
     @cached_property
@@ -152,13 +165,14 @@ class Line:
 
 
 def lines(folder: RunFolder) -> Iterator[Line]:
+    """Every line of a run's receipts, in order."""
     for shard in folder.shards():
         for number, stored in enumerate(Shard(folder / shard), 1):
             yield Line(shard, number, stored)
 
 
 def following(last: Line | None, size: int, receipt: Receipt) -> Line:
-    """The line that comes after `last`, whose shard holds `size` bytes of lines."""
+    """The receipt as the line after `last`. `size` is how many bytes of lines that one's shard holds so far."""
     shard, number = (last.shard, last.number + 1) if last else (shard_name(1), 1)
     if last and size >= shards.SHARD_BYTES:
         shard, number = shard_name(shard_number(shard) + 1), 1
@@ -169,6 +183,7 @@ def following(last: Line | None, size: int, receipt: Receipt) -> Line:
 
 
 def shards_up_to(last: Line) -> list[str]:
+    """The names of the shards that a run has if this is its last line."""
     return [shard_name(number) for number in range(1, shard_number(last.shard) + 1)]
 
 
@@ -210,7 +225,7 @@ class Joined:
 
 
 def whole_attempt(attempt: Attempt, known: Mapping[str, Line]) -> Attempt:
-    """With its parts, whose lines `known` has by their hashes."""
+    """The attempt with the evidence of its parts. `known` has their lines, by hash."""
     joined = Joined()
     for cited in attempt.parts or ():
         if cited not in known:
@@ -234,11 +249,13 @@ def digests(folder: RunFolder) -> dict[str, str]:
 
 
 def seal_bytes(files: Mapping[str, str], last: Line, run_format: int) -> bytes:
+    """The seal.json of a run whose files have these digests, and whose receipts end with `last`."""
     predicate = {"run_id": last.receipt().run_id, "plan_sha256": files[PLAN], "last_receipt_sha256": last.sha256}
     return statement(files, "run", predicate, run_format)
 
 
 def statement(files: Mapping[str, str], kind: str, predicate: Mapping[str, object], run_format: int) -> bytes:
+    """An in-toto Statement about these files. `kind` is `run` or `attachment`."""
     return indented(
         {
             "_type": "https://in-toto.io/Statement/v1",

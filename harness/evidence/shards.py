@@ -1,14 +1,11 @@
-"""JOINED:
-The files that hold receipts: JSON lines, compressed with Zstandard. Format 1 did not compress them.
+"""Shards, the files that hold receipts, and the two ways in which they are kept small.
 
-Replies to one prompt are nearly alike, so lines are compressed as one stream, each with the help of those before it.
-Every line ends a block of that stream. It can therefore be read back as soon as it is written, even if the process
-is killed before it ends the frame.
-
-Stores the text that a conversation repeats only once.
+A shard is JSON lines, compressed with Zstandard (format 1 did not compress them). Replies to one prompt are nearly
+alike, so the lines are compressed as one stream, each with the help of those before it. Every line ends a block of that
+stream. It can therefore be read back as soon as it is written, even if the process is killed before it ends the frame.
 
 Each of an agent's requests holds the whole conversation so far, and vLLM's replies list the token ids of all of it.
-Stored whole, they would grow with the square of the steps.
+Stored whole, they would grow with the square of the steps. So a `Copy` stands for the text that an exchange repeats.
 """
 
 import bisect
@@ -18,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import zstandard
 from pydantic import NonNegativeInt
@@ -29,10 +27,14 @@ from studyseal.harness.evidence.folder import RECEIPTS
 SHARD_BYTES = 64 * 2**20
 LONGEST_LINE = 2**30
 READ_BYTES = 2**20
-# Few enough that they cannot unpack to more than 128 MiB.
+# Compressed bytes to read at a time: few enough that they cannot unpack to more than 128 MiB.
 PACKED_BYTES = 2**12
 # The window holds a reply of 8,000 tokens with its logprobs, so that the next one can refer to it.
 _PARAMETERS = zstandard.ZstdCompressionParameters.from_level(3, window_log=23, write_checksum=True)
+# Where a body's conversation begins, in the formats that do not begin with it.
+LANDMARKS = ("", '"messages":', '"contents":', '"prompt_token_ids":')
+# Repeated text with fewer characters than this is stored again.
+SHORTEST_COPY = 256
 
 
 def shard_name(number: int) -> str:
@@ -44,7 +46,7 @@ def shard_number(name: str) -> int:
 
 
 class Packer:
-    """Gives the bytes to append to a shard."""
+    """Compresses one line after another. Each method returns the bytes to append to the shard."""
 
     def __init__(self) -> None:
         self._frame: zstandard.ZstdCompressionObj | None = None
@@ -60,7 +62,7 @@ class Packer:
 
 
 def packed(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """A whole shard."""
+    """The bytes of a whole shard with these lines, piece by piece."""
     packer = Packer()
     yield from map(packer.line, lines)
     yield packer.end()
@@ -92,6 +94,7 @@ class Shard:
             yield begun.getvalue()
 
     def _text(self) -> Iterator[bytes]:
+        """The shard's unpacked bytes, in pieces, up to any damage."""
         given = 0
         with self._path.open("rb") as file:
             if self._path.suffix != ".zst":
@@ -102,14 +105,21 @@ class Shard:
                     given += len(text)
                     yield text
             except zstandard.ZstdError:
-                # The library drops what it had unpacked in the call that failed. So come up to the fault byte by byte.
-                self.is_damaged, sound = True, max(file.tell() - PACKED_BYTES, 0)
-                file.seek(0)
-                sizes = iter(lambda: min(max(sound - file.tell(), 1), PACKED_BYTES), None)
-                with suppress(zstandard.ZstdError):
-                    for text in self._unpacked(itertools.takewhile(bool, map(file.read, sizes))):
-                        yield text[max(given, 0) :]
-                        given -= len(text)
+                self.is_damaged = True
+                yield from self._text_before_damage(file, given)
+
+    def _text_before_damage(self, file: BinaryIO, given: int) -> Iterator[bytes]:
+        """What follows the bytes that were already `given`. The library drops all that a failing call had unpacked.
+
+        So the file is unpacked again, and the piece that failed is fed in byte by byte.
+        """
+        sound = max(file.tell() - PACKED_BYTES, 0)
+        file.seek(0)
+        sizes = iter(lambda: min(max(sound - file.tell(), 1), PACKED_BYTES), None)
+        with suppress(zstandard.ZstdError):
+            for text in self._unpacked(itertools.takewhile(bool, map(file.read, sizes))):
+                yield text[max(given, 0) :]
+                given -= len(text)
 
     def _unpacked(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         frame = zstandard.ZstdDecompressor().decompressobj()
@@ -121,11 +131,6 @@ class Shard:
                     frame = zstandard.ZstdDecompressor().decompressobj()
 
 
-# Where a body's conversation begins, in the formats that do not begin with it.
-LANDMARKS = ("", '"messages":', '"contents":', '"prompt_token_ids":')
-SHORTEST = 256
-
-
 class Copy(Stored):
     """At character `at`, a body also holds `length` characters of the previous exchange's, from `start` there."""
 
@@ -135,11 +140,13 @@ class Copy(Stored):
 
 
 class Copies(Stored):
+    """The text that was left out of each of an exchange's two bodies."""
+
     request: Copy | None = None
     response: Copy | None = None
 
     def fit(self, stored: Exchange, previous: Exchange) -> bool:
-        """Whether each lies within both bodies. Python would cut one short that does not, where SQL fails."""
+        """Whether each copy lies within both bodies. If not, Python and the `exchanges` view would disagree."""
         return all(
             copy.at <= len(getattr(stored, name) or "")
             and copy.start + copy.length <= len(getattr(previous, name) or "")
@@ -149,16 +156,17 @@ class Copies(Stored):
 
 
 def shortened(exchange: Exchange, previous: Exchange) -> tuple[Exchange, Copies | None]:
-    """The exchange without the text that it shares with `previous`."""
+    """The exchange without the text that it shares with `previous`, and the copies that restore it."""
     bodies, copies = {}, {}
     for name in Copies.model_fields:
         body = getattr(exchange, name) or ""
-        if (copy := _longest(body, getattr(previous, name) or "")).length >= SHORTEST:
+        if (copy := _longest_copy(body, getattr(previous, name) or "")).length >= SHORTEST_COPY:
             bodies[name], copies[name] = body[: copy.at] + body[copy.at + copy.length :], copy
     return (exchange.model_copy(update=bodies), Copies(**copies)) if copies else (exchange, None)
 
 
 def restored(stored: Exchange, copies: Copies, previous: Exchange) -> Exchange:
+    """The exchange as it was before it was `shortened`."""
     bodies = {}
     for name, copy in copies:
         if copy:
@@ -167,7 +175,7 @@ def restored(stored: Exchange, copies: Copies, previous: Exchange) -> Exchange:
     return stored.model_copy(update=bodies)
 
 
-def _longest(body: str, source: str) -> Copy:
+def _longest_copy(body: str, source: str) -> Copy:
     places = {(body.find(landmark), source.find(landmark)) for landmark in LANDMARKS}
     found = [
         Copy(at=at, start=start, length=_shared_length(body[at:], source[start:]))

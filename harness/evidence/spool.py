@@ -1,7 +1,6 @@
-"""JOINED:
-Lists that are kept in a temporary file, so that a run's size is bounded by the disk and not by memory.
+"""Collections that take a few bytes of memory for each item, so that a run's size is bounded only by the disk.
 
-Numbers names, such as episode ids, in a quarter of the memory that a dict would take.
+A spool is a list that is kept in a temporary file. An `Index` numbers names, such as episode ids, to go with one.
 """
 
 import itertools
@@ -19,7 +18,7 @@ BUFFER_BYTES = 2**20
 
 
 class Spool:
-    """Byte strings, by the order in which they were added. A small one never reaches the disk."""
+    """A list of byte strings that can only be appended to. A small spool never reaches the disk."""
 
     def __init__(self, items: Iterable[bytes] = ()) -> None:
         self._ends = array("q", [0])
@@ -42,7 +41,7 @@ class Spool:
         return map(self.__getitem__, range(len(self)))
 
     def append(self, item: bytes) -> int:
-        """Returns its number."""
+        """Adds the item, and returns its number."""
         if len(self._buffer) >= BUFFER_BYTES:
             self._flush()
         self._buffer += item
@@ -64,7 +63,7 @@ class Spool:
 
 
 class Spooled(Generic[T]):
-    """The same for any values. The file has no name, so only what this process pickled is ever unpickled."""
+    """A spool of any values. Its file has no name, so only what this process pickled is ever unpickled."""
 
     def __init__(self, values: Iterable[T] = ()) -> None:
         self._spool = Spool(map(pickle.dumps, values))
@@ -84,11 +83,16 @@ class Spooled(Generic[T]):
 
 
 def numbers(count: int, value: int = -1) -> "array[int]":
+    """`count` copies of an integer, in four bytes each."""
     return array("i", itertools.repeat(value, count))
 
 
 class Index:
-    """An open-addressed hash table over names that lie end to end. Python seeds its hash afresh in each process."""
+    """Numbers distinct names from 0, in a quarter of the memory that a dict would take.
+
+    It is an open-addressed hash table over names that lie end to end. A stranger cannot choose names that collide,
+    since Python seeds its hash afresh in each process.
+    """
 
     def __init__(self) -> None:
         self._names = bytearray()
@@ -106,7 +110,7 @@ class Index:
         return None if number < 0 else number
 
     def add(self, name: str) -> int:
-        """The number that it already has, or else the next one."""
+        """The name's number. A new name gets the next one."""
         slot = self._slot(name)
         if (number := self._slots[slot]) < 0:
             number = self._slots[slot] = len(self)
@@ -117,6 +121,7 @@ class Index:
         return number
 
     def _slot(self, name: str) -> int:
+        """The slot that holds the name's number, or else the empty one where it belongs."""
         slots, ends, wanted = self._slots, self._ends, name.encode(errors="surrogatepass")
         slot = hash(wanted) % len(slots)
         while (number := slots[slot]) >= 0 and self._names[ends[number] : ends[number + 1]] != wanted:

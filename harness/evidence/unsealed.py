@@ -1,9 +1,9 @@
-"""JOINED:
-logs/withheld.json: the values behind a plan's placeholders, so that runs with different ones are never pooled.
+"""Two files under logs/ with what may be private, and so is kept for the run's owner but never sealed or published.
 
-The plan hash cannot tell such runs apart, since even a hash of a short password gives it away.
+withheld.json has the values behind a plan's placeholders, so that runs with different ones are never pooled. The plan
+hash cannot tell such runs apart, since even a hash of a short password would give it away.
 
-logs/errors.jsonl: the whole text of each error body and of each program's stderr.
+errors.jsonl has the whole text of each error body and of each program's stderr, which receipts leave out.
 """
 
 import json
@@ -22,11 +22,16 @@ from studyseal.harness.evidence.folder import LOGS, RunFolder
 from studyseal.harness.evidence.receipts import Attempt
 
 VALUES = f"{LOGS}/withheld.json"
-MOST_BYTES = 32 * 2**20
+MOST_VALUES_BYTES = 32 * 2**20
+ERRORS = f"{LOGS}/errors.jsonl"
+ERROR_FIELDS = ("response", "stderr")
+# How many error texts the terminal shows after a run, and how much of each.
+MOST_SHOWN = 3
+MOST_CHARACTERS = 2000
 
 
 def keep_values(folder: RunFolder, models: Mapping[str, Model], *, has_episodes: bool) -> None:
-    """Before a run starts or resumes. Until an episode has run, the study may still be corrected."""
+    """Writes withheld.json as a run starts or resumes. Once it `has_episodes`, the values may no longer change."""
     if has_episodes:
         refuse_other_values(folder, models, continuing=True)
     # Some shared file systems have no modes to set.
@@ -42,7 +47,10 @@ def keep_values(folder: RunFolder, models: Mapping[str, Model], *, has_episodes:
 
 
 def refuse_other_values(folder: RunFolder, models: Mapping[str, Model], *, continuing: bool) -> None:
-    """A run that has lost its values can still be read, but is not `continuing` under ones that may be others."""
+    """Raises InputError if the models have other withheld values than the run in this folder had.
+
+    A run that has lost the file can still be read, but not continued.
+    """
     ours, kept = _values_of(models), kept_values(folder)
     if continuing and not kept and (planned := [name for name in ours if not name.startswith(INHERITED)]):
         raise InputError(
@@ -63,13 +71,14 @@ def _differing(first: Json, second: Json) -> list[str]:
 
 
 def kept_values(folder: RunFolder) -> Json:
-    """By name. It is empty for a run that withheld nothing, and for a copy without logs/."""
+    """A run's withheld values by name. There are none if it withheld nothing, or was copied without logs/."""
     return read_values(folder / VALUES) if (folder / VALUES).is_file() else {}
 
 
 def read_values(path: Path) -> Json:
+    """The values in a file that has the form of withheld.json."""
     with path.open("rb") as file, suppress(ValueError, RecursionError):
-        if isinstance(values := json.loads(file.read(MOST_BYTES)), dict):
+        if isinstance(values := json.loads(file.read(MOST_VALUES_BYTES)), dict):
             return values
     raise InputError(f'{path} does not hold withheld values. It should be JSON, such as {{"env.NAME": "value"}}.')
 
@@ -81,45 +90,43 @@ def _values_of(models: Mapping[str, Model]) -> Json:
     return values
 
 
-ERRORS = f"{LOGS}/errors.jsonl"
-FIELDS = ("response", "stderr")
-MOST_SHOWN = 3
-MOST_CHARACTERS = 2000
-
-
 def keep_errors(folder: RunFolder, exchanges: Iterable[Exchange]) -> None:
-    """For exchanges that are about to be stored in a receipt, which leaves these texts out."""
-    lines = [_line(each) for exchange in exchanges for each in (exchange.unload, exchange) if each and each.unsealed]
+    """Appends the error texts of exchanges that are about to be stored in a receipt."""
+    lines = [
+        _error_line(each) for exchange in exchanges for each in (exchange.unload, exchange) if each and each.unsealed
+    ]
     if lines:
-        with folder.named_in_errors(), _appending(folder) as file:
+        with folder.named_in_errors(), _open_errors(folder) as file:
             file.writelines(lines)
 
 
 def carry_errors(source: RunFolder, target: RunFolder) -> None:
-    """To a run that starts from a copy of the source's receipts."""
+    """Copies the error texts to a run that starts from a copy of the source's receipts."""
     (target / ERRORS).unlink(missing_ok=True)
     if (source / ERRORS).is_file():
-        with (source / ERRORS).open("rb") as kept, _appending(target) as file:
+        with (source / ERRORS).open("rb") as kept, _open_errors(target) as file:
             file.writelines(kept)
 
 
 def with_whole_errors(folder: RunFolder, attempt: Attempt) -> Attempt:
-    """The attempt as its owner may see it. Where logs/ lacks a text, the sealed form stays."""
+    """The attempt with its error texts put back, for its owner. Where logs/ lacks a text, the sealed form stays."""
     keys = [_key(exchange) if "error_text" in exchange.redactions else "" for exchange in attempt.exchanges]
     wanted = set(filter(None, keys))
-    found = {entry["exchange"]: entry for entry in _entries(folder) if entry["exchange"] in wanted} if wanted else {}
+    found = (
+        {entry["exchange"]: entry for entry in _error_entries(folder) if entry["exchange"] in wanted} if wanted else {}
+    )
     exchanges = (
-        exchange.model_copy(update={name: str(found[key][name]) for name in FIELDS if name in found.get(key, ())})
+        exchange.model_copy(update={name: str(found[key][name]) for name in ERROR_FIELDS if name in found.get(key, ())})
         for exchange, key in zip(attempt.exchanges, keys, strict=True)
     )
     return attempt.model_copy(update={"exchanges": tuple(exchanges)})
 
 
 def error_lines(folder: RunFolder) -> list[str]:
-    """For the terminal, after a run with errors: the latest few different texts that failed requests got."""
+    """What to print after a run with errors: the latest few different texts that failed requests got."""
     texts: dict[str, None] = {}
-    for entry in _entries(folder):
-        text = "\n".join(str(entry[name]).strip() for name in FIELDS if entry.get(name))
+    for entry in _error_entries(folder):
+        text = "\n".join(str(entry[name]).strip() for name in ERROR_FIELDS if entry.get(name))
         if text and entry.get("exit_code") != 0:
             text = text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}..."
             texts = dict.fromkeys([*(other for other in texts if other != text), text][-MOST_SHOWN:])
@@ -127,22 +134,22 @@ def error_lines(folder: RunFolder) -> list[str]:
     return [heading, *("  " + text.replace("\n", "\n  ") for text in texts)] if texts else []
 
 
-def _appending(folder: RunFolder) -> BinaryIO:
+def _open_errors(folder: RunFolder) -> BinaryIO:
     return open(folder / ERRORS, "ab", opener=lambda path, flags: os.open(path, flags, 0o600))
 
 
-def _line(exchange: Exchange) -> bytes:
+def _error_line(exchange: Exchange) -> bytes:
     about = exchange.model_dump(include={"started", "intent", "status", "exit_code"}, exclude_none=True)
     return json.dumps({"exchange": _key(exchange), **about, **(exchange.unsealed or {})}).encode() + b"\n"
 
 
 def _key(exchange: Exchange) -> str:
-    """Replicas number their requests apart, so only the whole stored exchange tells one from another."""
+    """What finds an exchange in errors.jsonl. It is a hash of the whole, since replicas reuse request numbers."""
     return sha256(exchange.model_dump_json().encode())[:16]
 
 
-def _entries(folder: RunFolder) -> Iterator[Json]:
-    """A line that a crash has torn is passed over."""
+def _error_entries(folder: RunFolder) -> Iterator[Json]:
+    """The lines of errors.jsonl, without any that a crash has torn."""
     if (folder / ERRORS).is_file():
         with (folder / ERRORS).open("rb") as file:
             for line in file:

@@ -1,16 +1,22 @@
-"""JOINED:
-The tokens that some exchanges used, by the provider's own counts.
-
-A generous guess at the tokens that a request will use, made without a tokenizer.
-"""
+"""Token counts: those that a provider reports, and generous estimates for requests that are yet to be sent."""
 
 import json
 
 from studyseal.adapters.wire import Json, Price, Stored
 
+# Estimates use no tokenizer. A token of English has about four bytes, and one of code or another script about three.
+BYTES_PER_TOKEN = 3
+# What a chat template adds.
+TEMPLATE_TOKENS = 32
+# A provider describes tool use in a system prompt of its own.
+TOOL_TOKENS = 600
+
 
 class Usage(Stored):
-    """`input_tokens` includes the cached and the written ones. An `unmetered` request has no counts."""
+    """The tokens that some requests used. An `unmetered` request is one that got no counts.
+
+    `input_tokens` includes those that were read from the provider's cache, and those that were written to it.
+    """
 
     requests: int = 0
     unmetered: int = 0
@@ -23,7 +29,7 @@ class Usage(Stored):
         return Usage(**{name: amount + getattr(other, name) for name, amount in vars(self).items()})
 
     def cost(self, price: Price) -> float:
-        """In US dollars. analysis/tables/spend.sql holds the same sum."""
+        """The cost in US dollars. analysis/tables/spend.sql holds the same sum."""
         read = price.input if price.cached_input is None else price.cached_input
         write = price.input if price.cache_write is None else price.cache_write
         fresh = max(self.input_tokens - self.cached_tokens - self.written_tokens, 0)
@@ -31,20 +37,13 @@ class Usage(Stored):
         return (fresh * price.input + cache + self.output_tokens * price.output) / 1e6
 
 
-# English has about four, and code and other scripts about three.
-BYTES_PER_TOKEN = 3
-TEMPLATE_TOKENS = 32
-# A provider describes tool use in a system prompt of its own.
-TOOL_TOKENS = 600
-
-
 def estimated_prompt_tokens(request: Json) -> int:
     sent = json.dumps([request["messages"], request.get("tools")], ensure_ascii=False).encode()
-    return len(sent) // BYTES_PER_TOKEN + TEMPLATE_TOKENS + TOOL_TOKENS * ("tools" in request)
+    return len(sent) // BYTES_PER_TOKEN + TEMPLATE_TOKENS + (TOOL_TOKENS if "tools" in request else 0)
 
 
 def estimated_usage(request: Json, times: int) -> Usage:
-    """Nothing is taken to be cached, and every reply to reach max_tokens."""
+    """An estimate for sending a request so many `times`, if nothing is cached and every reply reaches max_tokens."""
     return Usage(
         requests=times,
         input_tokens=times * estimated_prompt_tokens(request),
@@ -53,5 +52,6 @@ def estimated_usage(request: Json, times: int) -> Usage:
 
 
 def probe_estimate(sent: str, max_tokens: int) -> Usage:
-    """A calibration prompt has a token for every two characters."""
-    return Usage(requests=1, input_tokens=len(sent) // 2 + TOOL_TOKENS * ("tools" in sent), output_tokens=max_tokens)
+    """An estimate for the body of a calibration request, whose prompt has a token for every two characters."""
+    input_tokens = len(sent) // 2 + (TOOL_TOKENS if "tools" in sent else 0)
+    return Usage(requests=1, input_tokens=input_tokens, output_tokens=max_tokens)

@@ -1,10 +1,8 @@
-"""JOINED:
-One writer for a run folder, also on a disk that several machines share.
+"""Writes a run's receipts and records safely: one process at a time, and no record before its receipts are on the disk.
 
-There a dead machine's file lock can last for ever, or locks may not reach across machines at all. So each writer has a
-file of its own, which it keeps rewriting. One that has stopped changing belongs to a dead writer.
-
-Appends receipts, syncs those that wait together with one call, and only then appends their records.
+`leased` keeps other processes out, also on a disk that several machines share. There a dead machine's file lock can
+last for ever, or locks may not reach across machines at all. So each writer has a lock file of its own, which it keeps
+rewriting as a heartbeat. A file that has stopped changing belongs to a dead writer.
 """
 
 import asyncio
@@ -34,13 +32,17 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def machine() -> str:
+    """A name for this machine that changes when it restarts, since its file locks end then."""
     boot = BOOT_ID.read_text() if BOOT_ID.exists() else ""
     return hashlib.sha256(f"{socket.gethostname()} {boot}".encode()).hexdigest()[:12]
 
 
 @contextmanager
 def leased(folder: RunFolder, say: Callable[[str], None]) -> Iterator[Callable[[], None]]:
-    """Gives a check to make before each write, since a writer that was only paused may have been replaced."""
+    """Takes the folder for this process, or raises InputError if another has it.
+
+    It gives a check to make before each write, since a process that was only paused may have been taken for dead.
+    """
     (folder / LOGS).mkdir(parents=True, exist_ok=True)
     own, ending = folder / LOGS / f"lock-{machine()}-{secrets.token_hex(4)}", threading.Event()
 
@@ -75,6 +77,7 @@ def _beat(descriptor: int, ending: threading.Event) -> None:
 
 
 def _is_alive(lock: Path, say: Callable[[str], None]) -> bool:
+    """Whether another writer still runs. On this machine its file lock tells, and otherwise its heartbeat."""
     try:
         if lock.name.startswith(f"lock-{machine()}-") and (held := _is_locked(lock)) is not None:
             return held
@@ -90,7 +93,7 @@ def _is_alive(lock: Path, say: Callable[[str], None]) -> bool:
 
 
 def _is_locked(lock: Path) -> bool | None:
-    """This machine's kernel releases a lock when its process ends. None on a file system without locks."""
+    """Whether a process on this machine holds the file's lock. None on a file system without locks."""
     with lock.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -100,13 +103,17 @@ def _is_locked(lock: Path) -> bool | None:
 
 
 class Writer:
-    """After one failure it refuses everything: a line may be torn, and a second fsync can hide what the first lost."""
+    """Appends receipts, syncs those that wait together with one call, and only then appends their records.
+
+    After one failure it refuses everything, since a line may be torn and a second fsync can hide what the first lost.
+    """
 
     def __init__(self, folder: RunFolder, last: Line | None, size: int) -> None:
-        """`size` is that of the lines in the last line's shard, which must end with a whole frame."""
+        """Goes on after `last`, whose shard holds `size` bytes of lines and must end with a whole frame."""
         self._folder, self._last, self._size = folder, last, size
         self._shard: FileIO | None = None
         self._packer = Packer()
+        # How many writes were made, and how many of them are on the disk. Each held record waits for such a count.
         self._appended = self._durable = 0
         self._held: deque[tuple[int, bytes]] = deque()
         self._syncing: asyncio.Task[None] | None = None
@@ -117,7 +124,7 @@ class Writer:
             self._open(last.shard)
 
     def append(self, receipt: Receipt) -> Line:
-        """The line is with the operating system, and so outlives this process, but may not be on the disk yet."""
+        """Writes the receipt as the next line. It outlives this process now, and a power cut once synced."""
         line = receipts.following(self._last, self._size, receipt)
         with self._guarded():
             if line.number == 1:
@@ -147,6 +154,7 @@ class Writer:
         self._held.append((self._appended, record))
 
     def sync(self) -> None:
+        """Puts every receipt so far on the disk, and blocks until it is."""
         with self._guarded():
             if self._shard and self._durable < self._appended:
                 self._sync_and_close(os.dup(self._shard.fileno()))
@@ -159,14 +167,14 @@ class Writer:
             while self._durable < wanted:
                 self._raise_failure()
                 if self._syncing is None or self._syncing.done():
-                    self._syncing = asyncio.create_task(self._sync_beside())
+                    self._syncing = asyncio.create_task(self._sync_in_thread())
                 await asyncio.shield(self._syncing)
         except asyncio.CancelledError:
             self.sync()
             raise
 
-    async def _sync_beside(self) -> None:
-        """Those who wait for it raise its failure."""
+    async def _sync_in_thread(self) -> None:
+        """Syncs in a thread. A failure is kept, for each task that waits in `synced` to raise."""
         assert self._shard is not None
         with suppress(OSError), self._guarded():
             covered = self._appended
@@ -176,7 +184,7 @@ class Writer:
             self._release(covered)
 
     def _sync_and_close(self, descriptor: int) -> None:
-        """Of two syncs at once, only one would be told of a lost write."""
+        """Syncs take turns, since of two at once only one would be told of a lost write."""
         try:
             with self._one_at_a_time, self._guarded():
                 os.fsync(descriptor)
@@ -184,6 +192,7 @@ class Writer:
             os.close(descriptor)
 
     def _release(self, covered: int) -> None:
+        """Appends the held records that waited for no more than the first `covered` writes."""
         records = []
         while self._held and self._held[0][0] <= covered:
             records.append(self._held.popleft()[1])

@@ -1,10 +1,11 @@
 import hashlib
+import itertools
 import json
 import os
 
 import pytest
 
-from studyseal.harness.evidence import shards
+from studyseal.harness.evidence import folder, shards
 from studyseal.harness.evidence.canonical import bundle_sha256
 from tests.support import prompt, read_lines, records
 
@@ -56,3 +57,11 @@ def test_a_file_too_large_to_read_whole_is_refused_by_name(cli, golden, out, nam
     os.truncate(out / name, 6 * 2**30)
     assert f"{name} has over 1 GiB" in cli("verify", out).out
     assert f"{name} has over 1 GiB" in cli("tables", out).err
+
+
+def test_a_line_past_the_limit_is_found_wherever_it_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "LONGEST_LINE", 16)
+    for before, length in itertools.product(range(20), (16, 17)):
+        (path := tmp_path / "records.jsonl").write_bytes(b"\n" * before + b"x" * (length - 1) + b"\n" * 30)
+        found = [problem.partition(" is over")[0] for problem in folder.overlong_lines(path)]
+        assert found == [f"records.jsonl line {before + 1}"] * (length > 16)
