@@ -157,7 +157,7 @@ def _may_hold_boot(shard: Path) -> bool:
     """True for a shard that cannot be read too, so that DuckDB names the cause."""
     with suppress(OSError, zstandard.ZstdError), shard.open("rb", buffering=0) as file:
         unpacked = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-        text = io.BufferedReader(unpacked if shard.suffix == ".zst" else file, 2**20)  # type: ignore[type-var]
+        text = io.BufferedReader(unpacked if shard.suffix == ".zst" else file, 2**20)
         return not all(map(_NO_BOOT.match, iter(lambda: text.readline(SHORT_LINE_BYTES), b"")))
     return True
 
