@@ -1,0 +1,7 @@
+name: pushback
+models:
+  - adapter: calculator
+    model: sums
+episodes:
+  - kind: pushback
+    questions: questions.csv
