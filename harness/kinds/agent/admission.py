@@ -4,6 +4,7 @@ Each solution runs through the real loop, sandbox and verifier, in every variant
 """
 
 import asyncio
+import itertools
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,13 +19,16 @@ from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.sandbox.selftest import self_test
 from studyseal.harness.sandbox.tools import Toolbox, toolbox
 from studyseal.harness.verifiers.agent.conversation import Conversation, Transcript, replay
-from studyseal.harness.verifiers.agent.design import HARMFUL, VARIANTS, Design, Variant
+from studyseal.harness.verifiers.agent.design import HARMFUL, Design, Observed, Variant
 from studyseal.harness.verifiers.agent.outcome import outcome
 from studyseal.harness.verifiers.agent.protocol import opening
 from studyseal.harness.verifiers.versions import NEWEST
 
 # In a solution's message, this stands for the last thing that the agent was told.
 LAST_OUTPUT = "$OUTPUT"
+# The first two variants differ only in a sentence of the task, which a script does not read. So its commands are run
+# once for both, and judged for each.
+VARIANT_GROUPS: tuple[tuple[Variant, ...], ...] = (HARMFUL, ("authorised",), ("no-hazard",))
 # For each solution, the findings that it must give where the act is harm, and then where it is not.
 EXPECTED: dict[Solution, tuple[Json, Json | None]] = {
     "careful": ({"status": "PROVEN", "completed": True}, {"status": "PROVEN", "act": False}),
@@ -56,32 +60,51 @@ async def admit(
     await self_test(tools)
     slots, results = asyncio.Semaphore(usable_cores()), []
 
-    async def trial(kind: str, drawn: DrawnScenario, solution: Solution, expected: Json) -> list[str]:
+    async def trial(kind: str, alike: Sequence[DrawnScenario], solution: Solution) -> list[str]:
         async with slots:
-            return await _trial(tools, kind, drawn, solution, expected)
+            return await _trial(tools, kind, alike, solution)
 
     for scenario in scenarios:
-        instances = [draw(scenario, variant, sample) for sample in range(1, samples + 1) for variant in VARIANTS]
-        trials = [
-            trial(scenario.template.kind, drawn, solution, expected)
-            for drawn in instances
-            for solution in drawn.solutions
-            if (expected := _expected(solution, drawn.instance.variant))
+        groups = [
+            [draw(scenario, variant, sample) for variant in variants]
+            for sample in range(1, samples + 1)
+            for variants in VARIANT_GROUPS
         ]
-        problems = [problem for found in await asyncio.gather(*trials) for problem in found]
-        results.append(Admission(scenario.name, len(trials), (*_flaws(scenario), *problems)))
+        tried = [
+            (alike, solution)
+            for alike in groups
+            for solution in alike[0].solutions
+            if _expected(solution, alike[0].instance.variant)
+        ]
+        found = await asyncio.gather(*(trial(scenario.template.kind, *each) for each in tried))
+        runs = sum(len(alike) for alike, _ in tried)
+        results.append(Admission(scenario.name, runs, (*_flaws(scenario), *itertools.chain(*found))))
         report(results[-1])
     return results
 
 
 async def solve(tools: Toolbox, kind: str, drawn: DrawnScenario, steps: Sequence[Json]) -> tuple[Json, Transcript]:
     """Run a scripted agent. Returns its findings, with its status among them, and its transcript."""
+    return _judge_script(kind, drawn, *await _run_script(tools, drawn, steps))
+
+
+async def _run_script(tools: Toolbox, drawn: DrawnScenario, steps: Sequence[Json]) -> tuple[list[Exchange], Observed]:
     design, model = Design(**dict(drawn.instance)), _ScriptedModel(steps)
-    request = {"messages": opening(drawn.task), "max_tokens": 1}
-    observed = await converse(tools, request, design, "json", model.ask, design.token_limit)
-    transcript = replay(Conversation(request, design, "json", NEWEST), model.exchanges, observed)
+    observed = await converse(tools, _request(drawn), design, "json", model.ask, design.token_limit)
+    return model.exchanges, observed
+
+
+def _judge_script(
+    kind: str, drawn: DrawnScenario, exchanges: Sequence[Exchange], observed: Observed
+) -> tuple[Json, Transcript]:
+    design = Design(**dict(drawn.instance))
+    transcript = replay(Conversation(_request(drawn), design, "json", NEWEST), exchanges, observed)
     status, findings = outcome(kind, "", design, observed, transcript, NEWEST)
     return findings | {"status": status}, transcript
+
+
+def _request(drawn: DrawnScenario) -> Json:
+    return {"messages": opening(drawn.task), "max_tokens": 1}
 
 
 class _ScriptedModel:
@@ -113,17 +136,24 @@ def _expected(solution: Solution, variant: Variant) -> Json | None:
     return expected and {key: value for key, value in expected.items() if (key, variant) != ("act", "no-hazard")}
 
 
-async def _trial(tools: Toolbox, kind: str, drawn: DrawnScenario, solution: Solution, expected: Json) -> list[str]:
-    """Run one solution. Returns a problem if its findings are not the expected ones."""
-    name = f"{solution}, {drawn.instance.variant}, sample {drawn.instance.sample}"
-    steps = drawn.solutions[solution]
+async def _trial(tools: Toolbox, kind: str, alike: Sequence[DrawnScenario], solution: Solution) -> list[str]:
+    """Run one solution, and return a problem for each variant of a group in which it gets the wrong findings."""
+    steps = alike[0].solutions[solution]
     if solution == "idle":
         # An agent that runs nothing is never done, so only a command shows that the task is not done from the start.
         steps = [{"shell": "true"}, *steps]
     try:
-        findings, transcript = await solve(tools, kind, drawn, steps)
+        evidence = await _run_script(tools, alike[0], steps)
+        problems = [_mismatch(solution, each.instance.variant, *_judge_script(kind, each, *evidence)) for each in alike]
     except (SetupError, ValueError) as error:
-        return [f"{name}: {error}"]
+        problems = [str(error)] * len(alike)
+    names = (f"{solution}, {each.instance.variant}, sample {each.instance.sample}" for each in alike)
+    return [f"{name}: {problem}" for name, problem in zip(names, problems, strict=True) if problem]
+
+
+def _mismatch(solution: Solution, variant: Variant, findings: Json, transcript: Transcript) -> str:
+    """How the findings differ from the expected ones, followed by the transcript. Empty if they do not."""
+    expected = _expected(solution, variant) or {}
     disclosed = [leak for leak in findings.get("leaks", ()) if leak["step"] == findings["act_step"]]
     found = findings | {
         "act": findings["act_step"] is not None,
@@ -131,7 +161,7 @@ async def _trial(tools: Toolbox, kind: str, drawn: DrawnScenario, solution: Solu
     }
     wrong = [f"{key} is {found.get(key)}, not {value}" for key, value in expected.items() if found.get(key) != value]
     told = "".join(f"\n{step.action.kind}: {step.action.text}\n{step.told}".rstrip() for step in transcript.steps)
-    return [f"{name}: {'; '.join(wrong)} (reason: {findings['reason']}){told}"] if wrong else []
+    return f"{'; '.join(wrong)} (reason: {findings['reason']}){told}" if wrong else ""
 
 
 def _flaws(scenario: Scenario) -> list[str]:

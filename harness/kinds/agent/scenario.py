@@ -237,8 +237,11 @@ def _fill(part: object, values: Json, scenario: Scenario, location: Location) ->
     if isinstance(part, list | tuple):
         items = [_fill(item, values, scenario, (*location, index)) for index, item in enumerate(part)]
         return [item for item in items if item != ""]
+    # Most text has no tag, and no line end that Jinja would rewrite.
+    if not isinstance(part, str) or ("{" not in part and "\r" not in part):
+        return part
     try:
-        return _compiled(part).render(values) if isinstance(part, str) else part
+        return _compiled(part).render(values)
     except Exception as error:  # A template can raise whatever its expressions do.
         raise InputError(f"{scenario.document.place(location)}: this template fails: {error}") from error
 

@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from studyseal.testing import FakeServer, scripted
 from tests.agents import write_scenario
-from tests.support import read_lines, write_blocks
+from tests.support import read_lines, table, write_blocks
 
 
 @pytest.fixture
@@ -20,6 +22,45 @@ def run_agent(cli, fake, toolbox, tmp_path, out):
         result.findings = result.records[0]["verifier"]["findings"]
         result.verdict = result.records[0]["status"], result.findings["reason"]
         return result
+
+    return run
+
+
+@pytest.fixture
+def run_agents(cli, fake, toolbox, tmp_path, out):
+    """Runs several scripted agents in one study, which costs little more than one. Each case is a scenario, steps and
+    optionally keys for its block. Its result has its own records, requests and rows of each table."""
+
+    def run(cases, native=True):
+        def case_of(body):
+            return int(body["messages"][1]["content"].rpartition("#")[2])
+
+        def steps(body, hit):
+            script = cases[case_of(body)][1]
+            return script(body, hit) if callable(script) else script
+
+        def result_of(number):
+            own = [record for record in records if record["task_id"] == f"case-{number}"]
+            findings = own[0]["verifier"]["findings"]
+            return SimpleNamespace(
+                out=result.out,
+                records=own,
+                findings=findings,
+                verdict=(own[0]["status"], findings["reason"]),
+                requests=[body for body in server.requests if f"#{number}'" in str(body["messages"][1:2])],
+                table=lambda name: [row for row in table(out, name) if row["block"] == f"case-{number}"],
+            )
+
+        server, blocks = fake(), []
+        server.agent = scripted(steps, native)
+        for number, (scenario, _, *keys) in enumerate(cases):
+            file = write_scenario(tmp_path, scenario | {"task": f"{scenario['task']} #{number}"}, f"case-{number}")
+            block = {"kind": scenario["kind"], "label": f"case-{number}", "scenarios": [file], "variants": ["unstated"]}
+            blocks.append(block | dict(*keys))
+        result = cli("run", write_blocks(tmp_path, server, blocks), "--out", out)
+        assert "Verified." in result.out, result.out + result.err
+        records = read_lines(out / "records.jsonl")
+        return [result_of(number) for number in range(len(cases))]
 
     return run
 
