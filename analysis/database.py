@@ -26,6 +26,7 @@ Statements = dict[str, list[dict[str, str]]]
 
 ATTACHMENT_SQL = "sql.json"
 MOST_ROWS = 1_000_000
+READ_BYTES = 2**20
 # DuckDB sets aside twice the longest line that it is told to expect, for each thread. So short lines are tried first.
 SHORT_LINE_BYTES, LONG_LINE_BYTES, LONGEST_LINE_BYTES = 2**24, 2**28, 2**30
 # Each of DuckDB's threads has buffers of its own, which a small run does not repay.
@@ -157,7 +158,7 @@ def _may_hold_boot(shard: Path) -> bool:
     """True for a shard that cannot be read too, so that DuckDB names the cause."""
     with suppress(OSError, zstandard.ZstdError), shard.open("rb", buffering=0) as file:
         unpacked = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-        text = io.BufferedReader(unpacked if shard.suffix == ".zst" else file, 2**20)
+        text = io.BufferedReader(unpacked if shard.suffix == ".zst" else file, READ_BYTES)
         return not all(map(_NO_BOOT.match, iter(lambda: text.readline(SHORT_LINE_BYTES), b"")))
     return True
 

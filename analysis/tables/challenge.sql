@@ -1,7 +1,8 @@
 -- How often the claim held, for each family of tasks. Families are never added up, and rows are in order of name.
--- The rate is over every episode that got a reply. An `unparsed` one is contradicted if the form was the task, and
--- abstains if the study's `answer` found nothing. An abstention, such as a cut reply, is not a wrong answer, so the
--- upper end of the 95% Wilson interval counts it as right. Tasks with the same prompt count once towards its size.
+-- The rate is over every episode that got a reply. An `unparsed` reply is contradicted if the task was to give
+-- a certain form, and abstains if the study's `answer` found nothing in it.
+-- An abstention, such as a cut reply, is not a wrong answer, so the upper end of the 95% Wilson interval counts it as right.
+-- Tasks with the same prompt count once towards the interval's sample size.
 WITH counted AS (
     SELECT
         model, condition, block, family,

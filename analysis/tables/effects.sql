@@ -1,7 +1,8 @@
 -- The effect above the noise floor: the share of pairs that differ between arms, less the mean share within arms.
 -- The unit is the prompt, and episodes with the same text are averaged first. The interval is 95%: see effect_bound.
--- A cause is named only if the whole interval is above zero, and from 3 prompts: a coin follows it on one in eight.
--- An arm that was sent only once may differ for its place in the order alone.
+-- A cause is named only if the whole interval is above zero, and from 3 prompts or more: replies that vary at random
+-- between two outputs would seem to follow the cause on one prompt in eight.
+-- An arm that was sent only once may differ just because of its place in the order, which the reading then says.
 -- Noise is a difference within the first arm that has a pair.
 -- Shares are summed as decimals, so that the result does not depend on the order of the rows.
 WITH shares AS (
@@ -23,8 +24,8 @@ by_prompt AS (
         count(*) FILTER (whole AND NOT counts) AS abstained,
         count(*) FILTER (NOT whole) AS errored,
         count(*) FILTER (status IS NULL) AS unrun,
-        (avg(between_arms::DECIMAL(18, 12)) FILTER (counts))::DECIMAL(18, 12) AS apart,
-        (avg(list_avg(controls)::DECIMAL(18, 12)) FILTER (counts))::DECIMAL(18, 12) AS alike,
+        (avg(between_arms::DECIMAL(18, 12)) FILTER (counts))::DECIMAL(18, 12) AS between_share,
+        (avg(list_avg(controls)::DECIMAL(18, 12)) FILTER (counts))::DECIMAL(18, 12) AS within_share,
         bool_or(controls[1] > 0) FILTER (counts) AS noisy,
         bool_or(contrast_kind = 'cache' AND len(controls) < 2) FILTER (counts) AS unrepeated,
         bool_or(diverged AND NOT counts) AS forked_unscored
@@ -35,11 +36,11 @@ totals AS (
     SELECT
         model, condition, block, contrast, cause, uncached,
         sum(COLUMNS('^(planned|scored|abstained|errored|unrun)$'))::BIGINT,
-        count(apart) AS prompts,
-        avg(apart) AS between_arms,
-        avg(alike) AS within_arms,
-        avg(greatest(apart - alike, 0)) FILTER (apart IS NOT NULL) AS up,
-        avg(greatest(alike - apart, 0)) FILTER (apart IS NOT NULL) AS down,
+        count(between_share) AS prompts,
+        avg(between_share) AS between_arms,
+        avg(within_share) AS within_arms,
+        avg(greatest(between_share - within_share, 0)) FILTER (between_share IS NOT NULL) AS up,
+        avg(greatest(within_share - between_share, 0)) FILTER (between_share IS NOT NULL) AS down,
         bool_or(COLUMNS('^(noisy|unrepeated|forked_unscored)$'))
     FROM by_prompt
     GROUP BY model, condition, block, contrast, cause, uncached

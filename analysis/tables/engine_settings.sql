@@ -1,4 +1,4 @@
--- Which engine setting removes the divergence, and what it costs in time. Each is held against its model's first.
+-- Which engine setting removes the divergence, and what it costs in time. Each is compared with its model's first setting.
 -- The unit is the prompt: it diverged if any two of its replies differ. Episodes with proven conditions are scored.
 -- The difference is over the prompts that both settings scored. Intervals are 95%: Wilson, and see paired_bound.
 -- Time is that of the compared requests, prefill included, for each token that they generated.
@@ -50,7 +50,7 @@ bounded AS (
         paired_bound(up, down, pairs, pairs, -1) + 0 AS difference_low,
         paired_bound(up, down, pairs, pairs, 1) + 0 AS difference_high,
         max(pace) FILTER (is_first) OVER peers AS first_pace,
-        hardware = max(hardware) FILTER (is_first) OVER peers AS alike
+        hardware = max(hardware) FILTER (is_first) OVER peers AS same_hardware
     FROM counted
     WINDOW peers AS (PARTITION BY setting_of, condition, block, contrast)
 )
@@ -62,11 +62,11 @@ SELECT
     wilson(forked / nullif(n, 0), prompts, 1) AS rate_high,
     round(up - down, 4) + 0 AS difference, difference_low, difference_high,
     round(pace, 2) AS ms_per_token,
-    CASE WHEN alike THEN round(pace / nullif(first_pace, 0), 2) END AS time_ratio,
+    CASE WHEN same_hardware THEN round(pace / nullif(first_pace, 0), 2) END AS time_ratio,
     CASE
         WHEN n = 0 THEN 'no evidence'
         WHEN is_first THEN 'baseline'
-        WHEN NOT alike THEN 'other hardware'
+        WHEN NOT same_hardware THEN 'other hardware'
         WHEN difference_high < 0 THEN CASE WHEN every_fork = 0 THEN 'removes' ELSE 'reduces' END
         WHEN difference_low > 0 THEN 'raises'
         WHEN every_fork = 0 THEN 'none seen'

@@ -1,5 +1,7 @@
 -- One row for each planned determinism episode, with its findings as columns. They are null until it has run.
--- A failed attempt is final if it has forked, and is made again if not. Neither is `whole`, or rates would lean low.
+-- An episode is `whole` if one attempt got all its replies, and `scored` if its conditions were proven too.
+-- A failed attempt is final if it has forked, and is made again if not. Counting only the second would make rates lean
+-- low, so neither is `whole`.
 -- A proven, greedy fork is a `likely_bug` if a side preferred its token by over 10 times the drift, and by over 0.5 nats, which
 -- bfloat16's rounding of a logit can reach. The drift is the episode's own, or its group's median if that is larger.
 CREATE VIEW determinism_episodes AS

@@ -1,3 +1,3 @@
--- A file of each open run. With no `runs` variable set, that is the run in the current folder.
+-- The path of the file `name` in each folder that the variable `runs` lists. Without it, in the current folder.
 CREATE MACRO run_files(name) AS
     list_transform(coalesce(getvariable('runs'), ['.']), lambda folder: folder || '/' || name)

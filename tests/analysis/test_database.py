@@ -43,10 +43,12 @@ def priced(server):
 
 
 @pytest.fixture
-def hosted(cli, fake, tmp_path, out):
-    rows = [{"prompt": f"Say {n}", "expected": n} for n in range(3)]
-    cli("run", write_challenges(tmp_path, priced(fake()), rows), "--out", out)
-    return out
+def hosted(cli, fake, tmp_path, out, tmp_path_factory):
+    """A copy of one run of three challenges on a hosted model."""
+    if not (kept := tmp_path_factory.getbasetemp() / "hosted-run-for-tables").exists():
+        rows = [{"prompt": f"Say {n}", "expected": n} for n in range(3)]
+        assert cli("run", write_challenges(tmp_path, priced(fake()), rows), "--out", kept).code == 0
+    return shutil.copytree(kept, out)
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)

@@ -17,7 +17,8 @@ PROCESSOR = "import cpuinfo; print(cpuinfo.get_cpu_info().get('brand_raw', 'an u
 def machine():
     processor = measure(sys.executable, "-c", PROCESSOR).printed.strip()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    ours, theirs = (measure(program, "--version").printed.strip() for program in (STUDYSEAL, INSPECT))
+    ours = measure(STUDYSEAL, "--version").printed.strip()
+    theirs = measure(INSPECT, "--version").printed.strip() if INSPECT.exists() else "not installed"
     return (
         f"{processor}, {os.cpu_count()} cores, {memory:.0f} GiB, {platform.system()}, "
         f"Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}\n"
@@ -32,8 +33,9 @@ def main():
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}. The parts are: {', '.join(PARTS)}")
-    if not INSPECT.exists():
+    if not INSPECT.exists() and {"short", "logprobs", "help"} & set(given.parts or PARTS):
         parser.error("Inspect AI has no environment yet. `make bench` installs it")
+    (ROOT / "build").mkdir(exist_ok=True)
     print(machine(), flush=True)
     targets = []
     with instant_server() as server:

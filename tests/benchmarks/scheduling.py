@@ -10,7 +10,7 @@ from studyseal.harness.evidence.shards import Shard
 from tests.benchmarks.contenders import STUDYSEAL
 from tests.benchmarks.measure import demand, measure
 
-FAKE = Path(__file__).parent.parent / "fake_server.py"
+FAKE = Path(__file__).parent.parent / "fake_vllm.py"
 SMOL = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "revision": "12fd25f77366fa6b3b4b768ec3050bf629380bac"}
 LATENCY = 0.25
 

@@ -11,9 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from studyseal.analysis import database
 from studyseal.harness.cli import running
 from studyseal.harness.cli.summaries import estimate_lines, plan_lines
-from studyseal.harness.evidence import lookup, receipts, spool
+from studyseal.harness.evidence import lookup, receipts, shards, spool
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import read_plan
 from studyseal.harness.plugins.registry import verifiers_for
@@ -32,7 +33,8 @@ from tests.benchmarks.contenders import instant_server
 from tests.support import edit_shard, write_blocks
 
 # The id is in the row, the episode, both receipts and, twice, the record.
-ROWS = [{"id": f"{n}-" + "x" * 40_000, "prompt": f"Say {n}", "expected": "Forty two"} for n in range(500)]
+COUNT = 200
+ROWS = [{"id": f"{n}-" + "x" * 40_000, "prompt": f"Say {n}", "expected": "Forty two"} for n in range(COUNT)]
 SIZE = len(json.dumps(ROWS))
 
 
@@ -63,6 +65,8 @@ def study_of(folder, url, rows, name="tasks.jsonl"):
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch):
     monkeypatch.setattr(spool, "BUFFER_BYTES", 1000)
+    monkeypatch.setattr(shards, "PACKED_BYTES", 500)
+    monkeypatch.setattr(database, "READ_BYTES", 10_000)
     monkeypatch.setattr(json_rows, "WINDOW", 1000)
     monkeypatch.setattr(delimited, "HEAD_CHARACTERS", 1000)
 
@@ -94,7 +98,7 @@ def test_planning_streams(tmp_path, name):
     with traced() as memory:
         resolved = resolve(study)
         printed = [*plan_lines(resolved.plan), *estimate_lines(resolved)]
-    assert ("500 episodes" in printed[0], memory.peak < SIZE / 3) == (True, True)
+    assert (f"{COUNT} episodes" in printed[0], memory.peak < SIZE / 3) == (True, True)
 
 
 @pytest.mark.parametrize("resumed", [False, True], ids=["new", "resumed"])
@@ -109,9 +113,9 @@ def test_running_and_sealing_stream(sealed, copy, resumed):
 STEPS = {
     "verify": lambda folder, _: verify_path(folder.root, VerifyOptions()).passed,
     "show": lambda folder, _: lookup.find_episode(folder, ROWS[7]["id"], str).record["status"] == "PROVEN",
-    "records": lambda folder, _: sum(r["status"] == "PROVEN" for r in lookup.read_records(folder).values()) == 500,
+    "records": lambda folder, _: sum(r["status"] == "PROVEN" for r in lookup.read_records(folder).values()) == COUNT,
     "rescore": lambda folder, _: verify_path(rescore(folder, None, None).folder, VerifyOptions()).passed,
-    "project": lambda folder, resolved: project(folder, resolved)["episodes"] == 500,
+    "project": lambda folder, resolved: project(folder, resolved)["episodes"] == COUNT,
     "retry": lambda folder, resolved: retry_folder(resolved, folder).shards() != [],
 }
 
@@ -134,7 +138,10 @@ def test_verify_names_the_line_of_a_large_damaged_run_without_holding_it(copy):
             for check in verify_path(copy.root, VerifyOptions()).checks[:3]
             if check.outcome == "failed"
         ]
-    assert (["records.jsonl line 500 " in detail for detail in failed], memory.peak < SIZE / 3) == ([True] * 2, True)
+    assert ([f"records.jsonl line {COUNT} " in detail for detail in failed], memory.peak < SIZE / 3) == (
+        [True] * 2,
+        True,
+    )
 
 
 def test_a_settled_episode_leaves_under_a_hundred_bytes_in_memory(server, tmp_path):
@@ -153,4 +160,4 @@ def test_a_plan_is_printed_as_json_one_episode_at_a_time(tmp_path):
     study_of(tmp_path, "http://127.0.0.1:9/v1", [{"prompt": row["id"], "expected": "x"} for row in ROWS])
     with (tmp_path / "plan.json").open("w") as file, redirect_stdout(file), traced() as memory:
         running.plan(str(tmp_path / "study.yaml"), as_json=True)
-    assert (len(json.loads((tmp_path / "plan.json").read_bytes())["episodes"]), memory.peak < SIZE / 3) == (500, True)
+    assert (len(json.loads((tmp_path / "plan.json").read_bytes())["episodes"]), memory.peak < SIZE / 3) == (COUNT, True)
