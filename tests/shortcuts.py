@@ -1,17 +1,19 @@
-"""Work that tests skip in their own process, because it is slow and few of them assert anything about it.
+"""Work that tests skip, because it is slow and few of them assert anything about it.
 
-A test that is about such work is marked `no_shortcuts`. Tests marked `alone`, and subprocesses, never take them.
+A test that is about such work is marked `no_shortcuts`. Tests marked `alone` take no shortcuts either.
 """
 
 import functools
 import gc
-import html
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer.main
+
+from tests.undrawn import vl_convert
 
 # Container images often turn bytecode off. Every process that a test starts would then compile the source again.
 sys.dont_write_bytecode = False
@@ -50,14 +52,15 @@ def _shortcuts(request):
         if not request.path.is_relative_to(SANDBOX_TESTS):
             _test_the_sandbox_once(patch)
         if not request.path.is_relative_to(REPORT_TESTS):
-            patch.setattr("vl_convert.vegalite_to_svg", _undrawn_chart)
+            _draw_no_charts(patch)
         yield
 
 
-def _undrawn_chart(spec, *_, **__):
-    """An SVG with the chart's whole specification as text, so that a test which looks for a leak still finds it."""
-    size = 'width="1" height="1" viewBox="0 0 1 1"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}><desc>{html.escape(str(spec))}</desc></svg>'
+def _draw_no_charts(patch):
+    """The rest of the report is written as usual. This also holds for a `studyseal` that the test starts."""
+    renderer = SimpleNamespace(start=lambda: None, svg=vl_convert.vegalite_to_svg)
+    patch.setattr("studyseal.harness.report.charts.RENDERER", renderer)
+    patch.setenv("PYTHONPATH", str(Path(vl_convert.__file__).parent), prepend=os.pathsep)
 
 
 def _test_the_sandbox_once(patch):

@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from studyseal.adapters import llamacpp, vllm
-from studyseal.adapters.contract import Model
+from studyseal.adapters.contract import ADAPTERS, Model
 from studyseal.adapters.engine import conda, process
 from studyseal.adapters.engine.hardware import visible_gpus
 from studyseal.adapters.errors import EngineError
@@ -23,14 +23,25 @@ from tests.support import SMOL, outcome, read_lines, records, stored_receipts
 pytestmark = pytest.mark.alone
 
 ROWS = read_lines(PROMPTS)[1:3]
+# Reading the prompt is most of llama.cpp's time here, and it caches single tokens, so it gets shorter ones.
+SHORT_ROWS = [
+    {"id": "tides", "prompt": "Explain to a child of nine why the sea has two high tides a day and not only one."},
+    {
+        "id": "chain",
+        "messages": [
+            {"role": "system", "content": "You repair bicycles."},
+            {"role": "user", "content": "My new chain skips on the smallest sprocket when I push hard. What is worn?"},
+        ],
+    },
+]
 SHORT = {"max_tokens": 12}
 VLLM_ARGUMENTS = ["--gpu-memory-utilization", "0.3"] if visible_gpus() else ["--enforce-eager"]
 needs_vllm = pytest.mark.skipif(not vllm.find_executable(), reason="no vllm executable is installed or on PATH")
 
 
 def prepared(adapter, folder):
-    model = Model(adapter.__name__, SMOL["model"], folder, 60, 60, revision=SMOL["revision"])
-    return asyncio.run(adapter.prepare(model, [{"messages": [], "max_tokens": 1}], print))
+    model = Model(adapter, SMOL["model"], folder, 60, 60, revision=SMOL["revision"])
+    return asyncio.run(ADAPTERS[adapter].prepare(model, [{"messages": [], "max_tokens": 1}], print))
 
 
 @contextmanager
@@ -51,6 +62,13 @@ def started_by_someone_else(adapter, folder, arguments=()):
             yield {"model": SMOL["model"], "base_url": url}
         finally:
             runner.run(stack.aclose())
+
+
+@pytest.fixture(scope="module")
+def running_llamacpp(tmp_path_factory):
+    """One server for every test that attaches to it."""
+    with started_by_someone_else("llamacpp", tmp_path_factory.mktemp("llamacpp")) as model:
+        yield model
 
 
 def assert_proven(result, out):
@@ -78,9 +96,8 @@ def test_a_study_on_launched_llamacpp(run_study, out):
     assert {record["execution"]["model_revision"] for record in records(out).values()} == {SMOL["revision"]}
 
 
-def test_a_study_on_attached_llamacpp(run_study, out, tmp_path):
-    with started_by_someone_else(llamacpp, tmp_path) as model:
-        assert_proven(run_study({"adapter": "llamacpp", **model}, ROWS, SHORT), out)
+def test_a_study_on_attached_llamacpp(run_study, out, running_llamacpp):
+    assert_proven(run_study({"adapter": "llamacpp", **running_llamacpp}, SHORT_ROWS, SHORT), out)
 
 
 @pytest.mark.parametrize(
@@ -88,9 +105,8 @@ def test_a_study_on_attached_llamacpp(run_study, out, tmp_path):
     [{"adapter": "openai", "model": "smol"}, {"adapter": "litellm", "model": "openai/smol"}],
     ids=["openai", "litellm"],
 )
-def test_a_study_through_a_hosted_adapter_on_real_llamacpp(run_study, out, tmp_path, entry):
-    with started_by_someone_else(llamacpp, tmp_path) as model:
-        result = run_study(model | entry | {"provider": "llamacpp"}, ROWS, SHORT)
+def test_a_study_through_a_hosted_adapter_on_real_llamacpp(run_study, out, running_llamacpp, entry):
+    result = run_study(running_llamacpp | entry | {"provider": "llamacpp"}, SHORT_ROWS, SHORT)
     assert result.code == 0, result.err
     found = [record["verifier"]["findings"] for record in records(out).values()]
     assert [(f["proven"], f["observed"], f["compared"][-1]) for f in found] == [
@@ -98,14 +114,13 @@ def test_a_study_through_a_hosted_adapter_on_real_llamacpp(run_study, out, tmp_p
     ] * 2
 
 
-def test_real_llamacpp_ignores_salts_so_the_vllm_adapter_proves_nothing_on_it(run_study, tmp_path):
-    with started_by_someone_else(llamacpp, tmp_path) as model:
-        result = run_study({"adapter": "vllm", **model}, ROWS, SHORT)
+def test_real_llamacpp_ignores_salts_so_the_vllm_adapter_proves_nothing_on_it(run_study, running_llamacpp):
+    result = run_study({"adapter": "vllm", **running_llamacpp}, SHORT_ROWS, SHORT)
     assert (result.code, "ignores `cache_salt`" in result.err) == (1, True)
 
 
 def test_a_local_gguf_runs_and_tokens_that_llamacpp_does_not_list_are_counted(run_study, out, tmp_path):
-    command = prepared(llamacpp, tmp_path).command
+    command = prepared("llamacpp", tmp_path).command
     (tmp_path / "smol.gguf").symlink_to(command[command.index("--model") + 1])
     run_study({"adapter": "local", "model": "smol.gguf"}, [{"id": "a", "prompt": "日本語で書いて: こんにちは"}], SHORT)
     record = records(out)["a"]
@@ -140,5 +155,5 @@ def test_a_study_on_launched_vllm(run_study, out):
 
 @needs_vllm
 def test_a_study_on_attached_vllm(run_study, out, tmp_path):
-    with started_by_someone_else(vllm, tmp_path, VLLM_ARGUMENTS) as model:
+    with started_by_someone_else("vllm", tmp_path, VLLM_ARGUMENTS) as model:
         assert_proven(run_study({"adapter": "vllm", **model}, ROWS, SHORT), out)
