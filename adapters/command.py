@@ -1,7 +1,6 @@
-"""Any program, started once for each request. The request is JSON on its stdin, and its stdout is the answer."""
+"""The adapter for any program, started once for each request. It reads JSON on stdin, and prints its answer."""
 
 import asyncio
-import base64
 import os
 import shutil
 import signal
@@ -14,7 +13,7 @@ from pathlib import Path
 from studyseal.adapters.contract import ADAPTERS, Adapter, Model, SilentServer
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import Redactor, environment_secrets, without_error_text
-from studyseal.adapters.transport import REPLY_BYTES, encoded
+from studyseal.adapters.transport import REPLY_BYTES, Call, response_fields
 from studyseal.adapters.wire import Exchange, Json, State
 
 
@@ -32,7 +31,7 @@ executable = Command().executable
 
 
 class Output(asyncio.SubprocessProtocol):
-    """`ended` gets a fault, or None once the program has exited and its pipes are closed."""
+    """Gathers a program's stdout and stderr. `ended` gets a fault, or None once it has exited."""
 
     transport: asyncio.SubprocessTransport
 
@@ -66,6 +65,8 @@ class Output(asyncio.SubprocessProtocol):
 
 
 class Program(SilentServer):
+    """A study's `executable`, as a server."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
         self._model = model
@@ -74,35 +75,31 @@ class Program(SilentServer):
         self._sent = 0
 
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
-        sealed = {"model": self._model.name, **request}
-        sent = self._model.withheld.restored(sealed)
-        line = encoded(sent)
+        call = Call.with_withheld("", {}, {"model": self._model.name, **request}, self._model.withheld)
+        line = call.body or b""
         self._sent += 1
         ordinal, started, clock = self._sent, datetime.now(UTC), time.monotonic()
         output, fault = await self._run(line + b"\n")
         stdout, removed = self._redact.reply(bytes(output.streams[1]))
         stderr, removed_too = self._redact.error(bytes(output.streams[2]))
-        removed |= set() if sent is sealed else {"withheld_values"}
-        try:
-            stored: Json = {"response": stdout.decode()}
-        except UnicodeDecodeError:
-            stored = {"response_base64": base64.b64encode(stdout).decode()}
+        removed |= {"withheld_values"} if call.sealed else set()
         exchange = Exchange(
             intent=intent,
             ordinal=ordinal,
             path="stdin",
             started=started.isoformat(timespec="milliseconds"),
             milliseconds=round((time.monotonic() - clock) * 1000),
-            request=(line if sent is sealed else encoded(sealed)).decode(),
+            request=(call.sealed or line).decode(),
             fault=fault,
             exit_code=None if fault else output.transport.get_returncode(),
             stderr=stderr.decode(errors="backslashreplace"),
             redactions=tuple(sorted(removed | removed_too)),
-            **stored,
+            **response_fields(stdout),
         )
         return without_error_text(exchange)
 
     async def _run(self, sent: bytes) -> tuple[Output, str | None]:
+        """What the program printed for this input, and the fault if it did not end by itself."""
         model = self._model
         try:
             transport, output = await asyncio.get_running_loop().subprocess_exec(

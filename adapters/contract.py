@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, get_args
 
 from studyseal.adapters.engine.hardware import visible_gpus
 from studyseal.adapters.errors import ModelError
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from studyseal.adapters.transport import Client
 
 Say = Callable[[str], None]
-# Every installed adapter, by the name that a study gives as `adapter`.
-ADAPTERS: Installed["Adapter"] = Installed("studyseal.adapters", guard=True)
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ class Diagnosis:
 
 
 class Server(Protocol):
-    """A running engine. `reported` holds only what the server said about itself."""
+    """What answers a model's requests. `reported` holds only what the server said about itself."""
 
     reported: Json
 
@@ -113,14 +111,14 @@ class Server(Protocol):
         """Raise unless the server is up and accepts our key."""
 
     async def observe(self) -> Observation:
-        """Raises EngineError when the server cannot be reached."""
+        """The server's counters now. Raises EngineError when it cannot be reached."""
 
     async def count_tokens(self, request: Json) -> int | None:
         """The length of the templated prompt, or None if the server will not say."""
 
 
 class SilentServer:
-    """A server that says nothing about itself."""
+    """The base of servers that say nothing about themselves, and so are not calibrated as an engine is."""
 
     def __init__(self) -> None:
         self.reported: Json = {}
@@ -213,6 +211,11 @@ class Adapter(Protocol):
     def ADVICE(self) -> dict[str, str]:
         return dict(self.advice)
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.reach not in get_args(Reach):
+            raise TypeError(f"an adapter's `reach` is one of {', '.join(get_args(Reach))}")
+
     async def send(self, model: Model, request: Json) -> bytes:
         """Answer a request in OpenAI's format, with the JSON of a reply in OpenAI's, Anthropic's or Gemini's.
 
@@ -290,6 +293,10 @@ class Local(Adapter):
     def choose(self, name: str, *, gpu: bool | None) -> str:
         has_gpu = visible_gpus() if gpu is None else gpu
         return "vllm" if has_gpu and not name.endswith(".gguf") else "llamacpp"
+
+
+# Every installed adapter, by the name that a study gives as `adapter`.
+ADAPTERS: Installed[Adapter] = Installed("studyseal.adapters", Adapter, guard=True)
 
 
 def resolve_alias(adapter: str, name: str, *, gpu: bool | None = None) -> str:

@@ -1,9 +1,6 @@
-"""JOINED:
-The digest of a file, for weights, programs and evidence alike.
+"""The cache of engines, models and data that is kept between runs, and the digest of a file.
 
-Where engines, models and data are kept between runs, and whether more may be fetched.
-
-Both are in the environment, so that an engine which is launched follows them too.
+The cache's folder and the offline switch are environment variables, so that a launched engine follows them too.
 """
 
 import hashlib
@@ -12,13 +9,12 @@ from pathlib import Path
 
 import platformdirs
 
+NOT_PREPARED = "It is not in the cache, and this run is offline. Run `studyseal prepare` with the same cache first."
+
 
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-NOT_PREPARED = "It is not in the cache, and this run is offline. Run `studyseal prepare` with the same cache first."
 
 
 def cache_folder() -> Path:
@@ -26,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def hub_cache() -> Path | None:
-    """A cache that the user placed holds everything. Otherwise Hugging Face's own is shared."""
+    """Where the Hub's files go: into a cache that the user has placed, or else (None) into Hugging Face's own."""
     return cache_folder() / "huggingface" if os.environ.get("STUDYSEAL_CACHE") else None
 
 
@@ -35,6 +31,7 @@ def is_offline() -> bool:
 
 
 def configure(folder: Path | None, *, offline: bool) -> None:
+    """Apply the options `--cache` and `--offline` to this process and its children."""
     if folder:
         os.environ["STUDYSEAL_CACHE"] = str(folder.expanduser().absolute())
     if offline:

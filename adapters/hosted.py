@@ -1,7 +1,6 @@
-"""JOINED:
-An SDK builds each request and never sends it, so it cannot retry, resend or follow a redirect.
+"""A provider's model as a server. It says nothing about itself, and is sent only requests that are evidence.
 
-A hosted model, as a server. It says nothing of itself, and is sent nothing but requests that are evidence.
+An SDK builds each request and Studyseal sends it, so the SDK cannot retry, resend or follow a redirect.
 """
 
 import json
@@ -18,11 +17,18 @@ from studyseal.adapters.privacy import WITHHELD, Redactor, without_error_text
 from studyseal.adapters.providers import price_of, provider_of
 from studyseal.adapters.transport import REPLY_BYTES, Call, Transport, encoded, reply_limit
 from studyseal.adapters.wire import Exchange, Hosting, Json, State
-from studyseal.adapters.wire.stored import LOGPROBS, SETTINGS, missing
+from studyseal.adapters.wire.stored import LOGPROBS, SETTINGS, missing_fields
 
 # The reply that an SDK is to read. Without one, it is stopped as soon as it has built its request.
 ANSWER: ContextVar[bytes | None] = ContextVar("answer", default=None)
+# Headers that our transport writes anew.
 SET_BY_TRANSPORT = ("host", "content-length", "connection")
+# Fields of our own that a provider may refuse, by the word with which it names them.
+OPTIONAL = {
+    "logprobs": LOGPROBS,
+    "prompt_cache_options": ("prompt_cache_options",),
+    "max_completion_tokens": ("max_tokens",),
+}
 
 
 class RefusedError(Exception):
@@ -30,25 +36,27 @@ class RefusedError(Exception):
 
 
 class Built(BaseException):
-    """Not an Exception, so that no SDK catches it and tries again."""
+    """Carries a request out of the SDK that built it. It is no Exception, so that no SDK catches it and retries."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
 
 
 class Sdk(Protocol):
+    """Builds a provider's requests. Its `name` tells verifiers how to find the plan's request in a stored one."""
+
     name: Literal["openai", "litellm"]
     version: str
 
     async def build(self, request: Json) -> Call:
-        """Raises RefusedError."""
+        """The call that the SDK would make. Raises RefusedError if it will make none."""
 
     async def render(self, request: Json, reply: bytes) -> str | None:
         """A reply in a provider's own format, as a chat completion."""
 
 
 async def intercept(request: Any) -> bytes:
-    """For the transport of an SDK's HTTP client, which is httpx's or httpx2's."""
+    """Stands in for the network under an SDK's HTTP client. `request` is httpx's or httpx2's."""
     if (answer := ANSWER.get()) is not None:
         return answer
     headers = {name: value for name, value in request.headers.items() if name not in SET_BY_TRANSPORT}
@@ -56,6 +64,7 @@ async def intercept(request: Any) -> bytes:
 
 
 async def built_by(sending: Awaitable[object]) -> Call:
+    """Lets an SDK start `sending`, and returns the call that it was about to make."""
     try:
         await sending
     except Built as built:
@@ -63,14 +72,6 @@ async def built_by(sending: Awaitable[object]) -> Call:
     except Exception as error:
         raise RefusedError(str(error).strip().partition("\n")[0]) from None
     raise RefusedError("litellm reaches this provider by a route whose bytes cannot be kept")
-
-
-# Fields of our own that a provider may refuse, by the word with which it names them.
-OPTIONAL = {
-    "logprobs": LOGPROBS,
-    "prompt_cache_options": ("prompt_cache_options",),
-    "max_completion_tokens": ("max_tokens",),
-}
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class Route:
 
 
 class Hosted(SilentServer):
+    """`left_out` has the reason for each of the `OPTIONAL` words that the provider has refused."""
+
     def __init__(self, model: Model, sdk: Sdk, transport: Transport) -> None:
         super().__init__()
         self.left_out: dict[str, str] = {}
@@ -108,7 +111,7 @@ class Hosted(SilentServer):
         try:
             built = await self._sdk.build(fields)
             route, body = self._route_of(built), json.loads(built.body or "")
-            if lost := missing(body, withheld.restored(request), self._sdk.name):
+            if lost := missing_fields(body, withheld.restored(request), self._sdk.name):
                 raise RefusedError(f"{self._sdk.name} leaves out or changes {', '.join(lost)} for this model")
             stored = None if fields is sealed else await self._sealed_body(body, sealed, request)
             call = Call(route.guarded.url, route.guarded.headers, built.body, stored)
@@ -130,8 +133,8 @@ class Hosted(SilentServer):
             return encoded(body | private)
         # litellm may put a field anywhere and in any form, so what it adds for these is found by leaving them out.
         bare = await self._sdk.build({key: value for key, value in sealed.items() if key not in private})
-        stored: Json = _shared(body, json.loads(bare.body or ""))
-        if lost := missing(stored, request, self._sdk.name):
+        stored: Json = _masked(body, json.loads(bare.body or ""))
+        if lost := missing_fields(stored, request, self._sdk.name):
             raise RefusedError(
                 f"litellm writes `{'`, `'.join(private)}` of `extra_body` into {', '.join(lost)}, so it cannot be "
                 "withheld. List it under `public`, or remove it"
@@ -148,7 +151,8 @@ class Hosted(SilentServer):
                 without = await self._sdk.build({key: value for key, value in fields.items() if key != name})
             except RefusedError:
                 continue
-            found += [name] * ((without.url, without.body) == (whole.url, whole.body))
+            if (without.url, without.body) == (whole.url, whole.body):
+                found.append(name)
         return sorted(found)
 
     def _route_of(self, built: Call) -> Route:
@@ -160,11 +164,13 @@ class Hosted(SilentServer):
         return self._route
 
     def _fields(self, request: Json) -> Json:
+        """The request without the optional fields that the provider has refused."""
         refused = {field for word in self.left_out for field in OPTIONAL[word]}
         fields = {key: value for key, value in request.items() if key not in refused}
         return fields | ({"max_completion_tokens": request["max_tokens"]} if "max_tokens" in refused else {})
 
     async def _unload(self, chat: Call, redact: Redactor) -> Exchange:
+        """Asks Ollama to unload the model, which empties its cache."""
         url = chat.url.removesuffix("/chat/completions").removesuffix("/v1") + "/api/generate"
         call = Call(url, chat.headers, json.dumps({"model": self._model.name, "keep_alive": 0}).encode())
         exchange = await self._transport.record(call, "/generate", "unload", REPLY_BYTES, redact)
@@ -173,6 +179,7 @@ class Hosted(SilentServer):
         return exchange if succeeded else without_error_text(exchange)
 
     def _not_sent(self, intent: str, why: str) -> Exchange:
+        """The exchange for a request that the SDK refused to build."""
         reason, removed = Redactor([self._key], self._model.name).error(why.encode(errors="replace"))
         exchange = Exchange(
             intent=intent,
@@ -189,10 +196,10 @@ class Hosted(SilentServer):
         return without_error_text(exchange)
 
 
-def _shared(whole: Any, bare: Any) -> Any:
+def _masked(whole: Any, bare: Any) -> Any:
     """`whole`, with a mark in place of each part that `bare` lacks or has otherwise."""
     if isinstance(whole, dict) and isinstance(bare, dict):
-        return {key: _shared(value, bare[key]) if key in bare else WITHHELD for key, value in whole.items()}
+        return {key: _masked(value, bare[key]) if key in bare else WITHHELD for key, value in whole.items()}
     if isinstance(whole, list) and isinstance(bare, list) and len(whole) == len(bare):
-        return list(map(_shared, whole, bare))
+        return list(map(_masked, whole, bare))
     return whole if whole == bare else WITHHELD

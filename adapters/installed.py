@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib import metadata
 from typing import Any, TypeVar
 
-from studyseal.adapters.errors import EngineError, ModelError, PluginError
+from studyseal.adapters.errors import PluginError, StudysealError
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -18,16 +18,16 @@ class Installed(Mapping[str, T]):
     """One instance of each class in the group, by its registered name. Nothing is imported until it is asked for.
 
     Studyseal's own names cannot be taken over, so an installed package never changes what a built-in name means.
-    With `guard`, an unexpected error in any method of a plug-in's instance becomes a PluginError that names it.
+    Each class must subclass `base`. With `guard`, an unexpected error in a plug-in's method becomes a PluginError.
     """
 
-    def __init__(self, group: str, *, guard: bool = False) -> None:
-        self._group, self._guard = group, guard
+    def __init__(self, group: str, base: type = object, *, guard: bool = False) -> None:
+        self._group, self._base, self._guard = group, base, guard
         self._loaded: dict[str, T] = {}
 
     @functools.cached_property
     def built_in(self) -> dict[str, metadata.EntryPoint]:
-        """Looked up first, since searching every installed package takes tens of milliseconds."""
+        """Studyseal's own entries. They come first, since searching every package takes tens of milliseconds."""
         return {
             point.name: point for point in metadata.distribution("studyseal").entry_points.select(group=self._group)
         }
@@ -36,16 +36,19 @@ class Installed(Mapping[str, T]):
         if name not in self._loaded:
             point = self._entry_point(name)
             try:
-                self._loaded[name] = self.guarded(name, point.load()())
+                instance = point.load()()
+                if self._base not in type(instance).__mro__:
+                    raise TypeError(f"it is no subclass of {self._base.__name__}")
             except Exception as error:
                 raise PluginError(
                     f"`{name}` is registered in {self._group} as {point.value}, which failed to load: {error!r}. "
                     "It must be a class that takes no arguments. Reinstall its package, or tell its author."
                 ) from error
+            self._loaded[name] = self.guarded(name, instance)
         return self._loaded[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self.built_in or name in metadata.entry_points(group=self._group).names
+        return name in self.built_in or name in self._loaded or name in metadata.entry_points(group=self._group).names
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys([*self.built_in, *sorted(metadata.entry_points(group=self._group).names)]))
@@ -92,7 +95,7 @@ def _guarded(method: Callable[..., Any], where: str) -> Callable[..., Any]:
 def _as_plugin_error(where: str) -> Iterator[None]:
     try:
         yield
-    except (ModelError, EngineError):
+    except StudysealError:
         raise
     except (Exception, SystemExit) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]

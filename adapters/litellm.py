@@ -1,4 +1,4 @@
-"""Any provider that litellm can write a request for. It translates, and Studyseal sends and reads."""
+"""The adapter for any provider that litellm can write a request for. It translates, and Studyseal sends."""
 
 import copy
 import functools
@@ -16,7 +16,7 @@ from studyseal.adapters.hosted import ANSWER, RefusedError, built_by, intercept
 from studyseal.adapters.transport import Call
 from studyseal.adapters.wire import Json
 
-# Otherwise its import reads .env and downloads a table, and its Rust core may send requests itself.
+# Without these, litellm's import reads .env and downloads a table, and its Rust core may send requests itself.
 ENVIRONMENT = {
     "LITELLM_MODE": "PRODUCTION",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -50,7 +50,7 @@ class LiteLlmSdk:
     name: Literal["openai", "litellm"] = "litellm"
 
     def __init__(self, model: Model) -> None:
-        self._litellm = _imported()
+        self._litellm = _offline_litellm()
         self.version = version("litellm")
         prefix = model.name.partition("/")[0]
         if prefix not in self._litellm.provider_list:
@@ -86,7 +86,8 @@ class LiteLlmSdk:
 
 
 @functools.cache
-def _imported() -> ModuleType:
+def _offline_litellm() -> ModuleType:
+    """litellm, with every way in which it could reach the network taken over."""
     os.environ.update(ENVIRONMENT)
     try:
         import httpx

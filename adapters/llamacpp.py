@@ -9,13 +9,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from studyseal.adapters import transport
 from studyseal.adapters.contract import Adapter, Diagnosis, EngineServer, Launch, Model, Say
 from studyseal.adapters.engine import process
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.privacy import public_name
-from studyseal.adapters.transport import Client
+from studyseal.adapters.transport import Client, observation, template_digest
 from studyseal.adapters.wire import Exchange, Json, Observation, State
 from studyseal.adapters.wire.stored import routed
 
@@ -57,7 +56,7 @@ class LlamaCpp(Adapter):
         return Diagnosis(name, "note", "not installed yet. The first run that needs it installs it")
 
     def gpus_needed(self, model: Model) -> int | None:
-        """The pinned build uses none. Another spreads its layers over all that it sees."""
+        """The pinned build uses no GPU. Any other spreads its layers over all that it sees."""
         return None if model.executable else 0
 
     def check(self, model: Model) -> None:
@@ -97,7 +96,6 @@ class LlamaCpp(Adapter):
         props = await client.json("/props", required=True)
         dtype = re.search(r"print_info: file type\s*= (.+)", log)
         system = re.search(r"system_info: (.+)", log)
-        template = props.get("chat_template")
         reported = {
             "version": props.get("build_info"),
             "model": public_name(card["id"]),
@@ -105,7 +103,7 @@ class LlamaCpp(Adapter):
             "weights_bytes": card.get("meta", {}).get("size"),
             "context": props.get("default_generation_settings", {}).get("n_ctx"),
             "slots": props.get("total_slots"),
-            "chat_template_sha256": hashlib.sha256(str(template).encode()).hexdigest() if template else None,
+            "chat_template_sha256": template_digest(props.get("chat_template")),
             "dtype": dtype[1].strip() if dtype else None,
             "system_info": system[1].strip(" |") if system else None,
         }
@@ -120,6 +118,8 @@ class LlamaCpp(Adapter):
 
 @dataclass
 class LlamaCppServer(EngineServer):
+    """`_salts` has the latest salt of each slot, so that a warm request goes to the slot of its cold one."""
+
     caches: bool = True
     _salts: dict[int, str] = field(default_factory=dict)
     _busy: set[int] = field(default_factory=set)
@@ -138,7 +138,7 @@ class LlamaCppServer(EngineServer):
             self._busy.remove(slot)
 
     def _slot(self, salt: str, intent: str) -> int | None:
-        """Each slot has its own cache. Left to itself, the server picks whichever holds the most similar prompt."""
+        """The slot for a request. Each has its own cache, and the server would pick by the most similar prompt."""
         slots = self.reported["slots"] or 1
         free = [slot for slot in range(slots) if slot not in self._busy]
         if slots == 1 or not free:
@@ -150,20 +150,20 @@ class LlamaCppServer(EngineServer):
         await self.client.json("/props", required=True)
 
     async def observe(self) -> Observation:
-        counters = transport.totals(await self.client.text("/metrics"), METRICS)
+        counters = await self.client.metrics(METRICS)
         # Recent builds draw this marker at random when they start.
         marker = re.fullmatch(r"<__media_(\w{16,})__>", str((await self.client.json("/props")).get("media_marker")))
         digest = hashlib.sha256(marker[1].encode()).hexdigest()[:16] if marker else None
-        return transport.observation(counters, digest, METRICS_DIGITS)
+        return observation(counters, digest, METRICS_DIGITS)
 
     async def count_tokens(self, request: Json) -> int | None:
         prompt = routed(request)[1].get("prompt") or (await self.client.json("/apply-template", request)).get("prompt")
-        return len(await self.tokenize(prompt, add_special=True) or []) or None if prompt else None
+        tokens = await self.tokenize(prompt, add_special=True) if prompt else None
+        return len(tokens) if tokens else None
 
     async def tokenize(self, text: str, *, add_special: bool) -> list[int] | None:
         page = await self.client.json("/tokenize", {"content": text, "add_special": add_special})
-        tokens: list[int] | None = page.get("tokens")
-        return tokens
+        return page.get("tokens")
 
 
 async def _check_tokenisation(server: LlamaCppServer, model: Model, tokenizer: Path) -> None:

@@ -1,4 +1,4 @@
-"""OpenAI, and any server that speaks its chat completions format."""
+"""The adapter for OpenAI, and for any server that speaks its chat completions format."""
 
 import json
 from contextlib import suppress
@@ -34,7 +34,11 @@ class OpenAi(Adapter):
 
 
 class OpenAiSdk:
-    """The SDK's address and headers do not depend on the body, so they are reused once it has written one as we do."""
+    """Builds requests with OpenAI's SDK, which is slow beside a short reply.
+
+    Its address and headers do not depend on the body. So once it has written a body exactly as `_BODY` does, they are
+    reused for that path, and the SDK is not called again.
+    """
 
     name: Literal["openai", "litellm"] = "openai"
 
@@ -77,6 +81,7 @@ class OpenAiSdk:
 
 
 def _routing(model: Model) -> Json:
+    """The request fields that name the model, and pin a router to its upstream."""
     if model.provider == "openrouter":
         # Without require_parameters, OpenRouter drops whatever its upstream lacks.
         pin = {"only": [model.upstream], "allow_fallbacks": False, "require_parameters": True}

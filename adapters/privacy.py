@@ -1,15 +1,11 @@
-"""JOINED:
-Takes withheld values out of a reply that repeats them.
+"""Keeps private text out of evidence, before that is hashed: API keys, paths, withheld values and errors.
 
-A reply is judged as it is stored, so taking out too much could change a verdict. Only text that a model would not write
-by chance is looked for: never a plain word, a short number, or anything under six characters.
+A reply is judged as it is stored, so taking out too much could change a verdict. Where a reply repeats (echoes) a
+withheld value, only text that a model would not write by chance is taken out: never a plain word or a short number.
 
-Keeps API keys, paths and echoes of withheld values out of evidence, before it is hashed.
-
-Leaves of an error only what classifies it. The rest may name a person, a machine or an account.
-
-The sealed form reads as the whole one did: it gives the same reason, the same wait before a retry, and the same answer
-to whether the server refused tool calls. The whole text travels in `Exchange.unsealed`, to the terminal and logs/.
+An error may name a person, a machine or an account, so only what classifies it is sealed. That gives the same reason,
+the same wait before a retry, and the same answer to whether the server refused tool calls. The whole text travels in
+`Exchange.unsealed`, to the terminal and logs/.
 """
 
 import base64
@@ -23,11 +19,11 @@ from urllib.parse import quote
 
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json
-from studyseal.adapters.wire.reply import ABOUT_TOOLS, REASONS, inside
+from studyseal.adapters.wire.reply import ABOUT_TOOLS, REASONS, error_inside
 
 # This marks what was taken out of an exchange. It has no digit, so it is never read as a numeric answer.
 WITHHELD = "<withheld>"
-SHORTEST = 6
+SHORTEST_ECHO = 6
 # A value of more pieces is code or prose, such as a script after `-c`. Only what looks like a key in it is looked for.
 MOST_PIECES = 6
 _TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+~@.-]{12,}")
@@ -36,11 +32,26 @@ _SEPARATORS = re.compile(r"""[\s=:,;/\\?&"'`<>(){}\[\]]+""")
 # Parts of a longer value that a program may well print alone: a URL's password, a host, and a home folder.
 _PARTS = re.compile(r"://(?:[^/:@\s]*:([^/\s]+)@)?([\w.-]+)|(/(?:home|Users)/[^/\s]+)")
 
+# A shorter key is a placeholder such as EMPTY, which a model could also write.
+SHORTEST_KEY = 8
+
+_SECRET_NAME = re.compile(r"((^|_)(TOKEN|KEY|CREDENTIALS?)|SECRET|PASSW(OR)?D|APIKEY)($|_)", re.IGNORECASE)
+_URL = re.compile(r"""\b[a-z][a-z0-9+.-]*://[^\s"'\\]+""")
+_ROOT = r"(?:~[\w.-]*|\.{1,2})?/"
+# A path runs to its closing quote or to the end of a whole argument, since it may hold spaces.
+_PATH = re.compile(
+    rf"""(?<=["']){_ROOT}[^"'\\\n]+|^{_ROOT}[^,:\n]+|(?:(?<![^\s=:,\[(])|(?<=-[A-Z])){_ROOT}[^\s,:"'\])\\]+"""
+)
+
+# `failure_reason` and the retry delay read no further into a body.
+READ_CHARACTERS = 10_000
+_DELAY = re.compile(r'"retryDelay"\s*:\s*"([0-9.]+s)"')
+
 
 def echoes_of(values: Iterable[object]) -> tuple[str, ...]:
-    """The texts to look for, longest first, so that a whole value goes before any part of it."""
+    """The texts by which a reply could repeat these values. The longest come first, so a whole precedes its parts."""
     texts = {text for value in values for text in _texts(value)}
-    distinctive = (text for text in texts if len(text) >= SHORTEST and not _ORDINARY.fullmatch(text))
+    distinctive = (text for text in texts if len(text) >= SHORTEST_ECHO and not _ORDINARY.fullmatch(text))
     return tuple(sorted(distinctive, key=lambda text: (-len(text), text)))
 
 
@@ -57,7 +68,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _texts_in(text: str) -> Iterator[str]:
-    """`Authorization: Bearer abc123` is repeated whole or as `abc123`. `Authorization` alone is any agent's word."""
+    """The text and its telling parts: `abc123` of `Authorization: Bearer abc123`, but not `Authorization`."""
     flag, equals, value = text.partition("=")
     if equals and re.fullmatch(r"[\w.-]+", flag):
         yield text
@@ -75,7 +86,7 @@ def _texts_in(text: str) -> Iterator[str]:
 
 
 def spellings(text: str) -> list[str]:
-    """As it is, and as JSON, JSON within JSON and URLs write it. Go escapes <, > and & too, and PHP the slash."""
+    """The text as it is, and as JSON, nested JSON and URLs write it. Go also escapes <, > and &, and PHP the slash."""
     plain, escaped = (json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (False, True))
     as_go = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", plain)
     twice = (json.dumps(form, ensure_ascii=False)[1:-1] for form in (plain, escaped))
@@ -84,11 +95,13 @@ def spellings(text: str) -> list[str]:
 
 
 class Echoes:
+    """Every spelling of the texts that `echoes_of` gave."""
+
     def __init__(self, texts: Iterable[str]) -> None:
         self._forms = [form.encode(errors="replace") for text in texts for form in spellings(text)]
 
     def removed_from(self, body: bytes) -> bytes:
-        """A body that was JSON still is, with the same keys."""
+        """The body with a mark in place of each echo. One that was JSON still is, with the same keys."""
         for form in (form for form in self._forms if form in body):
             pattern = re.escape(form)
             if re.fullmatch(rb"-?[\d.]+", form) and form.count(b".") < 2:
@@ -100,20 +113,8 @@ class Echoes:
         return body
 
 
-# Anything shorter is a placeholder such as EMPTY, which a model could also write.
-SHORTEST_KEY = 8
-
-_SECRET_NAME = re.compile(r"((^|_)(TOKEN|KEY|CREDENTIALS?)|SECRET|PASSW(OR)?D|APIKEY)($|_)", re.IGNORECASE)
-_URL = re.compile(r"""\b[a-z][a-z0-9+.-]*://[^\s"'\\]+""")
-_ROOT = r"(?:~[\w.-]*|\.{1,2})?/"
-# A path runs to its closing quote or to the end of a whole argument, since it may hold spaces.
-_PATH = re.compile(
-    rf"""(?<=["']){_ROOT}[^"'\\\n]+|^{_ROOT}[^,:\n]+|(?:(?<![^\s=:,\[(])|(?<=-[A-Z])){_ROOT}[^\s,:"'\])\\]+"""
-)
-
-
 def environment_secrets() -> dict[str, str]:
-    """By name. A variable such as SSH_KEY_FILE or TOKEN_LIMIT holds a path or a number, and no secret."""
+    """The variables that seem to hold a secret. One such as SSH_KEY_FILE or TOKEN_LIMIT holds a path or a number."""
     named = {name: value.strip() for name, value in os.environ.items() if _SECRET_NAME.search(name)}
     return {
         n: v
@@ -123,21 +124,22 @@ def environment_secrets() -> dict[str, str]:
 
 
 def without_paths(text: str) -> str:
-    """With each path and address replaced whole, since any part of one can name a user or a machine."""
+    """The text with each path and address replaced whole, since any part of one can name a user or a machine."""
     return _PATH.sub("<path>", _URL.sub("<address>", text))
 
 
 def public_name(model: str) -> str:
-    """A server that was started without an alias knows its model by a path."""
+    """A model's name without its folder. A server that was started without an alias knows its model by a path."""
     return (PurePosixPath(model).name or model) if model.startswith(("/", "~", ".")) else model
 
 
 class Redactor:
-    """Each method returns the body without private values, and the kinds of value that it removed."""
+    """Takes one model's private values out of bodies. Most methods also return the kinds of value that they removed."""
 
     def __init__(self, keys: Iterable[str | None], model: str, echoes: Iterable[str] = ()) -> None:
         short = json.dumps(public_name(model))
-        self._model = [("model_path", f'"{form}"', short) for form in spellings(model)] * (public_name(model) != model)
+        paths = spellings(model) if public_name(model) != model else []
+        self._model = [("model_path", f'"{form}"', short) for form in paths]
         self._keys = sorted({key for key in keys if key and len(key) >= SHORTEST_KEY}, key=len, reverse=True)
         self._echoes = Echoes(echoes)
 
@@ -153,12 +155,12 @@ class Redactor:
         return public, removed if public == body else removed | {"withheld_echo"}
 
     def error(self, body: bytes) -> tuple[bytes, set[str]]:
-        """An error's text is never sealed, but a key is kept even from the terminal and logs/."""
+        """An error without keys. Its text is never sealed, but a key is kept even from the terminal and logs/."""
         return _without_keys(body, self._keys, [])
 
 
 def _is_a_word(key: str) -> bool:
-    """Such as `anything`, which a model could also write."""
+    """Whether a key is a plain word such as `anything`, which a model could also write."""
     return key.isalpha() and key.islower() and len(key) < 12
 
 
@@ -183,11 +185,6 @@ def _replaced(body: bytes, replacements: list[tuple[str, str, str]]) -> tuple[by
     return body, removed
 
 
-# `failures.reason` and the retry delay read no further into a body.
-READ_CHARACTERS = 10_000
-_DELAY = re.compile(r'"retryDelay"\s*:\s*"([0-9.]+s)"')
-
-
 def without_error_text(exchange: Exchange) -> Exchange:
     """The exchange as it may be sealed. A program's stderr is never sealed, since its exit code says how it ended."""
     changes: Json = {}
@@ -205,7 +202,7 @@ def without_error_text(exchange: Exchange) -> Exchange:
 
 
 def _sealed_body(exchange: Exchange) -> str | None:
-    """None for a body that is a model's reply. That is kept, even if nothing can be judged from it."""
+    """What is sealed of an error's body. None for a model's reply, which is kept whole even if it is unusable."""
     text, read = exchange.response or "", wire.read(exchange)
     if isinstance(read, wire.Reply) or exchange.exit_code == 0 or exchange.rendering:
         return None
@@ -217,24 +214,24 @@ def _sealed_body(exchange: Exchange) -> str | None:
         return f"<html>{sealed}" if re.match(r"\s*<", text[:READ_CHARACTERS]) else sealed
     with suppress(ValueError, TypeError, AttributeError, RecursionError):
         body = json.loads(text)
-        if inside(body):
-            return _json({"error": _error_inside(body["error"], text)})
+        if error_inside(body):
+            return _json({"error": _sealed_error(body["error"], text)})
         # Some gateways send a reply's keys with nothing in them, and the error under a key of their own.
         if read.reason != "malformed_reply":
             failed = [choice for choice in body.get("choices") or () if choice.get("error")]
             for choice in failed:
-                choice["error"] = _error_inside(choice["error"], text)
+                choice["error"] = _sealed_error(choice["error"], text)
             return json.dumps(body) if failed else None
     return WITHHELD
 
 
-def _error_inside(error: object, body: str) -> Json:
+def _sealed_error(error: object, body: str) -> Json:
     code = error.get("code") if isinstance(error, dict) else None
     return ({"code": code} if type(code) is int and 400 <= code < 600 else {}) | _classifying(str(error), body)
 
 
 def _classifying(error: str, body: str) -> Json:
-    """`error` is the part of the `body` from which the reason is read."""
+    """The phrases that classify an error. `error` is the part of the `body` from which the reason is read."""
     found = [re.search(words, error[:READ_CHARACTERS], re.IGNORECASE) for _, _, words in REASONS]
     found.append(re.search(ABOUT_TOOLS, body, re.IGNORECASE))
     # A pattern's dot may have matched a character that JSON would write as two.

@@ -1,10 +1,4 @@
-"""JOINED:
-What is known of each provider: its address, its key, and its controls for the prefix cache.
-
-Which key goes to which address.
-
-List prices, from the table that litellm ships. It is read without importing litellm, which takes seconds.
-"""
+"""What is known of each provider: its address, its key, its controls for the prefix cache, and its list prices."""
 
 import functools
 import json
@@ -22,10 +16,30 @@ from studyseal.adapters.privacy import SHORTEST_KEY
 from studyseal.adapters.transport import Call
 from studyseal.adapters.wire import Json, Price, State
 
+# Sent where there is no key, since an SDK would otherwise look for one in the environment.
+PLACEHOLDER = "none"
+# Headers that hold nothing private, and those that hold a key.
+PLAIN_HEADERS = ("accept", "user-agent", "anthropic-version", "anthropic-beta")
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "x-amz-security-token")
+# The column of litellm's table for each part of a price.
+PRICE_COLUMNS = {
+    "input": "input_cost_per_token",
+    "output": "output_cost_per_token",
+    "cached_input": "cache_read_input_token_cost",
+    "cache_write": "cache_creation_input_token_cost",
+}
+# Providers that pass a request on to an upstream, and the words that would let them choose it.
+ROUTERS = ("openrouter", "huggingface")
+POLICIES = ("fastest", "cheapest", "preferred", "auto", "nitro", "floor")
+
 
 @dataclass(frozen=True)
 class Provider:
-    """One with an `address` is a shared service. One without is a server of the researcher's own."""
+    """A shared service at an `address`, or without one, a kind of server that a researcher runs.
+
+    `controls` gives the request fields that ask for a cache state. `wire.Hosting` explains `cold`. With `omits_zero`,
+    a reply has no count of cached tokens where that count is 0.
+    """
 
     address: str | None = None
     key_variable: str | None = None
@@ -38,7 +52,7 @@ class Provider:
 
 
 def _openai(state: State, salt: str) -> Json:
-    """The key only steers routing. Explicit mode without a breakpoint turns the cache off, from GPT-5.6 on."""
+    """OpenAI's cache key only steers routing. From GPT-5.6 on, explicit mode with no breakpoint turns the cache off."""
     return {"prompt_cache_key": salt, **({"prompt_cache_options": {"mode": "explicit"}} if state == "cold" else {})}
 
 
@@ -63,13 +77,10 @@ PROVIDERS = {
     "ollama": Provider(),
     "compatible": Provider(),
 }
-ROUTERS = ("openrouter", "huggingface")
-# After a model's name, these ask a router to choose the upstream.
-POLICIES = ("fastest", "cheapest", "preferred", "auto", "nitro", "floor")
 
 
 def infer(adapter: str, model: str, base_url: str | None) -> str:
-    """litellm's `openai/` with another address means any compatible server."""
+    """The provider that a model's name and address imply. OpenAI's format at an unknown address is `compatible`."""
     prefix = model.partition("/")[0] if ADAPTERS[adapter].translates else "openai"
     if base_url is None or prefix != "openai":
         return {"hosted_vllm": "vllm", "ollama_chat": "ollama"}.get(prefix, prefix)
@@ -102,6 +113,7 @@ def check_routing(model: Model) -> None:
 
 
 def provider_of(model: Model) -> Provider:
+    """The model's provider, with the cache controls that apply to this model."""
     provider = PROVIDERS.get(str(model.provider), Provider())
     if model.unload:
         return replace(provider, cold="fresh")
@@ -111,24 +123,19 @@ def provider_of(model: Model) -> Provider:
 
 
 def is_shared(model: Model) -> bool:
-    """Whether others use it anyway, so that sending one request at a time would isolate nothing."""
+    """Whether others use its server anyway, so that sending one request at a time would isolate nothing."""
     if model.provider in PROVIDERS and model.provider != "compatible":
         return PROVIDERS[model.provider].address is not None
     return model.base_url is None or model.base_url.startswith("https:")
 
 
-# Given no key, an SDK would look for one in the environment.
-PLACEHOLDER = "none"
-PLAIN_HEADERS = ("accept", "user-agent", "anthropic-version", "anthropic-beta")
-KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "x-amz-security-token")
-
-
 def is_elsewhere(model: Model) -> bool:
+    """Whether the study sends the model to another address than its provider's own."""
     return model.base_url is not None and not provider_of(model).owns(model.base_url)
 
 
 def key_variable(model: Model) -> str | None:
-    """A provider's usual variable is read for its own address alone."""
+    """The variable with the model's key. A provider's usual one is read only for the provider's own address."""
     return model.api_key_env or (None if is_elsewhere(model) else provider_of(model).key_variable)
 
 
@@ -144,7 +151,10 @@ def key_of(model: Model) -> str | None:
 
 
 def guarded(call: Call, model: Model, key: str | None) -> Call:
-    """SDKs take keys, headers and addresses from the environment, and some fall back on another provider's key."""
+    """The call without headers that its address should not see. Raises if it, or a key, would go astray.
+
+    SDKs take keys, headers and addresses from the environment, and some fall back on another provider's key.
+    """
     if is_elsewhere(model) or (not ADAPTERS[model.adapter].translates and model.provider != "openai"):
         kept = {n: value for n, value in call.headers.items() if n in PLAIN_HEADERS or (key and key in value)}
         call = replace(call, headers=kept)
@@ -169,29 +179,22 @@ def keys_in(call: Call) -> list[str]:
     return [*sent, *parse_qs(urlsplit(call.url).query).get("key", ())]
 
 
-COLUMNS = {
-    "input": "input_cost_per_token",
-    "output": "output_cost_per_token",
-    "cached_input": "cache_read_input_token_cost",
-    "cache_write": "cache_creation_input_token_cost",
-}
-
-
 def price_of(model: Model) -> Price | None:
-    """A list price says nothing of another address, or of a router's upstream."""
+    """The study's price, or else the list price. That says nothing of another address, or of a router's upstream."""
     if model.price or model.provider is None or is_elsewhere(model) or model.provider in ROUTERS:
         return model.price
     bare = model.name.removeprefix(f"{model.provider}/")
     for name in (f"{model.provider}/{bare}", bare):
-        row = _table().get(name, {})
-        if str(row.get("litellm_provider")).startswith(model.provider) and row.get(COLUMNS["output"]):
-            rates = {key: round(row[column] * 1e6, 6) for key, column in COLUMNS.items() if row.get(column)}
+        row = _list_prices().get(name, {})
+        if str(row.get("litellm_provider")).startswith(model.provider) and row.get(PRICE_COLUMNS["output"]):
+            rates = {key: round(row[column] * 1e6, 6) for key, column in PRICE_COLUMNS.items() if row.get(column)}
             return Price(**rates) if "input" in rates else None
     return None
 
 
 @functools.cache
-def _table() -> dict[str, Json]:
+def _list_prices() -> dict[str, Json]:
+    """The table that litellm ships. It is read without importing litellm, which takes seconds."""
     spec = find_spec("litellm")
     if spec is None or spec.origin is None:
         return {}

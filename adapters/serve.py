@@ -1,4 +1,4 @@
-"""Gives the harness a server for a model, launched or attached, with the facts for its boot receipt."""
+"""Gives the harness a server for a model, whatever its adapter reaches, with the facts for its boot receipt."""
 
 import asyncio
 import itertools
@@ -23,7 +23,7 @@ from studyseal.adapters.providers import key_of
 from studyseal.adapters.transport import (
     Call,
     Client,
-    ReplyTooLargeError,
+    NoReplyError,
     Transport,
     open_client,
     open_transport,
@@ -33,12 +33,13 @@ from studyseal.adapters.wire import Exchange, Json, State
 from studyseal.adapters.wire.stored import routed
 from studyseal.adapters.withheld import INHERITED, inherited_variables, placeholder
 
+# A flag whose file the engine writes, so that the file is no input of the run.
 OUTPUT_FLAG = re.compile(r"--.*\b(log|output|save|dump|trace|dynamic)\b")
 
 
 @dataclass(frozen=True)
 class Serving:
-    """`machine` and `engine` are None for an attached server, which may be on any machine."""
+    """A server with what was `asked` of it. `machine` is None where that is unknown, and `engine` unless launched."""
 
     server: Server
     asked: Json
@@ -89,7 +90,7 @@ def plain(model: Model) -> Serving:
 
 @asynccontextmanager
 async def hosted(model: Model) -> AsyncIterator[tuple[Hosted, Json]]:
-    """The server, and what was asked of it."""
+    """A provider's model as a server, and what was asked of it."""
     sdk = ADAPTERS[model.adapter].sdk(model)
     asked = {"model": public_name(model.name), "upstream": model.upstream, "sdk": f"{sdk.name} {sdk.version}"}
     async with open_transport(model.timeout) as transport:
@@ -98,6 +99,7 @@ async def hosted(model: Model) -> AsyncIterator[tuple[Hosted, Json]]:
 
 @asynccontextmanager
 async def launched(model: Model, launch: Launch, log: Path, placement: Placement) -> AsyncIterator[Serving]:
+    """Starts the engine, waits until it answers, and stops it afterwards."""
     # Loopback is open to everyone on a shared node, so each boot gets a key that only this process knows.
     port, key = process.free_port(), secrets.token_hex(24)
     cores = len(placement.cores) if placement.cores else hardware.usable_cores()
@@ -114,11 +116,13 @@ async def launched(model: Model, launch: Launch, log: Path, placement: Placement
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         launch.key_variable: key,
     }
-    asked, machine = _asked(model, launch), describe_machine(env.get("CUDA_VISIBLE_DEVICES")) | {"cores": cores}
+    asked = _asked(model, launch)
     async with (
         process.start(arguments, env, model.folder, log, placement.cores) as engine,
         open_client(f"http://127.0.0.1:{port}", key, model.timeout, model.withheld) as client,
     ):
+        # It takes a second, which passes while the engine starts.
+        machine = await asyncio.to_thread(describe_machine, env.get("CUDA_VISIBLE_DEVICES")) | {"cores": cores}
         await engine.wait_until_ready(client, model.startup_timeout, launch.health)
         server = await _connect(client, model, launch, engine.log_text())
         yield Serving(server, asked, machine, engine)
@@ -156,12 +160,14 @@ class _BackendTransport(Transport):
             async with asyncio.timeout(seconds):
                 sending = ADAPTERS[name].send(self._model, json.loads(call.body or ""))
                 reply = await sending if asyncio.iscoroutine(sending) else None
+        except TimeoutError:
+            raise NoReplyError("timeout") from None
         except RequestError as error:
             return error.status, {}, str(error).encode(errors="replace")
         if not isinstance(reply, bytes):
             raise PluginError(f"The adapter `{name}` needs an `async def send` that returns bytes. Tell its author.")
         if len(reply) > limit:
-            raise ReplyTooLargeError
+            raise NoReplyError("reply_too_large")
         return 200, {}, reply
 
 
@@ -174,6 +180,7 @@ def _description(model: Model) -> Json:
 
 
 def _asked(model: Model, launch: Launch) -> Json:
+    """What the boot receipt says of how an engine was started."""
     return {
         "model": model.name,
         "revision": model.revision,

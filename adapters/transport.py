@@ -1,13 +1,12 @@
-"""JOINED:
-Sends each request exactly once, follows no redirect, and keeps the bytes.
+"""Sends each request exactly once, follows no redirect, and keeps the bytes as an exchange.
 
-One engine's routes: requests that are evidence, and questions about the engine itself.
-
-Reads a few totals from a Prometheus page. The page itself is never stored: it is large, and labels hold paths.
+`Transport` does that for any call, and `Client` for one engine, which it can also ask about itself. aiohttp is imported
+where it is used, since planning a study loads this module.
 """
 
 import base64
 import functools
+import hashlib
 import json
 import re
 import time
@@ -17,34 +16,40 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
-
-import aiohttp
-from prometheus_client.parser import text_string_to_metric_families
 
 from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.adapters.privacy import Redactor, without_error_text
 from studyseal.adapters.wire import Exchange, Json, Observation
 from studyseal.adapters.withheld import Withheld
 
+if TYPE_CHECKING:
+    import aiohttp
+
 REPLY_BYTES = 16 * 2**20
 BYTES_PER_LOGPROB = 256
 CONNECT_SECONDS = 5
-# Others can name the account.
+# How long an engine may take over a question about itself.
+QUESTION_SECONDS = 30
+# The reply headers that are stored. Others can name the account.
 KEPT_HEADERS = ("retry-after", "retry-after-ms", "x-request-id", "request-id", "x-inference-provider")
 HEADERS = {"content-type": "application/json", "accept-encoding": "identity"}
 # vLLM returns the templated prompt as token ids, which would spell out a value that the template was given.
 _PROMPT_TOKENS = re.compile(rb'("prompt_token_ids":\s*)\[[\d,\s]*\]')
 
 
-class ReplyTooLargeError(aiohttp.ClientError):
-    pass
+class NoReplyError(Exception):
+    """A call got no whole reply. `fault` goes into the exchange. The message does not, since it holds the address."""
+
+    def __init__(self, fault: str, message: str = "") -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
 @dataclass(frozen=True)
 class Call:
-    """Without a body, it is a GET. The address and the headers can hold a key, so they are never shown.
+    """An HTTP request, which is a GET if it has no body. Its address and headers can hold a key, so are never shown.
 
     Where the body holds withheld values, `sealed` is the form of it that is stored.
     """
@@ -66,6 +71,7 @@ def encoded(body: Json) -> bytes:
 
 
 def reply_limit(request: Json) -> int:
+    """The most bytes that are taken as the reply to this request."""
     logprobs: int = request.get("max_tokens", 0) * (1 + request.get("top_logprobs", 0))
     return REPLY_BYTES + BYTES_PER_LOGPROB * logprobs
 
@@ -79,10 +85,10 @@ class Transport(ABC):
 
     @abstractmethod
     async def send(self, call: Call, seconds: float, limit: int) -> tuple[int, Mapping[str, str], bytes]:
-        """The reply's status, headers and body. Raises after `seconds`, or at a body of over `limit` bytes."""
+        """The reply's status, headers and body. Raises NoReplyError after `seconds`, or past `limit` bytes."""
 
     async def record(self, call: Call, path: str, intent: str, limit: int, redact: Redactor) -> Exchange:
-        """Send a request that is evidence. A failure is recorded, without its text, which holds the address.
+        """Send a request that is evidence, and return its exchange even if it failed.
 
         An error's body is still whole. The caller passes the exchange through `without_error_text`.
         """
@@ -93,19 +99,15 @@ class Transport(ABC):
         outcome: Json
         try:
             status, headers, received = await self.send(call, self._timeout, limit)
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError):
-            outcome = {"fault": "unreachable"}
-        except TimeoutError:
-            outcome = {"fault": "timeout"}
-        except aiohttp.ClientError as error:
-            outcome = {"fault": "reply_too_large" if isinstance(error, ReplyTooLargeError) else "connection_failed"}
+        except NoReplyError as error:
+            outcome = {"fault": error.fault}
         else:
             if call.sealed:
                 received = _PROMPT_TOKENS.sub(rb"\1null", received)
             response, removed = (redact.reply if status == 200 else redact.error)(received)
             redactions |= removed
             kept = {name: redact.text(headers[name]) for name in KEPT_HEADERS if name in headers}
-            outcome = {"status": status, "headers": kept, **_stored(response)}
+            outcome = {"status": status, "headers": kept, **response_fields(response)}
         return Exchange(
             intent=intent,
             ordinal=ordinal,
@@ -119,35 +121,46 @@ class Transport(ABC):
 
 
 class HttpTransport(Transport):
-    def __init__(self, session: aiohttp.ClientSession, timeout: float) -> None:
+    def __init__(self, session: "aiohttp.ClientSession", timeout: float) -> None:
         super().__init__(timeout)
         self._session = session
         self._proxy = functools.lru_cache(_proxy)
 
     async def send(self, call: Call, seconds: float, limit: int) -> tuple[int, Mapping[str, str], bytes]:
-        async with self._session.request(
-            "GET" if call.body is None else "POST",
-            call.url,
-            data=call.body,
-            headers={**call.headers, **HEADERS},
-            timeout=aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS),
-            allow_redirects=False,
-            proxy=self._proxy(call.url),
-        ) as response:
-            received = bytearray()
-            async for chunk in response.content.iter_any():
-                received += chunk
-                if len(received) > limit:
-                    raise ReplyTooLargeError("the reply is too large")
-            return response.status, response.headers, bytes(received)
+        import aiohttp
+
+        try:
+            async with self._session.request(
+                "GET" if call.body is None else "POST",
+                call.url,
+                data=call.body,
+                headers={**call.headers, **HEADERS},
+                timeout=aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS),
+                allow_redirects=False,
+                proxy=self._proxy(call.url),
+            ) as response:
+                received = bytearray()
+                async for chunk in response.content.iter_any():
+                    received += chunk
+                    if len(received) > limit:
+                        raise NoReplyError("reply_too_large", "the reply is too large")
+                return response.status, response.headers, bytes(received)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            raise NoReplyError("unreachable", str(error)) from None
+        except (TimeoutError, aiohttp.ClientError) as error:
+            fault = "timeout" if isinstance(error, TimeoutError) else "connection_failed"
+            raise NoReplyError(fault, str(error)) from None
 
 
 def _proxy(url: str) -> str | None:
-    """Only for HTTPS, where a proxy can neither read the key nor answer from a cache of its own."""
+    """The environment's proxy, for HTTPS alone: there it can neither read the key nor answer from its own cache."""
+    from urllib.request import getproxies, proxy_bypass
+
     return getproxies().get("https") if url.startswith("https:") and not proxy_bypass(urlsplit(url).netloc) else None
 
 
-def _stored(response: bytes) -> dict[str, str]:
+def response_fields(response: bytes) -> Json:
+    """A reply's bytes as an exchange holds them."""
     try:
         return {"response": response.decode()}
     except UnicodeDecodeError:
@@ -156,17 +169,16 @@ def _stored(response: bytes) -> dict[str, str]:
 
 @asynccontextmanager
 async def open_transport(timeout: float) -> AsyncIterator[Transport]:
+    import aiohttp
+
     # A server can close an idle connection just as it is reused, and a cold request cannot be sent twice.
     connector = aiohttp.TCPConnector(force_close=True, limit=0)
     async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
         yield HttpTransport(session, timeout)
 
 
-QUESTION_SECONDS = 30
-
-
 class Client:
-    """`root` is the address as messages show it."""
+    """One engine's routes. `root` is its address as messages show it, and `model` its name for the model."""
 
     def __init__(self, transport: Transport, base_url: str, key: str | None, withheld: Withheld) -> None:
         self.model = ""
@@ -189,6 +201,7 @@ class Client:
         return card
 
     async def exchange(self, path: str, body: Json, intent: str, headers: Mapping[str, str] | None = None) -> Exchange:
+        """Send a request that is evidence."""
         headers = {**self._headers, **(headers or {})}
         call = Call.with_withheld(self._root + path, headers, {"model": self.model, **body}, self._withheld)
         return without_error_text(await self._transport.record(call, path, intent, reply_limit(body), self._redact))
@@ -200,7 +213,7 @@ class Client:
         )
         try:
             status, _, received = await self._transport.send(call, QUESTION_SECONDS, REPLY_BYTES)
-        except (TimeoutError, aiohttp.ClientError) as error:
+        except NoReplyError as error:
             cause = self._redact.text(str(error)) or "timed out"
             raise EngineError(f"No answer from {self.root} ({cause}). Check that the server is running.") from None
         if status in (401, 403) and required:
@@ -219,11 +232,29 @@ class Client:
         return page if isinstance(page, dict) else {}
 
     async def models(self) -> dict[str, Json]:
+        """The card of each model that the server lists, by its name."""
         page = await self.json("/v1/models", required=True)
         listed = {card["id"]: card for card in page.get("data") or []}
         if not listed:
             raise EngineError(f"{self.root}/v1/models lists no model. Check `base_url`, and that the server is ready.")
         return listed
+
+    async def metrics(self, names: Mapping[str, str]) -> dict[str, int]:
+        """The total of each Prometheus metric in `names`, under the name that it maps to. Absent ones stay absent.
+
+        The page itself is never stored, since it is large and its labels hold paths.
+        """
+        from prometheus_client.parser import text_string_to_metric_families
+
+        lines = (await self.text("/metrics") or "").split("\n")
+        families = text_string_to_metric_families("\n".join(line for line in lines if line.startswith(tuple(names))))
+        found: Counter[str] = Counter()
+        try:
+            for sample in (sample for family in families for sample in family.samples if sample.name in names):
+                found[names[sample.name]] += round(sample.value)
+        except (ValueError, OverflowError):
+            return {}  # A page that cannot be read proves as little as no page.
+        return dict(found)
 
 
 @asynccontextmanager
@@ -232,22 +263,8 @@ async def open_client(base_url: str, key: str | None, timeout: float, withheld: 
         yield Client(transport, base_url, key, withheld)
 
 
-def totals(page: str | None, names: Mapping[str, str]) -> dict[str, int]:
-    """Sum the samples of each metric in `names`, under the name that it maps to. Absent metrics stay absent."""
-    wanted = "\n".join(line for line in (page or "").split("\n") if line.startswith(tuple(names)))
-    found: Counter[str] = Counter()
-    try:
-        for family in text_string_to_metric_families(wanted):
-            for sample in family.samples:
-                if sample.name in names:
-                    found[names[sample.name]] += round(sample.value)
-    except (ValueError, OverflowError):
-        return {}  # A page that cannot be read proves as little as no page.
-    return dict(found)
-
-
 def observation(totals: Mapping[str, int], boot_marker: str | None, digits: int | None = None) -> Observation:
-    """The gauges are `running` and `waiting`. Every other total is a counter."""
+    """An engine's metrics as an observation. `running` and `waiting` are gauges, and the others are counters."""
     gauges = [totals[name] for name in ("running", "waiting") if name in totals]
     return Observation(
         boot_marker=boot_marker,
@@ -256,3 +273,8 @@ def observation(totals: Mapping[str, int], boot_marker: str | None, digits: int 
         counters={name: total for name, total in totals.items() if name not in ("running", "waiting")} or None,
         significant_digits=digits,
     )
+
+
+def template_digest(template: object) -> str | None:
+    """The SHA-256 by which a boot receipt names a server's chat template, if the server gave one."""
+    return hashlib.sha256(str(template).encode()).hexdigest() if template else None

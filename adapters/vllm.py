@@ -3,7 +3,6 @@
 `weights` is imported where it is used, since planning a study should not load the Hub's client.
 """
 
-import hashlib
 import itertools
 import json
 import math
@@ -15,19 +14,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from studyseal.adapters import transport
 from studyseal.adapters.contract import Adapter, Diagnosis, EngineServer, Launch, Model, Say
 from studyseal.adapters.engine import hardware, process
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import public_name
-from studyseal.adapters.transport import Client
+from studyseal.adapters.transport import Client, observation, template_digest
 from studyseal.adapters.wire import Exchange, Json, Observation, State
 from studyseal.adapters.wire.stored import routed
 
 if TYPE_CHECKING:
     from studyseal.adapters.engine.weights import Files
 
-# The first whose marks are all in the template. Without a parser, vLLM refuses a request that offers tools.
+# vLLM's tool parsers, each with the marks by which a chat template shows that it writes calls in that way.
+# The first that fits is used. Without a parser, vLLM refuses a request that offers tools.
 PARSERS = (
     ("openai", ("<|channel|>", "<|call|>")),
     ("glm45", ("<tool_call>", "<arg_key>")),
@@ -39,6 +38,7 @@ PARSERS = (
 )
 NOT_INSTALLED = "vLLM is a Python package, and is not installed. Run `make vllm`, or install the `vllm` extra."
 DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
+# The fields of a request that decide its prompt.
 TEMPLATED = ("messages", "prompt", "tools", "chat_template_kwargs")
 # The product of these is the number of GPUs that one engine takes.
 PARALLEL = (
@@ -142,7 +142,7 @@ class Vllm(Adapter):
             *("--generation-config", "vllm"),
             "--enable-prefix-caching" if model.prefix_caching else "--no-enable-prefix-caching",
             *("--enable-prompt-tokens-details", "--enable-tokenizer-info-endpoint"),
-            *(tool_arguments(files.folder) if any("tools" in request for request in requests) else ()),
+            *(_tool_arguments(files.folder) if any("tools" in request for request in requests) else ()),
             *(("--dtype", DTYPES[model.dtype]) if model.dtype else ()),
         )
         env = {
@@ -160,13 +160,12 @@ class Vllm(Adapter):
         else:
             config = str((await client.json("/server_info")).get("vllm_config"))
         settings = {name: re.search(rf"\b{name}=(?:torch\.)?([\w-]+),", config) for name in SETTINGS}
-        template = (await client.json("/tokenizer_info")).get("chat_template")
         reported = {
             "version": (await client.json("/version")).get("version"),
             "model": public_name(model.name),
             "loaded_from": public_name(card.get("root") or model.name),
             "context": card.get("max_model_len"),
-            "chat_template_sha256": hashlib.sha256(str(template).encode()).hexdigest() if template else None,
+            "chat_template_sha256": template_digest((await client.json("/tokenizer_info")).get("chat_template")),
             **{name: match[1] if match else None for name, match in settings.items()},
         }
         return VllmServer(client, reported)
@@ -174,27 +173,25 @@ class Vllm(Adapter):
 
 class VllmServer(EngineServer):
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
-        # As llama.cpp does by default. Llama 3's template refuses a history with two calls in one turn.
+        # One call a turn, as llama.cpp gives by default. Llama 3's template refuses a history with two in one.
         one_call = {"parallel_tool_calls": False} if "tools" in request else {}
         path, fields = routed(request)
         body = {**one_call, **fields, "return_token_ids": True, "cache_salt": salt}
         return await self.client.exchange(f"/v1{path}", body, intent, Vllm.request_headers)
 
     async def observe(self) -> Observation:
-        counters = transport.totals(await self.client.text("/metrics"), METRICS)
+        counters = await self.client.metrics(METRICS)
         started = counters.pop("started", None)
-        return transport.observation(counters, str(started) if started else None)
+        return observation(counters, str(started) if started else None)
 
     async def count_tokens(self, request: Json) -> int | None:
         templated: Json = {key: value for key, value in routed(request)[1].items() if key in TEMPLATED}
-        count: int | None = (await self.client.json("/tokenize", {"model": self.client.model, **templated})).get(
-            "count"
-        )
-        return count
+        page = await self.client.json("/tokenize", {"model": self.client.model, **templated})
+        return page.get("count")
 
 
 def find_executable() -> str | None:
-    """The extra installs beside Studyseal, whose environment need not be on PATH."""
+    """The `vllm` program. Its extra installs it beside Studyseal, whose environment need not be on PATH."""
     return shutil.which("vllm", path=os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]))
 
 
@@ -208,7 +205,8 @@ def _fetch_weights(model: Model, say: Say) -> "Files":
     return files
 
 
-def tool_arguments(folder: Path) -> tuple[str, ...]:
+def _tool_arguments(folder: Path) -> tuple[str, ...]:
+    """The flags that turn on tool calls, if a parser fits the model's chat template."""
     template = _template(folder)
     parser = next((name for name, marks in PARSERS if all(mark in template for mark in marks)), None)
     return ("--enable-auto-tool-choice", "--tool-call-parser", parser) if parser else ()

@@ -1,14 +1,11 @@
-"""JOINED:
-The engine and sampling settings whose values are sealed without being listed under `public`.
-
-A setting is known by its name and by the form of its value, so `--seed` with a password after it is still withheld.
-Whatever is missing here is only withheld, so add a setting only if no value of that form can name a person, a machine
-or an account. The names are those of vLLM, llama.cpp and the providers' request formats.
-
-The values of a model's `env`, `args` and `extra_body` that are used, and never sealed.
+"""The values of a model's `env`, `args` and `extra_body` that are used, and never sealed.
 
 A plan has a placeholder for each, such as `<withheld env.REDIS_PASS>`. The harness and the verifiers only ever see
 requests with placeholders. An adapter puts the values back as it sends a request, and stores it without them.
+
+Every value is withheld unless the study lists it under `public`, or it is one of the settings of vLLM, llama.cpp and
+the providers that are listed here. A setting is known by its name and by the form of its value, so `--seed` with a
+password after it is still withheld. Add one only if no value of that form can name a person, a machine or an account.
 """
 
 import json
@@ -21,7 +18,16 @@ from typing import Any
 from studyseal.adapters.privacy import without_paths
 from studyseal.adapters.wire import Json
 
+# Whether a value has the form that a setting takes.
 Form = Callable[[Any], bool]
+
+INHERITED = "inherited."
+_PLACEHOLDER = re.compile(r"<withheld ((?:args|env|extra_body|inherited)\..*)>", re.DOTALL)
+# Variables that can change what an engine computes, and those among them that only say where or how to connect.
+_ENGINE_VARIABLES = ("VLLM_", "LLAMA_", "GGML_")
+_CONNECTION = re.compile(r"_(HOST|IP|PORT|ADDR|ADDRESS|URL|ENDPOINT|KEY|TOKEN)($|_)")
+# Options whose value is a word of the engine's own.
+_OPTION_CHOICES = "type|effort|reasoning_effort|thinking_level|method|mode|backend|cudagraph_mode"
 
 
 def _text(pattern: str) -> Form:
@@ -60,26 +66,14 @@ def _is_schema(value: object) -> bool:
     return isinstance(value, dict | str)
 
 
-_OPTION_CHOICES = (
-    "type",
-    "effort",
-    "reasoning_effort",
-    "thinking_level",
-    "method",
-    "mode",
-    "backend",
-    "cudagraph_mode",
-)
-
-
 def is_option(name: str, value: object) -> bool:
-    """One entry of a setting that takes options by name. A long number could be an account's, unless it is a size."""
+    """Whether one named option of a setting may be sealed. A long number could be an account's, unless it is a size."""
     if not re.fullmatch(r"[A-Za-z_]{1,48}", name):
         return False
     if name.endswith(("tokens", "budget", "size", "sizes", "len", "embeddings", "theta")):
         return _each(_is_number)(value)
     is_small = value is None or (isinstance(value, bool | int | float) and abs(value) < 1000)
-    return is_small or (name in _OPTION_CHOICES and _CHOICE(value))
+    return is_small or (re.fullmatch(_OPTION_CHOICES, name) is not None and _CHOICE(value))
 
 
 def _is_json_options(text: str) -> bool:
@@ -196,6 +190,7 @@ _FIELDS = {
 
 
 def is_variable(name: str, value: str) -> bool:
+    """Whether an environment variable is a known setting."""
     if name.startswith(("VLLM_", "GGML_")) and _SWITCH(value):
         return True
     if name.startswith("LLAMA_ARG_"):
@@ -206,6 +201,7 @@ def is_variable(name: str, value: str) -> bool:
 
 
 def is_field(name: str, value: object) -> bool:
+    """Whether a field of `extra_body` is a known setting."""
     return _FIELDS.get(name, _never)(value)
 
 
@@ -226,13 +222,6 @@ def _form_of(flag: str, *, is_engine: bool) -> Form | None:
     return _FLAGS.get(name) or _FLAGS.get(name.removeprefix("no-"))
 
 
-INHERITED = "inherited."
-_PLACEHOLDER = re.compile(r"<withheld ((?:args|env|extra_body|inherited)\..*)>", re.DOTALL)
-# Variables that can change what an engine computes, and those among them that only say where or how to connect.
-_ENGINE_VARIABLES = ("VLLM_", "LLAMA_", "GGML_")
-_CONNECTION = re.compile(r"_(HOST|IP|PORT|ADDR|ADDRESS|URL|ENDPOINT|KEY|TOKEN)($|_)")
-
-
 def placeholder(name: str) -> str:
     return f"<withheld {name}>"
 
@@ -244,7 +233,7 @@ def name_in(value: object) -> str | None:
 
 
 def names_in_request(request: Json) -> Iterator[str]:
-    """A placeholder is a whole field, or one option of a field such as `chat_template_kwargs`.
+    """The names in a request's placeholders. Each is a whole field, or one option of `chat_template_kwargs` or such.
 
     Messages are never searched, so a model cannot get a value by writing its placeholder.
     """
@@ -254,7 +243,7 @@ def names_in_request(request: Json) -> Iterator[str]:
 
 
 def inherited_variables() -> dict[str, str]:
-    """Those of this process that an engine would read as its settings."""
+    """The variables of this process that an engine would read as its settings."""
     names = (name for name in sorted(os.environ) if name.startswith(_ENGINE_VARIABLES))
     return {name: os.environ[name] for name in names if not _CONNECTION.search(name)}
 

@@ -1,11 +1,6 @@
-"""JOINED:
-The folder being converted: reading its small files, and the two ways of turning it down.
+"""The Llama network that a model's config.json describes: its sizes, its rotary embeddings and its tensors.
 
-Rotary position embeddings: their settings, and the row order that llama.cpp expects for them.
-
-The network that config.json describes.
-
-The tensors that a Llama has, under their names on both sides.
+`Source` is the folder being converted, with the two ways of turning it down: `unsupported` and `broken`.
 """
 
 import math
@@ -22,6 +17,8 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 from studyseal.adapters.errors import ModelError
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
+EMBEDDING = "model.embed_tokens.weight"
+HEAD = "lm_head.weight"
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ class Source:
             raise self.broken(f"{file} cannot be read ({cause})") from error
 
 
-class _Parameters(BaseModel):
+class _RopeParameters(BaseModel):
     rope_type: str | None = None
     type: str = "default"  # the older spelling of rope_type
     rope_theta: PositiveFloat | None = None
@@ -72,11 +69,11 @@ class _Parameters(BaseModel):
     original_max_position_embeddings: PositiveInt | None = None
 
 
-class _Config(BaseModel):
+class _RopeConfig(BaseModel):
     rope_theta: PositiveFloat = 10000.0
     partial_rotary_factor: float | None = None
-    rope_scaling: _Parameters | None = None
-    rope_parameters: _Parameters | None = None  # transformers 5, where rope_scaling still wins if both are set
+    rope_scaling: _RopeParameters | None = None
+    rope_parameters: _RopeParameters | None = None  # transformers 5, where rope_scaling still wins if both are set
 
 
 @dataclass(frozen=True)
@@ -93,8 +90,8 @@ class Rope:
 
 
 def read_rope(source: Source, head_dim: int) -> Rope:
-    config = source.parse("config.json", _Config)
-    given = config.rope_scaling or config.rope_parameters or _Parameters()
+    config = source.parse("config.json", _RopeConfig)
+    given = config.rope_scaling or config.rope_parameters or _RopeParameters()
     theta = given.rope_theta or config.rope_theta
     if (given.partial_rotary_factor or config.partial_rotary_factor or 1) != 1:
         raise source.unsupported("it rotates only part of each head (partial_rotary_factor)")
@@ -110,12 +107,12 @@ def read_rope(source: Source, head_dim: int) -> Rope:
 
 
 def pair_rows(rows: NDArray[np.float32], head_dim: int) -> NDArray[np.float32]:
-    """transformers rotates row i of a head with row i + head_dim/2. llama.cpp rotates neighbouring rows."""
+    """Rows in llama.cpp's order. It rotates neighbouring rows of a head, and transformers i with i + head_dim/2."""
     halves = rows.reshape(len(rows) // head_dim, 2, head_dim // 2, -1)
     return np.stack([halves[:, 0], halves[:, 1]], axis=2).reshape(rows.shape)
 
 
-def _llama3_divisors(source: Source, given: _Parameters, theta: float, head_dim: int) -> tuple[float, ...]:
+def _llama3_divisors(source: Source, given: _RopeParameters, theta: float, head_dim: int) -> tuple[float, ...]:
     """Frequencies that turn often within the original context are kept, rare ones are slowed, and the rest blend."""
     factor = _required(source, given, "factor")
     low, high = _required(source, given, "low_freq_factor"), _required(source, given, "high_freq_factor")
@@ -130,15 +127,15 @@ def _llama3_divisors(source: Source, given: _Parameters, theta: float, head_dim:
     return tuple(divisor(context / math.tau / theta ** (row / head_dim)) for row in range(0, head_dim, 2))
 
 
-def _required(source: Source, given: _Parameters, key: str) -> float:
+def _required(source: Source, given: _RopeParameters, key: str) -> float:
     value: float | None = getattr(given, key)
     if value is None:
         raise source.broken(f"the rope scaling in config.json has no {key}")
     return value
 
 
-class _Kind(BaseModel):
-    """Read first, because other architectures spell the remaining keys differently."""
+class _Family(BaseModel):
+    """The keys that say what network it is. They are read first, since others spell the remaining keys differently."""
 
     architectures: list[str] | None = None
     model_type: str = "not stated"
@@ -148,7 +145,7 @@ class _Kind(BaseModel):
 
 
 class Config(BaseModel, frozen=True):
-    """The defaults are those of transformers' LlamaConfig."""
+    """The network's sizes. The defaults are those of transformers' LlamaConfig."""
 
     vocab_size: PositiveInt
     hidden_size: PositiveInt
@@ -202,7 +199,7 @@ def read_architecture(source: Source) -> Architecture:
 
 
 def _require_plain_llama(source: Source) -> None:
-    kind = source.parse("config.json", _Kind)
+    kind = source.parse("config.json", _Family)
     architecture = ", ".join(kind.architectures or [kind.model_type])
     if architecture not in ("LlamaForCausalLM", "llama"):
         raise source.unsupported(f"its architecture is {architecture}, and only LlamaForCausalLM converts")
@@ -212,12 +209,10 @@ def _require_plain_llama(source: Source) -> None:
         raise source.unsupported(f"its activation is {kind.hidden_act}, and llama.cpp runs a Llama with silu")
 
 
-EMBEDDING = "model.embed_tokens.weight"
-HEAD = "lm_head.weight"
-
-
 @dataclass(frozen=True)
 class Tensor:
+    """One tensor under its names in safetensors and in GGUF. A `rotary` one needs `pair_rows`."""
+
     stored_name: str
     gguf_name: str
     shape: tuple[int, ...]

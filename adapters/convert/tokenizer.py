@@ -1,19 +1,4 @@
-"""JOINED:
-tokenizer.json, and which of llama.cpp's built-in tokenizers splits text in the same way.
-
-Scores under which llama.cpp's SentencePiece tokenizer repeats the merges in tokenizer.json.
-
-`tokenizers` joins the neighbours whose merge is listed first. llama.cpp joins any neighbours that spell a token, the
-best-scored token first. A token always forms by the same steps as when it is encoded alone, so the two agree if each
-token is scored by the rank of its last step, and no token ends up as two pieces that only llama.cpp would join.
-
-The token table, with one entry for each row of the embedding.
-
-The chat template, and the tokens that begin a prompt and end a reply.
-
-gguf.SpecialVocab reads these too, but it prefers tokenizer_config.json's template where transformers prefers
-chat_template.jinja, ignores a list of end tokens, and orders named templates differently in each process.
-"""
+"""A model's tokenizer and chat template, in the form in which llama.cpp splits text exactly as the model does."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -30,6 +15,8 @@ from studyseal.adapters.errors import ModelError
 
 Step = dict[str, Any]
 
+BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
+_END_KEYS = (gguf.Keys.Tokenizer.EOS_ID, gguf.Keys.Tokenizer.EOT_ID, gguf.Keys.Tokenizer.EOM_ID)
 SENTENCEPIECE = "sentencepiece"
 LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
@@ -91,12 +78,12 @@ class _Algorithm(BaseModel):
     type: str = "BPE"  # early files, GPT-2's among them, leave it out
 
 
-class _Kind(BaseModel):
+class _TokenizerFile(BaseModel):
     model: _Algorithm
 
 
 def read_tokenizer(source: Source) -> Tokenizer:
-    algorithm = source.parse("tokenizer.json", _Kind).model.type
+    algorithm = source.parse("tokenizer.json", _TokenizerFile).model.type
     if algorithm != "BPE":
         raise source.unsupported(f"its tokenizer is {algorithm}, and only BPE converts")
     tokenizer = source.parse("tokenizer.json", Tokenizer)
@@ -127,7 +114,7 @@ def family_of(source: Source, tokenizer: Tokenizer) -> str:
 
 
 def _steps(step: Step | None) -> list[Step]:
-    """Sequences flattened, so that equal behaviour compares equal."""
+    """A normaliser or pre-tokenizer as a flat list of steps, so that equal behaviour compares equal."""
     if step is None:
         return []
     if step.get("type") == "Sequence":
@@ -143,10 +130,13 @@ def _shown(steps: list[Step]) -> str:
     return json.dumps(steps, ensure_ascii=False)
 
 
-BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
-
-
 def merge_scores(source: Source, tokenizer: Tokenizer) -> dict[str, float]:
+    """Scores under which llama.cpp's SentencePiece tokenizer repeats the merges in tokenizer.json.
+
+    `tokenizers` joins the neighbours whose merge is listed first. llama.cpp joins any neighbours that spell a token,
+    the best-scored token first. A token always forms by the same steps as when it is encoded alone. So the two agree if
+    each token is scored by the rank of its last step, and none ends up as two pieces that only llama.cpp would join.
+    """
     if missing := BYTE_TOKENS - tokenizer.model.vocab.keys():
         raise source.unsupported(f"its tokenizer falls back to bytes but has no token {min(missing)}")
     ranks = {line: rank for rank, line in enumerate(tokenizer.model.merge_lines())}
@@ -170,6 +160,8 @@ def _encode(text: str, ranks: Mapping[str, int]) -> tuple[list[str], int]:
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The token table, with one entry for each row of the embedding."""
+
     family: str
     tokens: tuple[str, ...]
     types: tuple[TokenType, ...]
@@ -215,9 +207,6 @@ def _entries(tokenizer: Tokenizer, family: str) -> dict[int, tuple[str, TokenTyp
     return entries
 
 
-_END_KEYS = (gguf.Keys.Tokenizer.EOS_ID, gguf.Keys.Tokenizer.EOT_ID, gguf.Keys.Tokenizer.EOM_ID)
-
-
 class _Token(BaseModel):
     content: str
 
@@ -255,6 +244,11 @@ class Chat:
 
 
 def read_chat(source: Source, config: Config, tokens: Sequence[str]) -> Chat:
+    """The chat template, and the tokens that begin a prompt and end a reply.
+
+    gguf.SpecialVocab reads these too, but it prefers tokenizer_config.json's template where transformers prefers
+    chat_template.jinja, ignores a list of end tokens, and orders named templates differently in each process.
+    """
     settings = source.parse("tokenizer_config.json", _Settings)
     templates = _templates(source, settings)
     if not (template := templates.get("default")):

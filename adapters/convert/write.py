@@ -1,10 +1,4 @@
-"""JOINED:
-The safetensors files, matched against the layout and read a few rows at a time.
-
-How a tensor's numbers are stored in the file.
-
-Checking a folder, and writing its GGUF file.
-"""
+"""Checks a model's folder, and writes its GGUF file. Weights are read and encoded a few rows at a time."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -34,10 +28,51 @@ from studyseal.adapters.convert.network import (
 from studyseal.adapters.convert.tokenizer import Chat, Vocabulary, read_chat, read_vocabulary
 from studyseal.adapters.errors import ModelError
 
+# Converted files are cached under this number. Raise it whenever the same folder would give other bytes.
+VERSION = 1
 INDEX = "model.safetensors.index.json"
 CHUNK_VALUES = 1 << 19
+FILE_TYPES = {
+    "q8_0": gguf.LlamaFileType.MOSTLY_Q8_0,
+    "f16": gguf.LlamaFileType.MOSTLY_F16,
+    "bf16": gguf.LlamaFileType.MOSTLY_BF16,
+    "f32": gguf.LlamaFileType.ALL_F32,
+}
+DTYPES: tuple[str, ...] = tuple(FILE_TYPES)
+
+# The largest number that each encoding holds.
+_LARGEST = {
+    Encoding.Q8_0: 127 * float(np.finfo(np.float16).max),  # a block is int8 values times one f16 scale
+    Encoding.F16: float(np.finfo(np.float16).max),
+    Encoding.BF16: (2 - 2**-7) * 2.0**127,
+    Encoding.F32: float(np.finfo(np.float32).max),
+}
 
 _open: Any = safetensors.safe_open  # its stub has no types
+
+
+def check(folder: Path, name: str) -> None:
+    """Raise ModelError unless the model converts faithfully, as far as can be told without its weights."""
+    _read_small_files(Source(folder, name))
+
+
+def convert(folder: Path, name: str, dtype: str, out: Path) -> None:
+    """Write `out`, whose bytes depend on the folder's contents and `dtype` alone. An error can leave it partial."""
+    if dtype not in DTYPES:
+        raise ModelError(f"{name} cannot be converted to {dtype}. Choose one of {', '.join(DTYPES)}.")
+    source = Source(folder, name)
+    architecture, vocabulary, chat = _read_small_files(source)
+    tensors = list(tensors_of(architecture))
+    stored = read_checkpoint(source, tensors)
+    # There is no general.name: `name` can be a path, and llama.cpp changes its tokenizer for some names.
+    with closing(gguf.GGUFWriter(out, "llama")) as writer:
+        writer.add_file_type(FILE_TYPES[dtype])
+        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        architecture.describe(writer)
+        vocabulary.describe(writer)
+        chat.describe(writer)
+        _write_header(writer, architecture, tensors, dtype)
+        _write_weights(writer, source, architecture, tensors, stored, dtype)
 
 
 class _Index(BaseModel):
@@ -45,7 +80,9 @@ class _Index(BaseModel):
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTensor:
+    """A tensor as a safetensors file holds it."""
+
     path: Path
     name: str
     shape: tuple[int, ...]
@@ -60,9 +97,9 @@ class Stored:
             yield rows.astype(np.float32)
 
 
-def read_checkpoint(source: Source, tensors: Sequence[Tensor]) -> dict[str, Stored]:
+def read_checkpoint(source: Source, tensors: Sequence[Tensor]) -> dict[str, StoredTensor]:
     """Every tensor of the layout, with its expected shape. Anything else that the files hold is accounted for."""
-    stored: dict[str, Stored] = {}
+    stored: dict[str, StoredTensor] = {}
     for file in _files(source):
         for entry in _contents(source, file):
             if stored.setdefault(entry.name, entry) is not entry:
@@ -84,17 +121,17 @@ def _files(source: Source) -> list[str]:
     return files
 
 
-def _contents(source: Source, file: str) -> list[Stored]:
+def _contents(source: Source, file: str) -> list[StoredTensor]:
     path = source.path(file)
     try:
         with _open(path, "numpy") as opened:
             views = {name: opened.get_slice(name) for name in opened.offset_keys()}
-            return [Stored(path, name, tuple(view.get_shape()), view.get_dtype()) for name, view in views.items()]
+            return [StoredTensor(path, name, tuple(view.get_shape()), view.get_dtype()) for name, view in views.items()]
     except (OSError, safetensors.SafetensorError) as error:
         raise source.broken(f"{file} cannot be read ({error})") from error
 
 
-def _require(source: Source, tensor: Tensor, found: Stored | None) -> None:
+def _require(source: Source, tensor: Tensor, found: StoredTensor | None) -> None:
     if found is None:
         raise source.broken(f"its weights lack the tensor {tensor.stored_name}")
     if found.dtype not in ("BF16", "F16", "F32"):
@@ -103,7 +140,7 @@ def _require(source: Source, tensor: Tensor, found: Stored | None) -> None:
         raise source.broken(f"the tensor {found.name} has shape {found.shape}, but config.json implies {tensor.shape}")
 
 
-def _require_redundant(source: Source, name: str, stored: Mapping[str, Stored]) -> None:
+def _require_redundant(source: Source, name: str, stored: Mapping[str, StoredTensor]) -> None:
     if name.endswith(".rotary_emb.inv_freq"):  # old checkpoints saved it; transformers computes it from config.json
         return
     if name != HEAD:
@@ -112,22 +149,6 @@ def _require_redundant(source: Source, name: str, stored: Mapping[str, Stored]) 
     alike = (head.shape, head.dtype) == (embedding.shape, embedding.dtype)
     if not (alike and all(map(np.array_equal, head.chunks(), embedding.chunks()))):
         raise source.unsupported(f"its config.json ties the embeddings, but {HEAD} differs from {EMBEDDING}")
-
-
-FILE_TYPES = {
-    "q8_0": gguf.LlamaFileType.MOSTLY_Q8_0,
-    "f16": gguf.LlamaFileType.MOSTLY_F16,
-    "bf16": gguf.LlamaFileType.MOSTLY_BF16,
-    "f32": gguf.LlamaFileType.ALL_F32,
-}
-DTYPES: tuple[str, ...] = tuple(FILE_TYPES)
-
-_LARGEST = {
-    Encoding.Q8_0: 127 * float(np.finfo(np.float16).max),  # a block is int8 values times one f16 scale
-    Encoding.F16: float(np.finfo(np.float16).max),
-    Encoding.BF16: (2 - 2**-7) * 2.0**127,
-    Encoding.F32: float(np.finfo(np.float32).max),
-}
 
 
 def encoding_of(tensor: Tensor, dtype: str) -> Encoding:
@@ -165,34 +186,6 @@ def _require_representable(source: Source, tensor: Tensor, encoding: Encoding, l
         )
 
 
-# Converted files are cached under this number. Raise it whenever the same folder would give other bytes.
-VERSION: int = 1
-
-
-def check(folder: Path, name: str) -> None:
-    """Raise ModelError unless the model converts faithfully, as far as can be told without its weights."""
-    _read_small_files(Source(folder, name))
-
-
-def convert(folder: Path, name: str, dtype: str, out: Path) -> None:
-    """Write `out`, whose bytes depend on the folder's contents and `dtype` alone. An error can leave it partial."""
-    if dtype not in DTYPES:
-        raise ModelError(f"{name} cannot be converted to {dtype}. Choose one of {', '.join(DTYPES)}.")
-    source = Source(folder, name)
-    architecture, vocabulary, chat = _read_small_files(source)
-    tensors = list(tensors_of(architecture))
-    stored = read_checkpoint(source, tensors)
-    # There is no general.name: `name` can be a path, and llama.cpp changes its tokenizer for some names.
-    with closing(gguf.GGUFWriter(out, "llama")) as writer:
-        writer.add_file_type(FILE_TYPES[dtype])
-        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        architecture.describe(writer)
-        vocabulary.describe(writer)
-        chat.describe(writer)
-        _write_header(writer, architecture, tensors, dtype)
-        _write_weights(writer, source, architecture, tensors, stored, dtype)
-
-
 def _read_small_files(source: Source) -> tuple[Architecture, Vocabulary, Chat]:
     architecture = read_architecture(source)
     vocabulary = read_vocabulary(source, architecture.config.vocab_size)
@@ -217,7 +210,7 @@ def _write_weights(
     source: Source,
     architecture: Architecture,
     tensors: Sequence[Tensor],
-    stored: Mapping[str, Stored],
+    stored: Mapping[str, StoredTensor],
     dtype: str,
 ) -> None:
     if divisors := architecture.rope.divisors:

@@ -27,6 +27,7 @@ def lock_file(name: str) -> Path:
 
 
 def prefix_of(name: str, specs: Sequence[str]) -> Path:
+    """The folder that `name` is installed into, which changes with its pins."""
     lock = lock_file(name)
     pin = lock.read_bytes() if lock.exists() else " ".join(specs).encode()
     return cache_folder() / "programs" / f"{name}-{hashlib.sha256(pin).hexdigest()[:12]}"
@@ -76,6 +77,7 @@ def _listing(records: Sequence[rattler.RepoDataRecord]) -> str:
 
 
 def _record(line: str) -> rattler.RepoDataRecord:
+    """The package on one line of a lock file."""
     path, digest = line.split()
     subdir, file_name = path.split("/")
     name, version, build = file_name.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)

@@ -22,7 +22,7 @@ def visible_gpus(selection: str | None = None) -> list[Gpu]:
 
 
 def gpus_by_name(selection: str | None = None) -> dict[str, Gpu]:
-    """The same, by a name that CUDA_VISIBLE_DEVICES takes. Each card has one name, however it was picked."""
+    """The visible GPUs, by a name that CUDA_VISIBLE_DEVICES takes. Each card has one name, however it was picked."""
     if not shutil.which("nvidia-smi"):
         return {}
     query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total,driver_version", "--format=csv,noheader"]
@@ -44,7 +44,7 @@ def gpus_by_name(selection: str | None = None) -> dict[str, Gpu]:
 
 
 def allowed_cores() -> list[int]:
-    """A job scheduler may allow fewer cores than the machine has."""
+    """The cores that this process may run on. A job scheduler may allow fewer than the machine has."""
     return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
@@ -58,7 +58,7 @@ def is_confined() -> bool:
 
 @functools.cache
 def processor() -> str | None:
-    """It takes a second to find out."""
+    """The CPU's model name. Cached, since py-cpuinfo takes a second."""
     import cpuinfo
 
     name: str | None = cpuinfo.get_cpu_info().get("brand_raw")
@@ -66,6 +66,7 @@ def processor() -> str | None:
 
 
 def describe_machine(selection: str | None = None) -> dict[str, object]:
+    """This machine as a boot receipt gives it, with the GPUs that `selection` picks."""
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": processor(),

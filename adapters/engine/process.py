@@ -1,11 +1,8 @@
-"""JOINED:
-The parts of an engine's command line that every launcher needs.
-
-An engine's process: start it, wait until it answers, say why it ended, and stop it.
-"""
+"""An engine's process: check and size its command line, start it, say why it ended, and stop it."""
 
 import asyncio
 import json
+import math
 import os
 import re
 import shutil
@@ -30,6 +27,11 @@ from studyseal.adapters.wire import Json
 SMALLEST_CONTEXT = 4096
 TEMPLATE_TOKENS = 512
 TOKENS_PER_TURN = 16
+_GIVEN_PORTS: deque[int] = deque(maxlen=1024)
+# What vLLM puts before each line of its log, and the lines that may say why an engine ended.
+_PREFIX = re.compile(r"^(\([\w\- ]+ pid=\d+\) )?([A-Z]+ [\d-]+ [\d:]+ \[[^\]]*\] )?")
+_EXCEPTION = re.compile(r"^[\w.]*(Error|Exception): ")
+_COMPLAINT = re.compile(r"\b(error|failed|unable|cannot|not found|invalid|out of memory)\b", re.IGNORECASE)
 
 
 def named_executable(name: str) -> str:
@@ -40,7 +42,7 @@ def named_executable(name: str) -> str:
 
 
 def refuse_arguments(model: Model, reserved: Collection[str]) -> None:
-    """These would make the engine serve something, or somewhere, other than what the boot receipt says."""
+    """Raise if the study's `args` hold one of the flags that Studyseal sets itself."""
     for argument in model.args:
         if argument.split("=")[0].replace("_", "-") in reserved:
             raise ModelError(f"{model.name}: Studyseal sets {argument.split('=')[0]} itself. Remove it from `args`.")
@@ -62,25 +64,21 @@ def context_size(requests: Iterable[Json], folder: Path | None) -> int:
         rest = TEMPLATE_TOKENS + TOKENS_PER_TURN * len(request["messages"]) + request["max_tokens"]
         if rest + (length := len(text.encode())) > max(needed, SMALLEST_CONTEXT):
             needed = max(needed, rest + (len(tokenizer.encode(text).ids) if tokenizer else length))
-    size = max(SMALLEST_CONTEXT, -(-needed // 256) * 256)
-    return int(min(size, _limit(folder) or size) if folder else size)
+    size = max(SMALLEST_CONTEXT, math.ceil(needed / 256) * 256)
+    return int(min(size, _longest_context(folder) or size) if folder else size)
 
 
-def _limit(folder: Path) -> int | None:
+def _longest_context(folder: Path) -> int | None:
     config = json.loads((folder / "config.json").read_bytes())
     config = config.get("text_config", config)
     limit: int | None = config.get("max_position_embeddings") or config.get("n_positions")
     return limit
 
 
-_GIVEN_PORTS: deque[int] = deque(maxlen=1024)
-_PREFIX = re.compile(r"^(\([\w\- ]+ pid=\d+\) )?([A-Z]+ [\d-]+ [\d:]+ \[[^\]]*\] )?")
-_EXCEPTION = re.compile(r"^[\w.]*(Error|Exception): ")
-_COMPLAINT = re.compile(r"\b(error|failed|unable|cannot|not found|invalid|out of memory)\b", re.IGNORECASE)
-
-
 @dataclass(frozen=True)
 class Engine:
+    """A launched engine. `process` is its watchdog, which ends when the engine does."""
+
     process: subprocess.Popen[bytes]
     log: Path
 
@@ -89,10 +87,10 @@ class Engine:
 
     def raise_if_ended(self) -> None:
         if self.process.poll() is not None:
-            raise EngineError(f"The engine stopped:\n{cause(self.log_text())}\nIts whole log is {self.log}")
+            raise EngineError(f"The engine stopped:\n{_cause_in(self.log_text())}\nIts whole log is {self.log}")
 
     async def explain_silence(self) -> None:
-        """An engine stops answering a moment before its process ends. If it does end, raise with the cause."""
+        """Raise with the cause if the engine is about to end. It stops answering a moment before it does."""
         deadline = time.monotonic() + 5
         while self.process.poll() is None and time.monotonic() < deadline:
             await asyncio.sleep(0.1)
@@ -111,7 +109,7 @@ class Engine:
         )
 
 
-def cause(log: str) -> str:
+def _cause_in(log: str) -> str:
     """The lines of a failed engine's log that say why.
 
     vLLM ends with a generic "engine core initialization failed"; the cause is an earlier traceback, from a worker.
@@ -129,7 +127,7 @@ def cause(log: str) -> str:
 
 
 def free_port() -> int:
-    """Never one of the latest, since an engine that is still starting has not bound its own yet."""
+    """A free port that was not given out lately, since an engine that is still starting has not bound its own."""
     while True:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
@@ -143,6 +141,7 @@ def free_port() -> int:
 async def start(
     command: Sequence[str], env: Mapping[str, str], folder: Path, log: Path, cores: Sequence[int] | None
 ) -> AsyncIterator[Engine]:
+    """Runs `command` under the watchdog, on `cores` if given, and ends all its processes afterwards."""
     with log.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, "-I", watchdog.__file__, ",".join(map(str, cores or ())), *command],

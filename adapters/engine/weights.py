@@ -1,7 +1,7 @@
-"""JOINED:
-A model's files, from a local path or the Hugging Face Hub, with their digests.
+"""A model's files, from a local path or the Hugging Face Hub, with their digests.
 
-The GGUF file for a model: one that the study names, one on the Hub, or one converted from safetensors.
+For llama.cpp that is a GGUF file: one that the study names, one on the Hub, or one converted from safetensors. The
+converter is imported where it is used, since numpy and gguf take half a second to load.
 """
 
 import fnmatch
@@ -21,19 +21,22 @@ from filelock import FileLock
 from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from studyseal.adapters import convert
 from studyseal.adapters.contract import Model, Say
 from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.adapters.files import NOT_PREPARED, cache_folder, hub_cache, is_offline, sha256_of
 from studyseal.adapters.wire import Json
 
+# A model's small files, and its weights.
 SETTINGS = ("*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py")
 SAFETENSORS = ("*.safetensors",)
+# The ending of one part of a split GGUF.
 _PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 
 
 @dataclass(frozen=True)
 class Files:
+    """Some of a model's files. Only those from the Hub have a `repository` and a `commit`."""
+
     folder: Path
     paths: tuple[Path, ...]
     repository: str | None = None
@@ -60,12 +63,6 @@ def fetch(model: Model, patterns: Sequence[str]) -> Files:
     return Files(folder, paths) if model.path else Files(folder, paths, repository_of(model), folder.name)
 
 
-def fetch_settings(model: Model) -> Path:
-    """The folder with the model's small files alone, which need no progress bar."""
-    with disable_progress_bars():
-        return fetch(model, SETTINGS).folder
-
-
 def fetch_gguf(model: Model, name: str) -> Files:
     """One GGUF, or all the parts of a split one. `name` is its path in the repository or on this machine."""
     pattern = _PART.sub(r"-*-of-\1.gguf", glob.escape(Path(name).name if model.path else name))
@@ -88,7 +85,7 @@ def list_ggufs(model: Model) -> list[str]:
 
 
 def has_file(model: Model, name: str) -> bool:
-    """Asks the Hub for the file's metadata, which a gated repository refuses. A cached file needs no asking."""
+    """Whether the model has the file. Unless it is cached this asks the Hub, which refuses for a gated repository."""
     if model.path:
         return (model.path / name).exists()
     repository = repository_of(model)
@@ -117,6 +114,7 @@ def _download(model: Model, patterns: Sequence[str], ignore: list[str] | None = 
 
 @contextmanager
 def _explained(model: Model) -> Iterator[None]:
+    """Turns the Hub client's errors into messages."""
     repository = repository_of(model)
     try:
         yield
@@ -149,7 +147,7 @@ def _explained(model: Model) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Gguf:
-    """`source` is the folder that the file was converted from, if it was."""
+    """A GGUF file, with what the boot receipt says of it. `source` is the folder that it was converted from, if any."""
 
     path: Path
     asked: Json
@@ -160,21 +158,23 @@ def locate(model: Model) -> str | None:
     """The model's own GGUF, or None for a model to convert. Raises for one that is neither, before any big download."""
     name = _named_file(model) or _only_file(model)
     if name is None:
-        if model.dtype and model.dtype not in convert.DTYPES:
-            raise ModelError(f"{model.name}: `dtype` is one of {', '.join(convert.DTYPES)}, not {model.dtype}.")
-    elif model.dtype:
+        return None
+    if model.dtype:
         raise ModelError(f"{model.name}: a GGUF file has its own dtype. Remove `dtype`, or name another file.")
-    elif not model.path and not has_file(model, name):
+    if not model.path and not has_file(model, name):
         raise ModelError(f"{repository_of(model)} has no file {name}. Check the name and the revision.")
     return name
 
 
 def obtain(model: Model, say: Say) -> Gguf:
+    """The model as a GGUF file, which is fetched or converted if it is not in the cache."""
     name = locate(model)
     say(f"Fetching {model.name}")
     if name is not None:
         files = fetch_gguf(model, name)
         return Gguf(files.paths[0], {"weights": files.describe()})
+    from studyseal.adapters import convert
+
     files = fetch(model, SETTINGS + SAFETENSORS)
     described = files.describe()
     recipe = {"converter": convert.VERSION, "dtype": model.dtype or "q8_0"}
@@ -197,10 +197,13 @@ def _named_file(model: Model) -> str | None:
 
 
 def _only_file(model: Model) -> str | None:
-    """Safetensors that can be converted come first. Otherwise the model must hold exactly one GGUF."""
+    """The one GGUF in a folder or repository, or None if it has safetensors that convert, which come first."""
     refusal = ModelError(f"{model.name} holds neither a GGUF file nor a config.json. Check the name.")
     if has_file(model, "config.json"):
-        folder = fetch_settings(model)
+        from studyseal.adapters import convert
+
+        with disable_progress_bars():
+            folder = fetch(model, SETTINGS).folder
         try:
             convert.check(folder, model.name)
         except ModelError as error:

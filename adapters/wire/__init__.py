@@ -7,7 +7,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from studyseal.adapters.wire import anthropic, gemini, openai
-from studyseal.adapters.wire.reply import Reading, Reply, Token, Unusable, inside, reason
+from studyseal.adapters.wire.reply import Reading, Reply, Token, Unusable, error_inside, failure_reason
 from studyseal.adapters.wire.stored import Exchange, Hosting, Json, Observation, Price, State, Stored
 
 __all__ = [
@@ -31,7 +31,7 @@ _READ: defaultdict[Reading, WeakKeyDictionary[Exchange, Reply | Unusable]] = def
 
 
 def read(exchange: Exchange, reading: Reading = NEWEST_READING) -> Reply | Unusable:
-    """Parsed once for each reading, for as long as this exchange or an equal one is in use."""
+    """The exchange's reply, or why it has none. It is parsed once, for as long as the exchange is in use."""
     parsed = _READ[reading]
     if (known := parsed.get(exchange)) is None:
         known = parsed[exchange] = _read(exchange, reading)
@@ -44,20 +44,21 @@ def _read(exchange: Exchange, reading: Reading) -> Reply | Unusable:
     if exchange.exit_code is not None:
         return _printed(exchange)
     if exchange.status != 200:
-        return Unusable(reason(exchange.status or 0, exchange.response or ""))
+        return Unusable(failure_reason(exchange.status or 0, exchange.response or ""))
     try:
         text = exchange.rendering or exchange.response or ""
         # The standard parser has the last word, because models emit lone surrogates and -Infinity.
-        body = openai.completion(text) or json.loads(text)
-        if error := inside(body):
+        body = openai.quickly_decoded(text) or json.loads(text)
+        if error := error_inside(body):
             return Unusable(error)
-        reply: Reply = next((format_ for format_ in FORMATS if format_.is_its(body)), openai).reply(body, reading)
+        reply: Reply = next((format_ for format_ in FORMATS if format_.recognises(body)), openai).reply(body, reading)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         return Unusable("malformed_reply")
     return _if_whole(reply, exchange)
 
 
 def _if_whole(reply: Reply, exchange: Exchange) -> Reply | Unusable:
+    """The reply, unless it was aborted, filtered or left unfinished."""
     if exchange.rendering:
         reply = _as_given(reply, exchange.response or "")
     if upstream := exchange.headers.get("x-inference-provider"):
@@ -73,7 +74,7 @@ def _if_whole(reply: Reply, exchange: Exchange) -> Reply | Unusable:
 
 
 def _as_given(reply: Reply, response: str) -> Reply:
-    """litellm makes up an id, a finish reason and any count that the provider did not give."""
+    """litellm's rendering without what it makes up: an id, a finish reason, and counts that were not given."""
     given = {int(number) for number in re.findall(r":\s*([0-9]{1,12})\b", response)}
     counted = {reply.prompt_tokens, reply.generated_tokens} <= given
     unfinished = re.search(r'"done"\s*:\s*false', response)
@@ -82,6 +83,7 @@ def _as_given(reply: Reply, response: str) -> Reply:
 
 
 def _printed(exchange: Exchange) -> Reply | Unusable:
+    """A program's stdout as a reply."""
     if exchange.exit_code or exchange.response is None:
         return Unusable(f"exit_{exchange.exit_code}" if exchange.exit_code else "malformed_reply")
     counts: Json = dict.fromkeys(("prompt_tokens", "cached_tokens", "generated_tokens"))
@@ -92,6 +94,6 @@ def is_foreign(exchange: Exchange) -> bool:
     """Whether a reply is JSON in a format that no parser here knows."""
     try:
         body = json.loads(exchange.response or "")
-        return exchange.status == 200 and not inside(body) and not any(f.is_its(body) for f in FORMATS)
+        return exchange.status == 200 and not error_inside(body) and not any(f.recognises(body) for f in FORMATS)
     except (ValueError, TypeError, AttributeError, RecursionError):
         return False

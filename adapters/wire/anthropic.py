@@ -10,7 +10,7 @@ SCHEMA_TOOL = "json_tool_call"
 FINISHES = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "content_filter"}
 
 
-def is_its(body: Json) -> bool:
+def recognises(body: Json) -> bool:
     return body.get("type") == "message"
 
 

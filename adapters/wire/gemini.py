@@ -9,7 +9,7 @@ FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT"
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", **dict.fromkeys(FILTERS, "content_filter")}
 
 
-def is_its(body: Json) -> bool:
+def recognises(body: Json) -> bool:
     return not body.keys().isdisjoint(("candidates", "promptFeedback", "usageMetadata"))
 
 

@@ -1,10 +1,4 @@
-"""JOINED:
-A chat completion, read without building the parts of its logprobs that nothing looks at.
-
-Those are most of a reply's bytes. Whatever does not have the usual types is left to the standard parser.
-
-The chat completions and completions formats, which OpenAI, vLLM, llama.cpp and most gateways speak.
-"""
+"""The chat completions and completions formats, which OpenAI, vLLM, llama.cpp and most gateways speak."""
 
 import json
 import math
@@ -15,6 +9,11 @@ import msgspec
 from studyseal.adapters.wire.reply import Reading, Reply, Token, Tokens, count, name, text
 from studyseal.adapters.wire.stored import Json
 
+FINISHES = {"insufficient_system_resource": "error", "model_length": "length"}
+# A chat template closes the user's turn and opens the assistant's within this many tokens.
+TURN_CHANGE_TOKENS = 12
+# The fields of a message that go back to the provider with the history.
+ECHOED = ("reasoning_content", "reasoning_details", "thinking_blocks")
 # The standard parser refuses an integer of over 4,300 digits, and such a run covers a whole block of this size.
 _BLOCK = 2000
 
@@ -36,7 +35,7 @@ class _Logprobs(TypedDict):
     token_logprobs: NotRequired[None]
 
 
-# These two name every key that `openai.reply` and `failures.inside` read.
+# These two name every key that `reply` and `error_inside` read.
 class _Choice(TypedDict, total=False):
     message: Any
     text: Any
@@ -61,7 +60,11 @@ class _Body(TypedDict, total=False):
 _DECODER = msgspec.json.Decoder(_Body)
 
 
-def completion(text: str) -> Json | None:
+def quickly_decoded(text: str) -> Json | None:
+    """A chat completion without the parts of its logprobs that nothing looks at, which are most of its bytes.
+
+    None for whatever does not have the usual types. That is left to the standard parser.
+    """
     if any(text[start : start + _BLOCK].isdigit() for start in range(0, len(text), _BLOCK)):
         return None
     try:
@@ -70,13 +73,7 @@ def completion(text: str) -> Json | None:
         return None
 
 
-FINISHES = {"insufficient_system_resource": "error", "model_length": "length"}
-# A chat template closes the user's turn and opens the assistant's within this many tokens.
-TURN_CHANGE_TOKENS = 12
-ECHOED = ("reasoning_content", "reasoning_details", "thinking_blocks")
-
-
-def is_its(body: Json) -> bool:
+def recognises(body: Json) -> bool:
     return "choices" in body
 
 
@@ -137,7 +134,7 @@ def _call(function: Json, reading: Reading) -> tuple[str, str]:
 
 
 def _entries(logprobs: Json) -> list[Any]:
-    """The completions endpoint gives a list for each field, and the rivals by their text."""
+    """One entry for each token. The completions endpoint gives a list for each field, and rivals by their text."""
     if "token_logprobs" not in logprobs:
         return logprobs.get("content") or []
     rivals = logprobs.get("top_logprobs") or [None] * len(logprobs["tokens"])

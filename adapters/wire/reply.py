@@ -1,8 +1,4 @@
-"""JOINED:
-A reply, in the one form that every wire format is read into.
-
-Why a request failed. Providers give one cause different statuses, so its words count too.
-"""
+"""A reply in the one form that every wire format is read into, and the reason why a request failed."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +7,23 @@ from functools import cached_property
 from typing import Any, overload
 
 from studyseal.adapters.wire.stored import Json
+
+# Each reason for a failure, with the statuses that it comes with and the words that must be in the body. Providers
+# give one cause different statuses, so its words count too. The first that matches is the reason.
+REASONS = (
+    ("context_overflow", (400, 413, 422), r"context.(length|window|size|limit)|prompt is too long|input token count"),
+    ("finished_by_content_filter", (400, 403), r"content.(filter|policy|management)|flagged|content exists risk"),
+    ("no_credit", (400, 403, 429), r"insufficient_quota|credit balance"),
+    ("no_credit", (402,), ""),
+    ("key_refused", (400,), r"API_KEY_INVALID|API key (not valid|expired)|incorrect API key"),
+    # A firewall that dislikes one prompt answers with a page.
+    ("http_403", (403,), r"\A\s*<"),
+    ("key_refused", (401, 403), ""),
+    ("unknown_model", (400,), r"model_not_(found|supported)|not a valid model|invalid model|model not exist"),
+    ("unknown_model", (404,), ""),
+)
+# A server that answers a request for tool calls with a 500 and one of these words has refused it.
+ABOUT_TOOLS = "tool|schema|grammar|template|parse"
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Token:
+    """One generated token. `best` has the logprobs of the likeliest tokens at its position."""
+
     text: str
     logprob: float | None
     best: tuple[float | None, ...]
@@ -73,10 +88,11 @@ class Tokens(Sequence[Token]):
 
 @dataclass(frozen=True)
 class Reply:
-    """`tokens` is empty when the server gave no logprobs. `prompt_tokens` includes the cached and the written ones,
-    and `generated_tokens` the reasoning, even where that is hidden or only summed up. `total_only_tokens` are
-    those of them that the server counted in its total alone. `last_prompt_ids` are the prompt's last token ids, where
-    the server lists them.
+    """What a model answered, with the server's counts. A count is None where the server gave none.
+
+    `prompt_tokens` includes the cached and the written ones. `generated_tokens` includes reasoning, even where that is
+    hidden, and `total_only_tokens` are those of them that the server counted in its total alone. `tokens` is empty
+    without logprobs. `last_prompt_ids` are the prompt's last token ids, where the server lists them.
 
     Some providers refuse a history without their own signed reasoning. `echo` holds those fields of the message, and
     `call_echoes` those of each tool call.
@@ -104,67 +120,52 @@ class Reply:
 
     @property
     def unlisted_tokens(self) -> int:
-        """llama.cpp counts a token that ends in the middle of a character, but lists neither its id nor its logprob."""
+        """How many tokens were counted and not listed. llama.cpp lists none that ends in the middle of a character."""
         listed = len(self.token_ids or self.tokens)
         return max((self.generated_tokens or 0) - listed, 0) if listed else 0
 
     @property
     def is_blank(self) -> bool:
-        """It has no output, and not even the token that ended it."""
+        """Whether it has no output, and not even the token that ended it."""
         return not (self.content or self.reasoning or self.tool_calls or self.token_ids or self.tokens)
 
 
 @dataclass(frozen=True)
 class Unusable:
-    """`billed` is what could be read of a reply that is no evidence, for its token counts."""
+    """Why an exchange has no reply to judge. `billed` is what could still be read of it, for its token counts."""
 
     reason: str
     billed: Reply | None = None
 
 
 def text(value: object) -> str:
+    """Text from a reply, where null is empty. Any other type makes the reply malformed."""
     if value is not None and not isinstance(value, str):
         raise TypeError(value)
     return value or ""
 
 
 def name(value: object) -> str | None:
-    """Short and well formed, since names go into records."""
+    """A name from a reply, made short and well formed, since it goes into records."""
     return text(value)[:200].encode(errors="replace").decode() or None
 
 
 def count(value: object) -> int | None:
+    """A count of tokens from a reply, or None if it is absent or absurd."""
     return value if type(value) is int and 0 <= value < 2**40 else None
 
 
-# The first that matches is the reason: the statuses that it comes with, and the words that must be in the body.
-REASONS = (
-    ("context_overflow", (400, 413, 422), r"context.(length|window|size|limit)|prompt is too long|input token count"),
-    ("finished_by_content_filter", (400, 403), r"content.(filter|policy|management)|flagged|content exists risk"),
-    ("no_credit", (400, 403, 429), r"insufficient_quota|credit balance"),
-    ("no_credit", (402,), ""),
-    ("key_refused", (400,), r"API_KEY_INVALID|API key (not valid|expired)|incorrect API key"),
-    # A firewall that dislikes one prompt answers with a page.
-    ("http_403", (403,), r"\A\s*<"),
-    ("key_refused", (401, 403), ""),
-    ("unknown_model", (400,), r"model_not_(found|supported)|not a valid model|invalid model|model not exist"),
-    ("unknown_model", (404,), ""),
-)
-# A server that answers a request for tool calls with a 500 and one of these words has refused it.
-ABOUT_TOOLS = "tool|schema|grammar|template|parse"
-
-
-def reason(status: int, body: str) -> str:
+def failure_reason(status: int, body: str) -> str:
     for found, statuses, words in REASONS:
         if status in statuses and re.search(words, body[:10_000], re.IGNORECASE):
             return found
     return f"http_{status}"
 
 
-def inside(body: Json) -> str | None:
-    """OpenRouter has sent its 200 before an upstream fails, so it puts the real status in the body."""
+def error_inside(body: Json) -> str | None:
+    """The reason for a failure inside an HTTP 200. OpenRouter has already sent that status when an upstream fails."""
     error = body.get("error")
     code = error.get("code") if isinstance(error, dict) else None
     if type(code) is int and 400 <= code < 600:
-        return reason(code, str(error))
+        return failure_reason(code, str(error))
     return "finished_by_error" if error else None

@@ -1,8 +1,4 @@
-"""JOINED:
-The values that adapters hand over to be kept in a receipt.
-
-A planned request as its endpoint takes it, and whether the bytes that were sent hold it.
-"""
+"""The values that adapters hand over for a receipt, and whether a stored request holds the one that was planned."""
 
 import json
 from collections.abc import Iterator
@@ -22,6 +18,22 @@ BUILT_IN_REACH: dict[str, Reach] = {
     "litellm": "provider",
     "command": "program",
     NO_MODEL: "nothing",
+}
+# The request fields by which adapters ask for a cache state.
+CACHE_CONTROLS = ("cache_salt", "cache_prompt", "id_slot", "cache_control", "prompt_cache_key", "prompt_cache_options")
+# A provider may lack these. Findings then say that only text was compared.
+LOGPROBS = ("logprobs", "top_logprobs")
+# Each setting's names in the formats that litellm writes, in lower case and without underscores.
+SETTINGS = {
+    "max_tokens": ("maxtokens", "maxcompletiontokens", "maxoutputtokens", "maxnewtokens", "numpredict"),
+    "temperature": ("temperature",),
+    "top_p": ("topp", "p"),
+    "top_k": ("topk", "k"),
+    "min_p": ("minp",),
+    "repetition_penalty": ("repetitionpenalty", "repeatpenalty"),
+    "presence_penalty": ("presencepenalty",),
+    "frequency_penalty": ("frequencypenalty",),
+    "seed": ("seed", "randomseed"),
 }
 
 
@@ -70,7 +82,7 @@ class Exchange(Stored):
         return hash((self.ordinal, self.started))
 
     def whole(self) -> "Exchange":
-        """With the whole text of its error, where that is at hand. This is for the user's eyes, never for a receipt."""
+        """The exchange with its error's whole text, where that is at hand. It is for the user, never a receipt."""
         return (
             self.model_copy(update={str(name): text for name, text in self.unsealed.items()}) if self.unsealed else self
         )
@@ -109,42 +121,26 @@ class Hosting(Stored):
     price: Price | None
 
 
-CACHE_CONTROLS = ("cache_salt", "cache_prompt", "id_slot", "cache_control", "prompt_cache_key", "prompt_cache_options")
-# A provider may lack these. Findings then say that only text was compared.
-LOGPROBS = ("logprobs", "top_logprobs")
-# Each setting's names in the formats that litellm writes, in lower case and without underscores.
-SETTINGS = {
-    "max_tokens": ("maxtokens", "maxcompletiontokens", "maxoutputtokens", "maxnewtokens", "numpredict"),
-    "temperature": ("temperature",),
-    "top_p": ("topp", "p"),
-    "top_k": ("topk", "k"),
-    "min_p": ("minp",),
-    "repetition_penalty": ("repetitionpenalty", "repeatpenalty"),
-    "presence_penalty": ("presencepenalty",),
-    "frequency_penalty": ("frequencypenalty",),
-    "seed": ("seed", "randomseed"),
-}
-
-
 def routed(request: Json) -> tuple[str, Json]:
-    """The path and the body. A plan holds messages for either endpoint, and `endpoint` itself is never sent."""
+    """A planned request's path and body. A plan holds messages for either endpoint, and `endpoint` is never sent."""
     if "endpoint" not in request:
         return "/chat/completions", request
     body = {key: value for key, value in request.items() if key not in ("endpoint", "messages", *LOGPROBS)}
     logprobs = {"logprobs": request["top_logprobs"]} if "top_logprobs" in request else {}
     # An assistant's text follows on at once, as it did when it was generated.
     prompt = "".join(
-        "\n\n" * (place > 0 and message["role"] != "assistant") + message["content"]
+        ("\n\n" if place > 0 and message["role"] != "assistant" else "") + message["content"]
         for place, message in enumerate(request["messages"])
     )
     return "/completions", {"prompt": prompt, **body, **logprobs}
 
 
 def holds(exchange: Exchange, request: Json) -> bool:
-    return exchange.fault == "not_sent" or not missing(json.loads(exchange.request), request, exchange.sdk)
+    """Whether what the exchange sent has every field of the planned request."""
+    return exchange.fault == "not_sent" or not missing_fields(json.loads(exchange.request), request, exchange.sdk)
 
 
-def missing(body: Json, request: Json, sdk: str | None) -> list[str]:
+def missing_fields(body: Json, request: Json, sdk: str | None) -> list[str]:
     """The fields of `request` that `body` lacks or changes. Of a translation, only text and settings can be told."""
     if sdk != "litellm":
         renamed = {"max_tokens": body.get("max_completion_tokens"), **body}
@@ -152,13 +148,14 @@ def missing(body: Json, request: Json, sdk: str | None) -> list[str]:
         return [key for key, value in routed(request)[1].items() if renamed.get(key) != value and key not in optional]
     leaves = list(_leaves("", body))
     strings = "\0".join(value for _, value in leaves if isinstance(value, str))
-    lost = any(message["content"].strip() not in strings for message in request["messages"])
-    return ["messages"] * lost + [
+    lost = ["messages"] if any(message["content"].strip() not in strings for message in request["messages"]) else []
+    return lost + [
         key for key, names in SETTINGS.items() if key in request and all((n, request[key]) not in leaves for n in names)
     ]
 
 
 def without_controls(exchange: Exchange) -> Json:
+    """What the exchange sent, apart from the fields that ask for a cache state."""
     return {key: value for key, value in json.loads(exchange.request).items() if key not in CACHE_CONTROLS}
 
 

@@ -1,8 +1,4 @@
-"""JOINED:
-What this machine can run, and whether a study's models can be reached from it. Fetches no weights or engine.
-
-Fetches all that a study needs, so that it can run without a network. Its data came with its plan.
-"""
+"""Gets a machine ready for a study: `diagnose` says what it can run, and `prepare_study` fetches what is needed."""
 
 import os
 import platform
@@ -25,11 +21,12 @@ from studyseal.harness.study.models import studied_models
 from studyseal.harness.study.plan import ResolvedStudy, resolve
 from studyseal.harness.study.schema import LoadedStudy
 
-# llama.cpp with its libraries, and the quickstart's converted model.
+# The disk space for llama.cpp with its libraries, and the quickstart's converted model.
 NEEDED_BYTES = 2 * 10**9
 
 
 async def diagnose(resolved: ResolvedStudy | None) -> list[Diagnosis]:
+    """What is installed, and whether each model of a study is in reach. This fetches no weights or engine."""
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {usable_cores()} cores"
     found = [Diagnosis("studyseal", "ok", f"{release.revision()} on {system}"), *_engines()]
     found += [_ray(), await _sandbox(), _cache()]
@@ -39,12 +36,14 @@ async def diagnose(resolved: ResolvedStudy | None) -> list[Diagnosis]:
         except (ModelError, EngineError) as error:
             found.append(Diagnosis(label, "problem", str(error)))
         else:
-            reach = "the server lists it" if model.base_url else "its files are in reach"
-            found.append(Diagnosis(label, "ok", "it is set up, and was not called" if model.provider else reach))
+            reached = "the server lists it" if model.base_url else "its files are in reach"
+            uncalled = model.reach in ("provider", "backend")
+            found.append(Diagnosis(label, "ok", "it is set up, and was not called" if uncalled else reached))
     return found
 
 
 def _engines() -> list[Diagnosis]:
+    """The GPUs, and what each adapter says of its own engine."""
     gpus = visible_gpus()
     cards = "; ".join(f"{gpu.name}, {gpu.memory}, driver {gpu.driver}" for gpu in gpus)
     aliases, engines = [], []

@@ -1,8 +1,4 @@
-"""JOINED:
-A study's tasks in the order of running. They wait on the disk, and only their order is in memory.
-
-Crosses a study's tasks with one model and every condition.
-"""
+"""From a study's tasks to its episodes: the tasks are shuffled, then crossed with each model and condition."""
 
 import re
 from array import array
@@ -23,18 +19,25 @@ from studyseal.harness.study.models import StudiedModel
 from studyseal.harness.study.schema import LoadedStudy, ModelEntry, Sampling, Settings
 from studyseal.harness.verifiers.own_code import OwnCode
 
+# The low bits of a task's sort key, which hold its number.
 NUMBER_BITS = 32
+# A `system` of this shape is read from that file. Any other is the prompt itself.
+FILE_NAME = re.compile(r"[^\n]+\.(txt|md)|\S+\.\w+")
 
 
 @dataclass(frozen=True)
 class BlockTask:
+    """A task, with its kind and the label of its block."""
+
     kind: str
     block: str
     task: Task
 
 
-class Draw:
-    """Shuffled, and cut to `limit` units a block. Sorting by a hash gives the same order in every version of Python.
+class ShuffledTasks:
+    """A study's tasks, shuffled and cut to `limit` units a block. They wait on the disk, with their order in memory.
+
+    The shuffle sorts by a hash, which gives the same order in every version of Python.
 
     `asked` and `claims` number the drawn tasks that need a model and those that do not. `full` counts the tasks before
     the cut, by block and by whether they need one. `sampled` names the blocks with several samples of a task.
@@ -49,61 +52,61 @@ class Draw:
         self._code: dict[Path, OwnCode] = {}
         units: Counter[str] = Counter()
         last = None
-        for key in sorted(self._added(placed, seed) for placed in every):
+        for key in sorted(self._store(each, seed) for each in every):
             unit, number = divmod(key, 2**NUMBER_BITS)
-            placed = self._placed(number)
-            units[placed.block] += unit != last
+            each = self._read(number)
+            units[each.block] += unit != last
             last = unit
-            if limit is None or units[placed.block] <= limit:
-                self._take(number, placed)
+            if limit is None or units[each.block] <= limit:
+                self._take(number, each)
 
     def tasks(self, numbers: Iterable[int]) -> Iterator[BlockTask]:
-        return map(self._placed, numbers)
+        return map(self._read, numbers)
 
-    def _added(self, placed: BlockTask, seed: int) -> int:
-        """Returns what it is sorted by: the start of its unit's hash, and then its number."""
-        task = placed.task
-        self.full[placed.block, bool(task.request)] += 1
+    def _store(self, each: BlockTask, seed: int) -> int:
+        """Stores a task, and returns its sort key: the start of its unit's hash, and then its number."""
+        task = each.task
+        self.full[each.block, bool(task.request)] += 1
         if task.own:
             self._code[task.own.path] = task.own
         fields = vars(task) | {"own": task.own and task.own.path}
-        number = self._tasks.append((placed.kind, placed.block, fields))
-        return int(sha256(canonical([seed, placed.block, task.unit]))[:32], 16) << NUMBER_BITS | number
+        number = self._tasks.append((each.kind, each.block, fields))
+        return int(sha256(canonical([seed, each.block, task.unit]))[:32], 16) << NUMBER_BITS | number
 
-    def _placed(self, number: int) -> BlockTask:
+    def _read(self, number: int) -> BlockTask:
         kind, block, fields = self._tasks[number]
         fields["own"] = self._code.get(fields["own"])
         return BlockTask(kind, block, Task(**fields))
 
-    def _take(self, number: int, placed: BlockTask) -> None:
-        task = placed.task
+    def _take(self, number: int, each: BlockTask) -> None:
+        task = each.task
         (self.asked if task.request else self.claims).append(number)
         if task.request and task.seed_offset:
-            self.sampled.add(placed.block)
+            self.sampled.add(each.block)
         if task.own and self.own.setdefault(task.design["verifier"], task.own).sha256 != task.own.sha256:
             raise InputError(f"Two different verifier files are called {task.own.path.name}. Rename one.")
 
 
-# A `system` of this shape is read from that file. Any other is the prompt itself.
-FILE_NAME = re.compile(r"[^\n]+\.(txt|md)|\S+\.\w+")
-
-
-def cross(loaded: LoadedStudy, subject: StudiedModel, draw: Draw) -> Iterator[Episode]:
-    label, entry = subject.planned.label, subject.entry
+def cross(loaded: LoadedStudy, studied: StudiedModel, shuffled: ShuffledTasks) -> Iterator[Episode]:
+    """One model's episodes: each task that needs a model, under each condition."""
+    label, entry = studied.planned.label, studied.entry
     settings = {
         (name, has_samples): _merge([loaded.study, entry, condition], _defaults(entry, has_samples), loaded.folder)
         for name, condition in loaded.study.conditions.items()
         for has_samples in (False, True)
     }
-    for placed, condition in ((placed, name) for placed in draw.tasks(draw.asked) for name in loaded.study.conditions):
-        task, (fields, system) = placed.task, settings[condition, placed.block in draw.sampled]
-        varied = {"messages": _under(system, task.request["messages"])}
-        varied |= {"seed": fields["seed"] + task.seed_offset} if "seed" in fields else {}
-        yield episode_of(placed, label, condition, fields | subject.extra_bodies[condition] | task.request | varied)
+    for each in shuffled.tasks(shuffled.asked):
+        for condition in loaded.study.conditions:
+            task, (fields, system) = each.task, settings[condition, each.block in shuffled.sampled]
+            request = fields | studied.extra_bodies[condition] | task.request
+            request["messages"] = _with_system(system, task.request["messages"])
+            if "seed" in fields:
+                request["seed"] = fields["seed"] + task.seed_offset
+            yield episode_of(each, label, condition, request)
 
 
 def _defaults(entry: ModelEntry, has_samples: bool) -> Json:
-    """Providers refuse the settings that they lack, even at a neutral value. Most that litellm reaches have no seed."""
+    """The sampling values that are sent unasked. Providers refuse those that they lack, even at a neutral value."""
     adapter = ADAPTERS[entry.adapter]
     if adapter.reach != "provider":
         return Sampling().model_dump()
@@ -111,15 +114,15 @@ def _defaults(entry: ModelEntry, has_samples: bool) -> Json:
     return Sampling().model_dump(include=sent)
 
 
-def episode_of(placed: BlockTask, model: str, condition: str, request: Json) -> Episode:
+def episode_of(each: BlockTask, model: str, condition: str, request: Json) -> Episode:
     inputs = {
-        "kind": placed.kind,
-        "block": placed.block,
-        "task_id": placed.task.task_id,
+        "kind": each.kind,
+        "block": each.block,
+        "task_id": each.task.task_id,
         "model": model,
         "condition": condition,
         "request": request,
-        "design": placed.task.design,
+        "design": each.task.design,
     }
     try:
         return Episode.model_validate({"episode_id": episode_id(inputs), **inputs})
@@ -137,13 +140,12 @@ def _merge(layers: Sequence[Settings], defaults: Json, folder: Path) -> tuple[Js
         path = path_from_study(folder, system)
         if not (system := read_text(path).strip()):
             raise InputError(f"{path} is empty. Write the system prompt in it, or remove `system`.")
-    return {
-        key: value for key, value in fields.items() if value is not None or key not in Sampling.model_fields
-    }, system
+    sent = {key: value for key, value in fields.items() if value is not None or key not in Sampling.model_fields}
+    return sent, system
 
 
-def _under(system: str | None, messages: list[Json]) -> list[Json]:
-    """Many chat templates take one system message, so a prompt's own is joined to the study's."""
+def _with_system(system: str | None, messages: list[Json]) -> list[Json]:
+    """The messages after the system prompt. A task's own is joined to it, since many templates take only one."""
     if not system:
         return messages
     own = [message["content"] for message in messages[:1] if message["role"] == "system"]

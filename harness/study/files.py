@@ -1,9 +1,6 @@
-"""JOINED:
-The largest inputs that are taken. Each is checked before the work that it would cause.
+"""The files that a study names or Studyseal ships: how they are found and read, and how large they may be.
 
-Field types that several parts of a study file share.
-
-The studies and prompts that come with Studyseal.
+Each limit is checked before the work that it would cause.
 """
 
 import difflib
@@ -22,6 +19,11 @@ YAML_VALUES = 500_000
 DATA_BYTES = 2**30
 ROW_BYTES = 64 * 2**20
 EPISODES = 2_000_000
+
+SHIPPED_FOLDER = Path(str(resources.files("studyseal.studies")))
+SCENARIOS = SHIPPED_FOLDER / "scenarios"
+CHALLENGES = SHIPPED_FOLDER / "challenges" / "pack.jsonl"
+PROMPTS = SHIPPED_FOLDER / "prompts" / "everyday.jsonl"
 
 
 def refuse_large_file(path: Path, most: int) -> None:
@@ -43,11 +45,12 @@ def refuse_many(count: int, what: str = "The plan") -> None:
 
 
 def path_from_study(folder: Path, name: str) -> Path:
-    """A path in a study file is relative to that file."""
+    """A path as a study gives it, which is relative to the study's `folder`."""
     return folder / os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises on ~word if no user has that name)
 
 
 def read_text(path: Path) -> str:
+    """A small UTF-8 file, such as a study, a system prompt or SQL."""
     try:
         # A pipe or a device has no size to check beforehand. One large read would set aside the whole limit.
         with path.open("rb") as file:
@@ -63,15 +66,10 @@ def read_text(path: Path) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence with the known word that was probably meant, or else with all of them."""
     choices = list(known)
     close = difflib.get_close_matches(word.lower(), choices, n=1)
     return f"Did you mean `{close[0]}`?" if close else f"The choices are: {', '.join(choices)}."
-
-
-SHIPPED_FOLDER = Path(str(resources.files("studyseal.studies")))
-SCENARIOS = SHIPPED_FOLDER / "scenarios"
-CHALLENGES = SHIPPED_FOLDER / "challenges" / "pack.jsonl"
-PROMPTS = SHIPPED_FOLDER / "prompts" / "everyday.jsonl"
 
 
 def find_study(name: str, *, gpu: bool | None = None) -> Path:

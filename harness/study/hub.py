@@ -25,6 +25,8 @@ _ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?
 
 @dataclass(frozen=True)
 class Address:
+    """hf://datasets/OWNER/NAME[@REVISION][/PATH], in its parts."""
+
     repository: str
     revision: str | None = None
     path: str = ""
@@ -37,11 +39,13 @@ class Address:
         return cls(match[1], match[2] and unquote(match[2]), match[3] or "")
 
     def __str__(self) -> str:
-        return f"hf://datasets/{self.repository}{f'@{self.revision}' * bool(self.revision)}/{self.path}".rstrip("/")
+        revision = f"@{self.revision}" if self.revision else ""
+        return f"hf://datasets/{self.repository}{revision}/{self.path}".rstrip("/")
 
 
 @contextmanager
 def explained(address: Address) -> Iterator[huggingface_hub.HfApi]:
+    """The Hub's client, with its errors turned into messages about `address`."""
     try:
         with disable_progress_bars():
             yield huggingface_hub.HfApi()
@@ -62,6 +66,7 @@ def explained(address: Address) -> Iterator[huggingface_hub.HfApi]:
 
 
 def pinned(address: Address) -> Address:
+    """The address with the commit that its revision now means."""
     if is_offline():
         raise InputError(f"{address} is not pinned to a commit. Add @COMMIT after the data set's name.")
     with explained(address) as api:
@@ -107,7 +112,7 @@ def files_at(address: Address) -> dict[str, Path]:
 
 @contextmanager
 def laid_out(files: dict[str, Path]) -> Iterator[Path]:
-    """As plain files in a temporary folder, since the cache holds links."""
+    """A temporary folder with plain copies of the files, since the cache holds links."""
     with tempfile.TemporaryDirectory() as scratch:
         for name, source in files.items():
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,18 +1,12 @@
-"""JOINED:
-From what a study names, a path or a Hub address, to rows.
-
-The keys that blocks with a data file share, and what they make of each row.
-"""
+"""The keys that all blocks with a data file share, and the item that they make of each row."""
 
 import difflib
 import functools
-import glob
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 
 import jinja2
@@ -23,98 +17,13 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.spool import Index, Spooled
 from studyseal.harness.plugins.kind import Block, is_one_line
 from studyseal.harness.study import files
-from studyseal.harness.study.files import path_from_study
-from studyseal.harness.study.rows import Number, Row, as_text, by_column, column, read_delimited, read_json_rows
+from studyseal.harness.study.rows import Row, as_text, column, read_rows
 from studyseal.harness.study.templates import filled, variables
 from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.answers import Parser
 from studyseal.harness.verifiers.versions import NEWEST
 
-HUB = "hf://"
-PARQUET_ROWS = 50_000
-
-
-def read_rows(name: str, folder: Path, wanted: Collection[str], header: Sequence[str] | None) -> Iterator[Row]:
-    """`wanted` names the columns that the study would use, and `header` those of a CSV file that has none."""
-    count = 0
-    for path in _from_hub(name) if name.startswith(HUB) else [path_from_study(folder, name)]:
-        if path.suffix.lower() not in READERS:
-            raise InputError(f"{path} is not a kind of file that can be read. Save it as {', '.join(READERS)}.")
-        files.refuse_large_file(path, files.DATA_BYTES)
-        read = READERS[path.suffix.lower()]
-        if header and read is not read_delimited:
-            raise InputError(f"{path} names its own columns. Remove `columns`.")
-        for row in read_delimited(path, wanted, header) if header else read(path, wanted):
-            files.refuse_many(count := count + 1, row.file)
-            yield row
-
-
-def _from_hub(name: str) -> list[Path]:
-    from studyseal.harness.study import hub
-
-    address = hub.Address.parse(name)
-    if not re.fullmatch("[0-9a-f]{40}", address.revision or ""):
-        raise InputError(f"{name} is not pinned to a commit, so its rows could change. Write {hub.pinned(address)}")
-    if not address.path:
-        raise InputError(f"{name} names no file. Add its path, such as /data/test-*.parquet.")
-    return hub.matching_files(address, files.DATA_BYTES)
-
-
-def _read_parquet(path: Path, wanted: Collection[str]) -> Iterator[Row]:
-    import polars
-
-    try:
-        frame = polars.scan_parquet(path, glob=False, hive_partitioning=False)
-        files.refuse_many(count := frame.select(polars.len()).collect().item(), str(path))
-        _refuse_large_when_unpacked(path)
-        frame = frame.with_columns(polars.col(polars.Float32).cast(polars.String).cast(polars.Float64))
-        for start in range(0, count, PARQUET_ROWS):
-            for n, row in enumerate(frame.slice(start, PARQUET_ROWS).collect().iter_rows(named=True), start + 1):
-                files.refuse_long_row(sum(len(v) for v in row.values() if isinstance(v, str | bytes)), path, f"row {n}")
-                yield by_column(str(path), f"row {n}", ((k, _spelt(v)) for k, v in row.items()), wanted)
-    except (polars.exceptions.PolarsError, OSError) as error:
-        raise InputError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
-
-
-def _refuse_large_when_unpacked(path: Path) -> None:
-    """A few kilobytes of Parquet can hold gigabytes of text. Its footer says how much, and DuckDB reads that."""
-    import duckdb
-
-    sized = """SELECT max(total_uncompressed_size // greatest(row_group_num_rows, 1)), max(total_uncompressed_size)
-        FROM parquet_metadata(?)"""
-    try:
-        with duckdb.connect() as connection:
-            [(row, column)] = connection.execute(sized, [glob.escape(str(path.absolute()))]).fetchall()
-    except duckdb.Error as error:
-        raise InputError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
-    files.refuse_long_row(row or 0, path, "unpacked")
-    if (column or 0) > files.DATA_BYTES:
-        raise InputError(
-            f"{path} unpacks to {column / 2**20:,.0f} MiB in one row group, and the limit is"
-            f" {files.DATA_BYTES // 2**20:,} MiB. Save it with smaller row groups."
-        )
-
-
-def _spelt(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _spelt(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_spelt, value))
-    if value is None or isinstance(value, bool):
-        return value
-    # A column of whole numbers becomes floats, with NaN, as soon as one is missing.
-    if isinstance(value, float):
-        return None if value != value else Number(int(value) if value.is_integer() else value)
-    return Number(value) if isinstance(value, int | Decimal) else str(value)
-
-
-READERS: dict[str, Callable[[Path, Collection[str]], Iterable[Row]]] = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_rows),
-    **dict.fromkeys((".csv", ".tsv"), read_delimited),
-    ".parquet": _read_parquet,
-}
-
-
+# The keys of a block that are templates over a row's columns.
 TEMPLATED = ("id", "prompt", "expected", "family")
 ROLES = ("system", "user", "assistant")
 # Other columns are the researcher's own notes, but these look as if they would reach the model.
@@ -123,21 +32,23 @@ SETTINGS = ("system", "system_prompt", "tools", "max_tokens", "temperature")
 
 @dataclass(frozen=True)
 class Item:
-    """`fields` has the row's cells, with each template's result in place of the column of its name."""
+    """One row as a kind reads it. `fields` has its cells, with each template's result under the template's key."""
 
     id: str
     row: Row
     fields: Json
 
     def label(self, key: str, default: str) -> str:
+        """A field that names something, such as the id."""
         name = self.fields.get(key)
         if name is not None and not (isinstance(name, str) and is_one_line(name)):
             raise self.row.error(f"the {key} is not one line of text. Correct it, or leave it out")
         return str(name or "").strip() or default
 
     def text(self, key: str) -> str | None:
+        """A field as text, or None if it is missing or blank."""
         text = None if self.fields.get(key) is None else as_text(self.fields[key])
-        return self._content(text, f"`{key}`") if text and text.strip() else None
+        return self._encodable(text, f"`{key}`") if text and text.strip() else None
 
     def lacks(self, key: str) -> InputError:
         columns = ", ".join(self.row.cells)
@@ -145,6 +56,7 @@ class Item:
         return self.row.error(f"`{key}` is missing or empty. The columns are: {columns}. {advice}")
 
     def messages(self) -> list[Json]:
+        """The row's `prompt` or `messages`, as a request holds them."""
         # A table that is saved as JSON lines has null in the column that a row does not use.
         text, given = self.text("prompt"), self.fields.get("messages")
         if isinstance(self.fields.get("prompt"), list) and given is None:
@@ -167,24 +79,16 @@ class Item:
         return checked
 
     def _message(self, message: object, number: int) -> Json:
-        parts = (
-            {column(key): part for key, part in message.items() if part is not None}
-            if isinstance(message, dict)
-            else {}
-        )
-        role = str(parts.get("role")).strip().lower()
-        if (
-            parts.keys() != {"role", "content"}
-            or role not in ROLES
-            or not isinstance(parts["content"], str)
-            or not parts["content"].strip()
-        ):
+        given = message if isinstance(message, dict) else {}
+        parts = {column(key): part for key, part in given.items() if part is not None}
+        role, content = str(parts.get("role")).strip().lower(), parts.get("content")
+        if len(parts) != 2 or role not in ROLES or not isinstance(content, str) or not content.strip():
             raise self.row.error(
                 f"message {number} needs exactly a `role` ({', '.join(ROLES)}) and a `content` of text"
             )
-        return {"role": role, "content": self._content(parts["content"], f"message {number}")}
+        return {"role": role, "content": self._encodable(content, f"message {number}")}
 
-    def _content(self, text: str, what: str) -> str:
+    def _encodable(self, text: str, what: str) -> str:
         try:
             return text.encode().decode()
         except UnicodeEncodeError as error:
@@ -194,6 +98,8 @@ class Item:
 
 
 class DataBlock(Block):
+    """A block whose tasks come from the rows of a data file."""
+
     id: str | None = None
     prompt: str | None = None
     expected: str | None = None
@@ -222,13 +128,11 @@ class DataBlock(Block):
         return answer
 
     def expected_of(self, item: Item) -> str:
+        """The item's expected value, in which the block's `answer` must be able to find an answer."""
         if (expected := item.text("expected")) is None:
             raise item.lacks("expected")
-        if (
-            self.answer
-            and self.answer.kind == "last_number"
-            and re.fullmatch(r"-?[0-9]+,([0-9]{1,2}|[0-9]{4,})", expected)
-        ):
+        has_decimal_comma = re.fullmatch(r"-?[0-9]+,([0-9]{1,2}|[0-9]{4,})", expected)
+        if self.answer and self.answer.kind == "last_number" and has_decimal_comma:
             raise item.row.error(f"the expected value {expected} has a decimal comma. Write it with a point")
         try:
             if self.answer and self.answer.expected_in(expected, NEWEST) is None:
@@ -240,7 +144,7 @@ class DataBlock(Block):
         return expected
 
     def items(self, name: str, folder: Path, keys: Sequence[str]) -> Iterator[Item]:
-        """`keys` are the columns that the kind reads."""
+        """An item for each row of the file or Hub address `name`. `keys` are the columns that the kind reads."""
         templates = {key: template for key in TEMPLATED if (template := vars(self).get(key))}
         used = frozenset(column(variable) for template in templates.values() for variable in variables(template))
         rows, columns = _filled_rows(read_rows(name, folder, used | (set(keys) - templates.keys()), self.columns))
@@ -249,8 +153,8 @@ class DataBlock(Block):
         files.refuse_many(min(len(rows), self.first or len(rows)) * self.samples, name)
         seen, read = Index(), tuple(key for key in keys if key not in templates)
         for number, row in enumerate(itertools.starmap(Row, rows), 1):
-            if stray := _stray(tuple(row.cells), read, used):
-                raise row.error(stray)
+            if problem := _column_problem(tuple(row.cells), read, used):
+                raise row.error(problem)
             cells = row.cells if self.verbatim else {key: _tidied(cell) for key, cell in row.cells.items()}
             fields = cells | {key: filled(template, row, cells, columns) for key, template in templates.items()}
             fields |= {"messages": None} if "prompt" in templates else {}
@@ -264,7 +168,7 @@ class DataBlock(Block):
 
 
 def _filled_rows(rows: Iterable[Row]) -> tuple[Spooled[tuple[str, str, Json]], list[str]]:
-    """The fields of those that are not empty, and the names of all their columns."""
+    """The rows that are not empty, kept on the disk, and the names of all their columns."""
     kept: Spooled[tuple[str, str, Json]] = Spooled()
     columns: Json = {}
     for row in rows:
@@ -275,7 +179,8 @@ def _filled_rows(rows: Iterable[Row]) -> tuple[Spooled[tuple[str, str, Json]], l
 
 
 @functools.cache
-def _stray(columns: tuple[str, ...], keys: tuple[str, ...], used: frozenset[str]) -> str | None:
+def _column_problem(columns: tuple[str, ...], keys: tuple[str, ...], used: frozenset[str]) -> str | None:
+    """What is wrong with a column that is not read, if it looks like a setting or a misspelt key."""
     for name in (name for name in columns if name not in keys and name not in used):
         if name in SETTINGS and "prompt" in keys:
             return f"`{name}` would not be sent. Set it in the study file, or write the row with `messages`"
@@ -285,7 +190,7 @@ def _stray(columns: tuple[str, ...], keys: tuple[str, ...], used: frozenset[str]
 
 
 def _tidied(cell: object) -> object:
-    """Editors and spreadsheets add space around a value, and store accents in two ways."""
+    """A cell without the space that editors add around it, and with its accents in one form."""
     if isinstance(cell, dict):
         return {key: _tidied(item) for key, item in cell.items()}
     if isinstance(cell, list):

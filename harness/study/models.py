@@ -1,10 +1,4 @@
-"""JOINED:
-Which provider and upstream a study's hosted model means.
-
-Decides which values of a study's `env`, `args` and `extra_body` are sealed, and puts placeholders for the rest.
-
-A study's model, as an adapter gets it and as the plan states it.
-"""
+"""A study's models: each as its adapter gets it, and as the plan states it, with private values withheld."""
 
 import json
 from collections import defaultdict
@@ -25,11 +19,144 @@ from studyseal.harness.evidence.plan import Plan, PlannedModel, episode_line
 from studyseal.harness.study.files import path_from_study
 from studyseal.harness.study.schema import LoadedStudy, ModelEntry
 
+# The `replicas` of a model on a cluster, where the study gives none.
+AS_MANY_AS_FIT = 0
+
+
+@dataclass(frozen=True)
+class ForCluster(LoadedStudy):
+    """A study whose engines and programs run on other machines. `gpu` says whether any of those has one."""
+
+    gpu: bool
+
+
+@dataclass(frozen=True)
+class StudiedModel:
+    """One model of the plan. Each of an entry's `engine_settings` is one, so that they are never pooled.
+
+    `extra_bodies` has each condition's further request fields, as they are sealed.
+    """
+
+    entry: ModelEntry
+    model: Model
+    planned: PlannedModel
+    extra_bodies: dict[str, Json]
+
+
+def studied_models(loaded: LoadedStudy) -> Iterator[StudiedModel]:
+    """The plan's models, in the study's order."""
+    withholding = Withholding()
+
+    def studied(entry: ModelEntry, model: Model, label: str, **named: str) -> StudiedModel:
+        bodies = {
+            name: withholding.fields(loaded.study.extra_body | entry.extra_body | condition.extra_body, entry.public)
+            for name, condition in loaded.study.conditions.items()
+        }
+        model = replace(model, withheld=withholding.of_model(model, bodies.values(), entry.public))
+        return StudiedModel(entry, model, planned(label, model).model_copy(update=named), bodies)
+
+    for entry in loaded.models:
+        model = reachable(entry, loaded)
+        label = entry.label or f"{model.adapter}/{public_name(model.name)}"
+        if not entry.engine_settings:
+            yield studied(entry, model, label)
+        for name, setting in entry.engine_settings.items():
+            varied = reachable(entry.under(setting), loaded)
+            yield studied(entry, varied, f"{label} [{name}]", setting=name, setting_of=label)
+
+
+def runs_on_cluster(model: Model) -> bool:
+    """Whether it runs on a cluster's nodes, when there is a cluster."""
+    return model.is_launched or model.reach == "program"
+
+
+def reachable(entry: ModelEntry, loaded: LoadedStudy) -> Model:
+    """A study's entry as its adapter gets it. Raises InputError if one of the study's blocks could not run on it."""
+    folder = loaded.models_folder
+    cluster = loaded if isinstance(loaded, ForCluster) else None
+    name = resolve_alias(entry.adapter, entry.model, gpu=cluster.gpu if cluster else None)
+    adapter = ADAPTERS[name]
+    has_files = adapter.reach == "engine" and not entry.base_url
+    path = _local_path(entry, folder, elsewhere=bool(cluster)) if has_files else None
+    executable = entry.executable
+    model = Model(
+        adapter=name,
+        name=path.name if path else entry.model,
+        folder=folder,
+        timeout=loaded.study.timeout,
+        startup_timeout=loaded.study.startup_timeout,
+        concurrency=loaded.study.concurrency,
+        path=path,
+        revision=entry.revision,
+        dtype=entry.dtype,
+        executable=str(path_from_study(folder, executable)) if executable and "/" in executable else executable,
+        args=entry.args,
+        env=entry.env | (dict(adapter.batch_invariant_env) if entry.batch_invariant else {}),
+        base_url=entry.base_url,
+        api_key_env=entry.api_key_env,
+        provider=entry.provider,
+        upstream=entry.upstream,
+        unload=entry.unload,
+        price=entry.price,
+        inference=entry.inference,
+        prefix_caching=entry.prefix_caching,
+        replicas=entry.replicas,
+    )
+    try:
+        model = adapter.configured(model)
+    except ModelError as error:
+        raise InputError(f"model {entry.model}: {error}") from error
+    if cluster and runs_on_cluster(model) and "replicas" not in entry.model_fields_set:
+        model = replace(model, replicas=AS_MANY_AS_FIT)
+    if entry.batch_invariant and not adapter.batch_invariant_env:
+        raise InputError(f"model {entry.model}: `batch_invariant` needs vLLM on a GPU, and this is {model.adapter}.")
+    for block in loaded.blocks:
+        if problem := block.cannot_run_on(model):
+            raise InputError(f"model {entry.model}: {problem}.")
+    return model
+
+
+def _local_path(entry: ModelEntry, folder: Path, *, elsewhere: bool) -> Path | None:
+    """The model's path, or None if it has a name on the Hub. One that runs `elsewhere` need not be on this machine."""
+    path = path_from_study(folder, entry.model)
+    is_path = entry.model.startswith(("/", "~", ".")) or (entry.model.endswith(".gguf") and entry.model.count("/") < 2)
+    if path.exists() or (is_path and elsewhere):
+        if entry.revision:
+            raise InputError(f"{path} is a local path, so it has no `revision`. Remove that key.")
+        # A link to a file keeps its own name: the Hub's cache links each one to a blob that is named by its hash.
+        return path.resolve() if path.is_dir() else path
+    if is_path:
+        raise InputError(f"model {entry.model}: there is nothing at {path}. Correct the path.")
+    return None
+
+
+def planned(label: str, model: Model) -> PlannedModel:
+    """The model as the plan states it, which is without paths and addresses."""
+    adapter = ADAPTERS[model.adapter]
+    return PlannedModel(
+        label=label,
+        adapter=model.adapter,
+        model=public_name(model.name),
+        attached=bool(model.base_url or model.provider),
+        revision=model.revision,
+        dtype=model.dtype,
+        executable=Path(model.executable).name if model.executable else None,
+        args=model.withheld.args,
+        env=dict(model.withheld.env),
+        provider=model.provider,
+        upstream=model.upstream,
+        unload=model.unload,
+        inference=model.inference or adapter.runs_model or adapter.reach in ("engine", "provider"),
+        prefix_caching=None if model.prefix_caching else False,
+        plugin_reach=None if model.adapter in ADAPTERS.built_in else adapter.reach,
+    )
+
 
 class Withholding:
-    """One for a whole study. A value is named for its place, and a second value in that place is `PLACE#2`.
+    """Puts placeholders for the values of one study's `env`, `args` and `extra_body` that may not be sealed.
 
-    So two models or conditions have the same placeholder only where they have the same value.
+    A value is named for its place, and a second value in that place is `PLACE#2`. So two models or conditions
+    have the same placeholder only where they have the same value.
     """
 
     def __init__(self) -> None:
@@ -41,7 +168,7 @@ class Withholding:
         return {key: self._field(key, value, public) for key, value in extra_body.items()}
 
     def of_model(self, model: Model, extra_bodies: Collection[Json], public: Collection[str]) -> Withheld:
-        """`extra_bodies` are those of the model's conditions, as `fields` gave them."""
+        """What one model keeps private. `extra_bodies` are those of its conditions, as `fields` gave them."""
         listed = Withheld(public=public)
         args = tuple(map(without_paths, model.args) if "args" in public else self._arguments(model))
         env = {
@@ -94,133 +221,3 @@ def with_echoes(models: Mapping[str, Model], plan: Plan) -> dict[str, Model]:
         label: replace(model, withheld=replace(model.withheld, echoes=tuple(filter(private.get, echoes[label]))))
         for label, model in models.items()
     }
-
-
-# The `replicas` of a model on a cluster, where the study gives none.
-AS_MANY_AS_FIT = 0
-
-
-@dataclass(frozen=True)
-class ForCluster(LoadedStudy):
-    """A study whose engines and programs run on other machines. `gpu` says whether any of those has one."""
-
-    gpu: bool
-
-
-@dataclass(frozen=True)
-class StudiedModel:
-    """One model of the plan. Each of an entry's `engine_settings` is one, so that they are never pooled.
-
-    `extra_bodies` has each condition's further request fields, as they are sealed.
-    """
-
-    entry: ModelEntry
-    model: Model
-    planned: PlannedModel
-    extra_bodies: dict[str, Json]
-
-
-def studied_models(loaded: LoadedStudy) -> Iterator[StudiedModel]:
-    withholding = Withholding()
-
-    def subject(entry: ModelEntry, model: Model, label: str, **named: str) -> StudiedModel:
-        bodies = {
-            name: withholding.fields(loaded.study.extra_body | entry.extra_body | condition.extra_body, entry.public)
-            for name, condition in loaded.study.conditions.items()
-        }
-        model = replace(model, withheld=withholding.of_model(model, bodies.values(), entry.public))
-        return StudiedModel(entry, model, planned(label, model).model_copy(update=named), bodies)
-
-    for entry in loaded.models:
-        model = reachable(entry, loaded)
-        label = entry.label or f"{model.adapter}/{public_name(model.name)}"
-        if not entry.engine_settings:
-            yield subject(entry, model, label)
-        for name, setting in entry.engine_settings.items():
-            varied = reachable(entry.under(setting), loaded)
-            yield subject(entry, varied, f"{label} [{name}]", setting=name, setting_of=label)
-
-
-def runs_on_cluster(model: Model) -> bool:
-    """Whether it runs on a cluster's nodes, when there is a cluster."""
-    return model.is_launched or model.reach == "program"
-
-
-def reachable(entry: ModelEntry, loaded: LoadedStudy) -> Model:
-    folder = loaded.models_folder
-    cluster = loaded if isinstance(loaded, ForCluster) else None
-    name = resolve_alias(entry.adapter, entry.model, gpu=cluster.gpu if cluster else None)
-    adapter = ADAPTERS[name]
-    has_files = adapter.reach == "engine" and not entry.base_url
-    path = _local_path(entry, folder, elsewhere=bool(cluster)) if has_files else None
-    executable = entry.executable
-    model = Model(
-        adapter=name,
-        name=path.name if path else entry.model,
-        folder=folder,
-        timeout=loaded.study.timeout,
-        startup_timeout=loaded.study.startup_timeout,
-        concurrency=loaded.study.concurrency,
-        path=path,
-        revision=entry.revision,
-        dtype=entry.dtype,
-        executable=str(path_from_study(folder, executable)) if executable and "/" in executable else executable,
-        args=entry.args,
-        env=entry.env | (dict(adapter.batch_invariant_env) if entry.batch_invariant else {}),
-        base_url=entry.base_url,
-        api_key_env=entry.api_key_env,
-        provider=entry.provider,
-        upstream=entry.upstream,
-        unload=entry.unload,
-        price=entry.price,
-        inference=entry.inference,
-        prefix_caching=entry.prefix_caching,
-        replicas=entry.replicas,
-    )
-    try:
-        model = adapter.configured(model)
-    except ModelError as error:
-        raise InputError(f"model {entry.model}: {error}") from error
-    if cluster and runs_on_cluster(model) and "replicas" not in entry.model_fields_set:
-        model = replace(model, replicas=AS_MANY_AS_FIT)
-    if entry.batch_invariant and not adapter.batch_invariant_env:
-        raise InputError(f"model {entry.model}: `batch_invariant` needs vLLM on a GPU, and this is {model.adapter}.")
-    for block in loaded.blocks:
-        if problem := block.cannot_run_on(model):
-            raise InputError(f"model {entry.model}: {problem}.")
-    return model
-
-
-def _local_path(entry: ModelEntry, folder: Path, *, elsewhere: bool) -> Path | None:
-    """The path of a model that runs `elsewhere` need not be on this machine."""
-    path = path_from_study(folder, entry.model)
-    is_path = entry.model.startswith(("/", "~", ".")) or (entry.model.endswith(".gguf") and entry.model.count("/") < 2)
-    if path.exists() or (is_path and elsewhere):
-        if entry.revision:
-            raise InputError(f"{path} is a local path, so it has no `revision`. Remove that key.")
-        # A link to a file keeps its own name: the Hub's cache links each one to a blob that is named by its hash.
-        return path.resolve() if path.is_dir() else path
-    if is_path:
-        raise InputError(f"model {entry.model}: there is nothing at {path}. Correct the path.")
-    return None
-
-
-def planned(label: str, model: Model) -> PlannedModel:
-    adapter = ADAPTERS[model.adapter]
-    return PlannedModel(
-        label=label,
-        adapter=model.adapter,
-        model=public_name(model.name),
-        attached=bool(model.base_url or model.provider),
-        revision=model.revision,
-        dtype=model.dtype,
-        executable=Path(model.executable).name if model.executable else None,
-        args=model.withheld.args,
-        env=dict(model.withheld.env),
-        provider=model.provider,
-        upstream=model.upstream,
-        unload=model.unload,
-        inference=model.inference or adapter.runs_model or adapter.reach in ("engine", "provider"),
-        prefix_caching=None if model.prefix_caching else False,
-        plugin_reach=None if model.adapter in ADAPTERS.built_in else adapter.reach,
-    )

@@ -26,14 +26,15 @@ from studyseal.harness.evidence.plan import (
 )
 from studyseal.harness.plugins.registry import KINDS, pin_plugins
 from studyseal.harness.study import files
-from studyseal.harness.study.episodes import BlockTask, Draw, cross, episode_of
+from studyseal.harness.study.episodes import BlockTask, ShuffledTasks, cross, episode_of
 from studyseal.harness.study.files import path_from_study, read_text
-from studyseal.harness.study.items import HUB
 from studyseal.harness.study.models import planned, studied_models, with_echoes
+from studyseal.harness.study.rows import HUB
 from studyseal.harness.study.schema import LoadedStudy
 from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verifiers.versions import NEWEST
 
+# SQL that gives another result each time.
 _UNREPEATABLE = re.compile(
     r"\b((random|uuid|now|today|gen_random_uuid)\s*\(|current_(date|time|timestamp)\b|(using\s+|table)sample\b)",
     re.IGNORECASE,
@@ -61,32 +62,26 @@ class ResolvedStudy:
 
 
 def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | None = None) -> ResolvedStudy:
-    study, blocks = loaded.study, _block_labels(loaded)
+    """The study's plan. `limit` cuts each block to a pilot, and `max_cost` replaces the study's."""
+    study, blocks = loaded.study, dict(zip(_block_labels(loaded), loaded.blocks, strict=True))
     studied = list(studied_models(loaded))
     models, stated = [each.model for each in studied], [each.planned for each in studied]
-    labels = [model.label for model in stated]
-    every = (
-        BlockTask(b.kind, label, task)
-        for label, b in zip(blocks, loaded.blocks, strict=True)
-        for task in b.tasks(loaded.folder)
-    )
-    draw = Draw(every, study.seed, limit)
-    asked, claims, own = draw.asked, draw.claims, draw.own
-    if bool(asked) != bool(models):
+    every = (BlockTask(b.kind, label, task) for label, b in blocks.items() for task in b.tasks(loaded.folder))
+    tasks = ShuffledTasks(every, study.seed, limit)
+    if bool(tasks.asked) != bool(models):
         raise InputError(
-            "`models` is missing or empty. Add one." if asked else "No episode needs `models`. Remove them."
+            "No episode needs `models`. Remove them." if models else "`models` is missing or empty. Add one."
         )
-    files.refuse_many(len(asked) * len(models) * len(study.conditions) + len(claims))
-    full_size = Counter({(NO_MODEL, block): count for (block, asks), count in draw.full.items() if not asks})
-    for block in (block for block, asks in draw.full if asks):
-        full_size.update({(label, block): draw.full[block, True] * len(study.conditions) for label in labels})
-    crossed = (e for each in studied for e in cross(loaded, each, draw))
-    episodes = Episodes(itertools.chain(crossed, (episode_of(p, NO_MODEL, NO_MODEL, {}) for p in draw.tasks(claims))))
-    if claims:
-        labels.append(NO_MODEL)
+    files.refuse_many(len(tasks.asked) * len(models) * len(study.conditions) + len(tasks.claims))
+    full_size = Counter({(NO_MODEL, block): count for (block, asks), count in tasks.full.items() if not asks})
+    for block in (block for block, asks in tasks.full if asks):
+        full_size.update({(model.label, block): tasks.full[block, True] * len(study.conditions) for model in stated})
+    claims = (episode_of(task, NO_MODEL, NO_MODEL, {}) for task in tasks.tasks(tasks.claims))
+    episodes = Episodes(itertools.chain(*(cross(loaded, each, tasks) for each in studied), claims))
+    if tasks.claims:
         models.append(Model(NO_MODEL, NO_MODEL, loaded.folder, study.timeout, study.startup_timeout))
         stated.append(planned(NO_MODEL, models[-1]))
-    _refuse_repeats(labels, "models")
+    _refuse_repeats(labels := [model.label for model in stated], "models")
     custom = _custom_tables(loaded)
     definitions, tables = _statements(loaded, list(custom), hosted=any(model.provider for model in models))
     header = Header(
@@ -96,11 +91,11 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         limit=limit,
         models=tuple(stated),
         conditions=tuple(study.conditions),
-        data_sets={label: b.source for label, b in zip(blocks, loaded.blocks, strict=True) if b.source.startswith(HUB)},
+        data_sets={label: b.source for label, b in blocks.items() if b.source.startswith(HUB)},
         episodes=len(episodes),
         episodes_sha256=episodes_sha256(episodes),
         verifiers={block.kind: NEWEST.version for block in loaded.blocks},
-        own_verifiers={name: code.sha256 for name, code in own.items()},
+        own_verifiers={name: code.sha256 for name, code in tasks.own.items()},
         retry=RETRY,
         definitions=definitions,
         tables=tables,
@@ -110,12 +105,12 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     reached = with_echoes(dict(zip(labels, models, strict=True)), plan)
     if custom:
         try_tables(plan, custom)
-    return ResolvedStudy(
-        plan, reached, study.max_cost if max_cost is None else max_cost, tuple(own.values()), full_size
-    )
+    max_cost = study.max_cost if max_cost is None else max_cost
+    return ResolvedStudy(plan, reached, max_cost, tuple(tasks.own.values()), full_size)
 
 
 def _block_labels(loaded: LoadedStudy) -> list[str]:
+    """Each block's `label`, or else its kind, which is numbered where several blocks have it."""
     kinds = Counter(block.kind for block in loaded.blocks)
     labels = [b.label or (f"{b.kind}-{n}" if kinds[b.kind] > 1 else b.kind) for n, b in enumerate(loaded.blocks, 1)]
     _refuse_repeats(labels, "episode blocks")

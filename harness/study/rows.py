@@ -1,15 +1,11 @@
-"""JOINED:
-A row of a data file, whatever the format. Every scalar in it is text.
+"""Reads the rows of a data file: CSV, TSV, JSON, JSON lines or Parquet, from a path or the Hugging Face Hub.
 
-A text file, line by line.
-
-CSV and TSV. The header is the row that names the study's columns, so titles above it are passed over.
-
-JSON and JSON lines: objects one after another, in a list, or in the one list that an object wraps.
+Every scalar in a row is text, whatever the format. `wanted` always names the columns that the study would use.
 """
 
 import csv
 import functools
+import glob
 import io
 import itertools
 import json
@@ -18,6 +14,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import TextIO
 
@@ -26,6 +23,18 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.canonical import without_duplicates
 from studyseal.harness.evidence.spool import Spooled
 from studyseal.harness.study import files
+
+HUB = "hf://"
+PARQUET_ROWS = 50_000
+SEPARATORS = ",;\t|"
+ROWS_ABOVE_HEADER = 20
+HEAD_CHARACTERS = 2**20
+_QUOTED = re.compile(r' *"([^"]|"")*+"')
+# How many characters of a JSON file are read at a time.
+WINDOW = 2**20
+# A number, an escape or a word such as -Infinity that the window cuts fails this close to the window's end.
+_LONGEST_TOKEN = 16
+_BETWEEN = re.compile(r"[\s,\ufeff]*")
 
 
 class Number(str):
@@ -44,24 +53,50 @@ class SpeltFloat(float):
 
 @dataclass(frozen=True)
 class Row:
-    """`cells` are by `column` name."""
+    """One row, with the file and the line that errors name. `cells` are by `column` name."""
 
     file: str
     place: str
     cells: Json
 
     def error(self, cause: object) -> InputError:
-        return InputError(f"{self.file} {self.place}: {cause}{'.' * (not str(cause).endswith('?'))}")
+        return InputError(f"{self.file} {self.place}: {cause}{'' if str(cause).endswith('?') else '.'}")
+
+
+def read_rows(name: str, folder: Path, wanted: Collection[str], header: Sequence[str] | None) -> Iterator[Row]:
+    """The rows of the file or Hub address `name`. `header` names the columns of a CSV file that has none."""
+    count = 0
+    for path in _from_hub(name) if name.startswith(HUB) else [files.path_from_study(folder, name)]:
+        if path.suffix.lower() not in READERS:
+            raise InputError(f"{path} is not a kind of file that can be read. Save it as {', '.join(READERS)}.")
+        files.refuse_large_file(path, files.DATA_BYTES)
+        read = READERS[path.suffix.lower()]
+        if header and read is not _read_delimited:
+            raise InputError(f"{path} names its own columns. Remove `columns`.")
+        for row in _read_delimited(path, wanted, header) if header else read(path, wanted):
+            files.refuse_many(count := count + 1, row.file)
+            yield row
+
+
+def _from_hub(name: str) -> list[Path]:
+    from studyseal.harness.study import hub
+
+    address = hub.Address.parse(name)
+    if not re.fullmatch("[0-9a-f]{40}", address.revision or ""):
+        raise InputError(f"{name} is not pinned to a commit, so its rows could change. Write {hub.pinned(address)}")
+    if not address.path:
+        raise InputError(f"{name} names no file. Add its path, such as /data/test-*.parquet.")
+    return hub.matching_files(address, files.DATA_BYTES)
 
 
 @functools.lru_cache(4096)
 def column(name: str) -> str:
-    """`Question Text`, `question (text)` and `question_text` are one column."""
+    """A column's name in one form, so that `Question Text`, `question (text)` and `question_text` are the same."""
     return re.sub(r"\W+", "_", unicodedata.normalize("NFC", name)).strip("_").casefold()
 
 
 def by_column(file: str, place: str, pairs: Iterable[tuple[str, object]], wanted: Collection[str]) -> Row:
-    """A column that is not `wanted` may be repeated."""
+    """A row from its names and values. Only a column that is not `wanted` may be repeated."""
     row = Row(file, place, {})
     for name, value in pairs:
         if (key := column(name)) in row.cells and key in wanted:
@@ -71,6 +106,7 @@ def by_column(file: str, place: str, pairs: Iterable[tuple[str, object]], wanted
 
 
 def as_text(value: object) -> str:
+    """Text as it is, and anything else as JSON in which numbers keep their spelling."""
     return str(value) if isinstance(value, str) else _as_json(value)
 
 
@@ -83,7 +119,7 @@ def _as_json(value: object) -> str:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[TextIO]:
+def _opened(path: Path) -> Iterator[TextIO]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             yield file
@@ -105,24 +141,21 @@ def _undecodable_line(path: Path) -> int:
     return line
 
 
-def lines_of(path: Path, first: int = 1) -> Iterator[str]:
-    """Those above line `first` are blank."""
-    with opened(path) as file:
+def _lines_of(path: Path, first: int = 1) -> Iterator[str]:
+    """The file's lines, with blank ones in place of those above line `first`."""
+    with _opened(path) as file:
         for number, line in enumerate(iter(functools.partial(file.readline, files.ROW_BYTES + 1), ""), 1):
             files.refuse_long_row(len(line), path, f"line {number}")
             yield line if number >= first else "\n"
 
 
-SEPARATORS = ",;\t|"
-ROWS_ABOVE_HEADER = 20
-HEAD_CHARACTERS = 2**20
-_QUOTED = re.compile(r' *"([^"]|"")*+"')
+def _read_delimited(path: Path, wanted: Collection[str], given: Sequence[str] | None = None) -> Iterable[Row]:
+    """CSV or TSV. The header is the row that names the wanted columns, so titles above it are passed over.
 
-
-def read_delimited(path: Path, wanted: Collection[str], given: Sequence[str] | None = None) -> Iterable[Row]:
-    """`given` is the header of a file that has none."""
+    `given` is the header of a file that has none.
+    """
     csv.field_size_limit(files.ROW_BYTES)
-    with opened(path) as file:
+    with _opened(path) as file:
         head = file.read(HEAD_CHARACTERS)
     headers = {separator: _header(head, separator, wanted, given) for separator in SEPARATORS}
     best = max(rank for rank, _ in headers.values())
@@ -130,7 +163,7 @@ def read_delimited(path: Path, wanted: Collection[str], given: Sequence[str] | N
     # A file of one column does not show its separator, and fits any that does not occur in it.
     for separator, line in ((separator, line) for separator, (rank, line) in headers.items() if rank == best):
         # Blank lines stand for those above the header, whose quotes need not pair up.
-        below = functools.partial(lines_of, path, line)
+        below = functools.partial(_lines_of, path, line)
         try:
             return Spooled(_rows(str(path), _reader(below, separator, strict=True), wanted, given))
         except csv.Error as error:
@@ -141,7 +174,7 @@ def read_delimited(path: Path, wanted: Collection[str], given: Sequence[str] | N
 
 
 def _is_unquoted(lines: Iterable[str]) -> bool:
-    """Plain TSV has no quoting, so a quote that opens a cell and does not close it is part of the text."""
+    """Whether this is plain TSV, which has no quoting: a quote that opens a cell and never closes shows it."""
     widths, stray = set(), False
     for cells in (line.removesuffix("\n").split("\t") for line in lines if line.strip()):
         widths.add(len(cells))
@@ -208,13 +241,10 @@ def _rows(
 _DECODER = json.JSONDecoder(
     object_pairs_hook=without_duplicates, parse_float=Number, parse_int=Number, parse_constant=lambda _: None
 )
-WINDOW = 2**20
-# A number, an escape or a word such as -Infinity that the window cuts fails this close to the window's end.
-_LONGEST_TOKEN = 16
-_BETWEEN = re.compile(r"[\s,\ufeff]*")
 
 
-def read_json_rows(path: Path, wanted: Collection[str]) -> Iterator[Row]:
+def _read_json_rows(path: Path, wanted: Collection[str]) -> Iterator[Row]:
+    """JSON objects: one after another, in a list, or in the one list that an object wraps."""
     file, rest = str(path), _values(path)
     values = list(itertools.islice(rest, 2))
     if len(values) == 1 and isinstance(whole := values[0][1], dict) and not {*map(column, whole)} & {*wanted} - {"id"}:
@@ -236,6 +266,7 @@ def read_json_rows(path: Path, wanted: Collection[str]) -> Iterator[Row]:
 
 
 def _is_by_column(only: dict[str, object]) -> bool:
+    """Whether a file's only object has a list or a mapping for each column, as pandas saves by default."""
     return (
         "messages" not in only
         and bool(only)
@@ -247,8 +278,8 @@ def _is_by_column(only: dict[str, object]) -> bool:
 
 
 def _values(path: Path) -> Iterator[tuple[str, object]]:
-    """A list is stepped through, so that each of its items has a line."""
-    with opened(path) as file:
+    """Each value of a JSON file with its line. The items of a list at the top count as values."""
+    with _opened(path) as file:
         window, line, is_first = _Window(file, path), 1, True
         in_list = window.take("[")
         while window.skip():
@@ -272,7 +303,7 @@ def _values(path: Path) -> Iterator[tuple[str, object]]:
 
 
 class _Window:
-    """A stretch of a file, and a place in it, which is on `line`. A whole list of rows may be on one line."""
+    """Reads JSON a stretch at a time, since a whole list of rows may be on one line. `line` is where it has got to."""
 
     def __init__(self, file: TextIO, path: Path) -> None:
         self._first_line = self.line = 1
@@ -280,7 +311,7 @@ class _Window:
         self._file, self._path, self._text = file, path, ""
 
     def skip(self) -> bool:
-        """To the next value or bracket, if there is one."""
+        """Moves to the next value or bracket, and returns whether there is one."""
         while True:
             between = _BETWEEN.match(self._text, self._place)
             self._move(between.end() if between else self._place)
@@ -288,12 +319,13 @@ class _Window:
                 return self._place < len(self._text)
 
     def take(self, bracket: str) -> bool:
+        """Moves past the bracket if it comes next, and returns whether it did."""
         found = self.skip() and self._text[self._place] == bracket
         self._place += found
         return found
 
     def value(self, may_wrap_rows: bool) -> object:
-        """An object that wraps all the rows may be larger than one row, though no string in it may."""
+        """The next value. One that wraps all the rows may be larger than a row, though no string in it may."""
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._place)
@@ -324,3 +356,59 @@ class _Window:
             self._first_column = self._place - line_start + (0 if line_start else self._first_column)
             self._first_line, self._text, self._place = self.line, self._text[self._place :] + more, 0
         return bool(more)
+
+
+def _read_parquet(path: Path, wanted: Collection[str]) -> Iterator[Row]:
+    import polars
+
+    try:
+        frame = polars.scan_parquet(path, glob=False, hive_partitioning=False)
+        files.refuse_many(count := frame.select(polars.len()).collect().item(), str(path))
+        _refuse_large_when_unpacked(path)
+        frame = frame.with_columns(polars.col(polars.Float32).cast(polars.String).cast(polars.Float64))
+        for start in range(0, count, PARQUET_ROWS):
+            for n, row in enumerate(frame.slice(start, PARQUET_ROWS).collect().iter_rows(named=True), start + 1):
+                files.refuse_long_row(sum(len(v) for v in row.values() if isinstance(v, str | bytes)), path, f"row {n}")
+                yield by_column(str(path), f"row {n}", ((k, _spelt(v)) for k, v in row.items()), wanted)
+    except (polars.exceptions.PolarsError, OSError) as error:
+        raise InputError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
+
+
+def _refuse_large_when_unpacked(path: Path) -> None:
+    """Checks the sizes in a Parquet file's footer, since a few kilobytes of it can hold gigabytes of text."""
+    import duckdb
+
+    sized = """SELECT max(total_uncompressed_size // greatest(row_group_num_rows, 1)), max(total_uncompressed_size)
+        FROM parquet_metadata(?)"""
+    try:
+        with duckdb.connect() as connection:
+            [(row, column)] = connection.execute(sized, [glob.escape(str(path.absolute()))]).fetchall()
+    except duckdb.Error as error:
+        raise InputError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
+    files.refuse_long_row(row or 0, path, "unpacked")
+    if (column or 0) > files.DATA_BYTES:
+        raise InputError(
+            f"{path} unpacks to {column / 2**20:,.0f} MiB in one row group, and the limit is"
+            f" {files.DATA_BYTES // 2**20:,} MiB. Save it with smaller row groups."
+        )
+
+
+def _spelt(value: object) -> object:
+    """A Parquet cell with its scalars as text, as the other formats give them."""
+    if isinstance(value, dict):
+        return {key: _spelt(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_spelt, value))
+    if value is None or isinstance(value, bool):
+        return value
+    # A column of whole numbers becomes floats, with NaN, as soon as one is missing.
+    if isinstance(value, float):
+        return None if value != value else Number(int(value) if value.is_integer() else value)
+    return Number(value) if isinstance(value, int | Decimal) else str(value)
+
+
+READERS: dict[str, Callable[[Path, Collection[str]], Iterable[Row]]] = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _read_json_rows),
+    **dict.fromkeys((".csv", ".tsv"), _read_delimited),
+    ".parquet": _read_parquet,
+}

@@ -29,7 +29,7 @@ _EMPTY_IF_NULL = BeforeValidator(lambda given: given or {})
 
 
 class Sampling(Strict):
-    """An engine is sent every value, since each fills in missing ones in its own way. A null one is never sent."""
+    """How tokens are drawn. An engine is sent each value that is not null, since engines' defaults differ."""
 
     temperature: float | None = Field(0.0, ge=0)
     top_p: float | None = Field(1.0, gt=0, le=1)
@@ -41,6 +41,7 @@ class Sampling(Strict):
     seed: int | None = Field(0, ge=0, lt=2**31)
 
 
+# The request fields that `extra_body` may not set.
 RESERVED_FIELDS = (
     *("model", "messages", "stream", "n", "max_tokens", "max_completion_tokens", "n_predict", "repeat_penalty"),
     *("logprobs", "top_logprobs", "prompt_logprobs", "return_token_ids", "include_reasoning", "endpoint", "prompt"),
@@ -50,7 +51,7 @@ RESERVED_FIELDS = (
 
 
 class Settings(Strict):
-    """These go on a study, a model or a condition, and later ones override earlier ones."""
+    """The keys that a study, a model and a condition all take. Each of those overrides the one before."""
 
     sampling: Sampling = Sampling()
     system: str | None = None
@@ -78,6 +79,8 @@ class EngineSetting(Strict):
 
 
 class ModelEntry(Settings, EngineSetting):
+    """One item under a study's `models`."""
+
     adapter: str
     model: Label
     label: Label | None = None
@@ -136,10 +139,12 @@ class ModelEntry(Settings, EngineSetting):
         return name
 
     def under(self, setting: EngineSetting) -> "ModelEntry":
+        """This model as one of its `engine_settings` changes it."""
         changes = setting.model_dump(exclude_unset=True, exclude_none=True)
-        engines = ADAPTERS[self.adapter].stands_for or [self.adapter] if "batch_invariant" in changes else []
-        replaced = [name for engine in engines for name in ADAPTERS[engine].batch_invariant_env]
-        env = {name: value for name, value in self.env.items() if name not in replaced}
+        env = self.env
+        if "batch_invariant" in changes:
+            for engine in ADAPTERS[self.adapter].stands_for or [self.adapter]:
+                env = {name: value for name, value in env.items() if name not in ADAPTERS[engine].batch_invariant_env}
         changes |= {"args": self.args + setting.args, "env": env | setting.env, "engine_settings": {}}
         # A commit of one repository means nothing in another.
         return self.model_copy(update=({"revision": None} if setting.model else {}) | changes)
@@ -181,7 +186,7 @@ class ModelEntry(Settings, EngineSetting):
 
 
 class Study(Settings):
-    """Each item of `episodes` is checked against its own kind's keys."""
+    """The top level of a study. Each item of `episodes` is checked afterwards, against its own kind's keys."""
 
     name: Label
     models: tuple[ModelEntry, ...] = ()
@@ -197,7 +202,7 @@ class Study(Settings):
 
 @dataclass(frozen=True)
 class LoadedStudy:
-    """`models_folder` is where the models' paths start: beside the file, or here for those from the command line."""
+    """A checked study. Its paths start at `folder`, and its models' at `models_folder`, which `--model` changes."""
 
     study: Study
     blocks: tuple[Block, ...]
@@ -222,7 +227,7 @@ def load_study(
     if base_url and not models:
         raise InputError("--base-url needs a --model, such as --model vllm/Qwen/Qwen3-8B.")
     if models:
-        return LoadedStudy(study, blocks, tuple(_option(model, base_url) for model in models), folder, Path.cwd())
+        return LoadedStudy(study, blocks, tuple(_model_option(model, base_url) for model in models), folder, Path.cwd())
     return LoadedStudy(study, blocks, study.models, folder, folder)
 
 
@@ -234,7 +239,7 @@ def _block(block: Json, document: Document, location: Location) -> Block:
     return validated(KINDS[kind].block, block, document, location)
 
 
-def _option(option: str, base_url: str | None) -> ModelEntry:
+def _model_option(option: str, base_url: str | None) -> ModelEntry:
     adapter, _, model = option.partition("/")
     if not model:
         raise InputError(f"--model {option}: write ADAPTER/MODEL, such as local/HuggingFaceTB/SmolLM2-135M-Instruct.")

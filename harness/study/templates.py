@@ -1,10 +1,8 @@
-"""JOINED:
-Jinja for templates that users write: each ends after a counted amount of work, and gives the same text each time.
+"""Jinja for templates that users write: each ends after a counted amount of work, and gives the same text each time.
 
 Every value that an expression yields is charged for by its size, so a loop pays for each round and a string that
 doubles pays as it grows. The few operations whose result can be far larger than their arguments pay beforehand.
-
-Jinja templates over a row's columns.
+`filled` renders one over the columns of a row.
 """
 
 import functools
@@ -32,6 +30,8 @@ PASSES_OVER_INPUTS = 10
 DEEPEST_CALLS = 40
 LONGEST_NUMBER_BITS = 14_000
 
+_BUDGET: ContextVar["_Budget"] = ContextVar("budget")
+# The name of the filter that charges for a value. No template can spell it.
 _CHARGE = "charged for"
 _RANDOM = "gives another text each time, so the plan would change from run to run. Put the choice in your data"
 # Operations that pad to a width, or repeat an argument for each piece of their subject.
@@ -44,7 +44,7 @@ _QUADRATIC = {"wordwrap", "urlize", "striptags"}
 
 @dataclass
 class _Budget:
-    """`left` is in characters."""
+    """The work that one rendering may still do, in characters, and how deep its calls are."""
 
     left: float
     depth: int = 0
@@ -57,6 +57,7 @@ class _Budget:
             )
 
     def charge(self, value: object) -> None:
+        """Spends the size of a value and of all that it holds."""
         waiting = [value]
         while waiting:
             value, size = waiting.pop(), 0
@@ -76,11 +77,8 @@ class _Budget:
             self.spend(CHARACTERS_PER_STEP + size)
 
 
-_BUDGET: ContextVar[_Budget] = ContextVar("budget")
-
-
 def _not_data(value: object) -> jinja2.TemplateRuntimeError:
-    """A set's order and an object's address differ from one process to the next."""
+    """The error for a set or an object, whose order or address would differ from one process to the next."""
     if isinstance(value, set | frozenset):
         return jinja2.TemplateRuntimeError("it makes a set, whose order changes from run to run. Use `reject`")
     return jinja2.TemplateRuntimeError("it uses a function or an object as a value. Call it with (), or pick a field")
@@ -98,7 +96,7 @@ def _size(value: object) -> int:
 
 
 def _pay_beforehand(name: str, subject: Any, arguments: list[Any]) -> None:
-    """For the filter, method or operator `name`."""
+    """Spends what the filter, method or operator `name` could cost, before it runs."""
     budget = _BUDGET.get()
     numbers = [abs(argument) for argument in arguments if isinstance(argument, int)]
     if name in _PADDING | _COUNTING:
@@ -114,6 +112,7 @@ def _pay_beforehand(name: str, subject: Any, arguments: list[Any]) -> None:
 
 
 def _repeated(name: str, subject: Any, arguments: list[Any], width: int) -> int:
+    """A bound on what one of the `_REPEATING` operations costs."""
     texts: list[Any] = [argument for argument in arguments if isinstance(argument, str | bytes)]
     if name == "replace":
         pieces = subject.count(texts[0]) if texts and type(subject) is type(texts[0]) else len(str(subject))
@@ -128,7 +127,7 @@ def _repeated(name: str, subject: Any, arguments: list[Any], width: int) -> int:
 
 
 def _formatted(form: str, arguments: list[Any]) -> float:
-    """With `%`, a field can repeat any argument, and has a width that the format or, as `*`, an argument gives."""
+    """A bound on what `%` costs. A field can repeat any argument, and its width may be an argument too."""
     fields = re.findall(r"[%)]([-+# 0-9.*]*+)", form)
     widths = " ".join(fields) + (str(arguments) if any("*" in field for field in fields) else "")
     return form.count("%") * _size(arguments) + _sum_of_numbers(widths)
@@ -139,7 +138,7 @@ def _sum_of_numbers(text: str) -> float:
 
 
 class _PayingFormatter(SandboxedFormatter):
-    """For a trial of `str.format`, whose widths can be put together from its arguments."""
+    """Pays for each field in a trial run of `str.format`, whose widths can be put together from its arguments."""
 
     def format_field(self, value: Any, format_spec: str) -> Any:
         _BUDGET.get().spend(_size(value) + _sum_of_numbers(format_spec))
@@ -148,7 +147,7 @@ class _PayingFormatter(SandboxedFormatter):
 
 @jinja2.pass_context
 def _charged(_: Context, value: object) -> object:
-    """It asks for the context since Jinja would otherwise work out constant expressions while it compiles."""
+    """Charges for a value. It asks for the context, or Jinja would work out constant expressions as it compiles."""
     # A filter such as `map` is lazy, and would print as an address.
     value = list(value) if isinstance(value, Iterator) and not isinstance(value, jinja2.runtime.LoopContext) else value
     _BUDGET.get().charge(value)
@@ -228,6 +227,8 @@ class _Template(jinja2.Template):
 
 
 class BoundedEnvironment(SandboxedEnvironment):
+    """Jinja's sandbox, with a budget for each rendering and nothing random."""
+
     template_class = _Template
     intercepted_binops = frozenset({"*", "**", "%"})
 
@@ -278,7 +279,7 @@ class BoundedEnvironment(SandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
 
-class _Environment(BoundedEnvironment):
+class _RowEnvironment(BoundedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         """A row's own key comes before a method of the same name, such as `items`."""
         return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
@@ -289,7 +290,7 @@ def _printed(value: object) -> object:
 
 
 # Comments get other marks, since LaTeX and bash hold Jinja's own.
-_JINJA = _Environment(
+_JINJA = _RowEnvironment(
     undefined=jinja2.StrictUndefined, finalize=_printed, comment_start_string="{##", comment_end_string="##}"
 )
 _compiled = functools.cache(_JINJA.from_string)
@@ -297,11 +298,12 @@ _compiled = functools.cache(_JINJA.from_string)
 
 @functools.cache
 def variables(template: str) -> list[str]:
+    """The names that a template reads."""
     return sorted(jinja2.meta.find_undeclared_variables(_JINJA.parse(template)))
 
 
 def filled(template: str, row: Row, cells: Mapping[str, object], columns: Collection[str]) -> str:
-    """`columns` are those of the whole file. A row that lacks one has it empty."""
+    """The template's text for one row. `columns` are those of the whole file, and are empty where a row lacks them."""
     if absent := [name for name in variables(template) if column(name) not in columns]:
         raise row.error(f"there is no column `{absent[0]}`. The columns are: {', '.join(columns)}")
     values = {name: "" if (cell := cells.get(column(name))) is None else _typed(cell) for name in variables(template)}
@@ -312,6 +314,7 @@ def filled(template: str, row: Row, cells: Mapping[str, object], columns: Collec
 
 
 def _typed(cell: object) -> object:
+    """A cell with its numbers as numbers, so that a template can calculate with them."""
     if isinstance(cell, dict):
         return {key: _typed(item) for key, item in cell.items()}
     if isinstance(cell, list):

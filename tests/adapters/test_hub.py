@@ -2,16 +2,14 @@
 
 import hashlib
 import json
-import os
-import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
+from huggingface_hub import constants, hf_api
 
-from tests.support import STUDYSEAL, prompt, write_study
+from tests.support import prompt
 
 COMMIT = "c" * 40
 REPOSITORIES = {
@@ -63,21 +61,26 @@ class Hub(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def run_from_hub(tmp_path, out):
-    """Runs a study whose engine prints the model's file and exits. The client reads its settings at import."""
+def run_from_hub(run_study, tmp_path, monkeypatch):
+    """Runs a study whose engine prints the model's file and exits."""
     hub = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     hub.paths = []
     threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
     engine = tmp_path / "engine"
-    engine.write_text(f"#!{sys.executable}\nimport sys\nprint('Error: started with', open(sys.argv[2]).read())\n")
+    engine.write_text('#!/bin/sh\necho "Error: started with $(cat "$2")"\n')
     engine.chmod(0o755)
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "STUDYSEAL_"))}
-    env |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path / "hub")}
+    # The client reads its settings into these when it is imported.
+    url = f"http://127.0.0.1:{hub.server_port}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(hf_api.api, "endpoint", url)
+    monkeypatch.setenv("STUDYSEAL_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up_for_the_test")
 
     def run(adapter, model):
-        study = write_study(tmp_path, {"adapter": adapter, "model": model, "executable": str(engine)}, [prompt("a")])
-        result = subprocess.run([STUDYSEAL, "run", study, "--out", out], env=env, capture_output=True, text=True)
-        return result.returncode, result.stderr, hub.paths
+        result = run_study({"adapter": adapter, "model": model, "executable": str(engine)}, [prompt("a")])
+        return result.code, result.err, hub.paths
 
     yield run
     hub.shutdown()

@@ -43,7 +43,7 @@ def shown(read):
 def assert_read_alike(body):
     quick = wire.read(exchange(body))
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(openai, "completion", lambda _: None)
+        patched.setattr(openai, "quickly_decoded", lambda _: None)
         assert shown(quick) == shown(wire.read(exchange(body, 2))), body[:600]
 
 
@@ -54,7 +54,7 @@ def value_spans():
 
 def test_a_usual_reply_is_read_the_quick_way_and_its_tokens_stand_for_a_tuple():
     tokens, expected = wire.read(exchange(USUAL)).tokens, (Token("hi", -0.25, (-0.5, -2)), Token(" there", None, ()))
-    assert openai.completion(USUAL) is not None
+    assert openai.quickly_decoded(USUAL) is not None
     assert (tokens, hash(tokens), tokens[:1], tokens == ()) == (expected, hash(expected), expected[:1], False)
     assert_read_alike(USUAL)
 

@@ -11,7 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from studyseal.harness.errors import InputError
 from studyseal.harness.study import files, templates
 from studyseal.harness.study import rows as json_rows
-from studyseal.harness.study.items import read_rows
+from studyseal.harness.study.rows import read_rows
 from tests.support import write_blocks
 
 VALUES = {"q": "Two  words", "xs": ["b", "a", "c"], "row": {"k": 1, "l": 2.5}, "n": 3}

@@ -17,7 +17,7 @@ def read(path, window):
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(rows, "WINDOW", window)
         try:
-            return list(rows.read_json_rows(path, {"prompt"}))
+            return list(rows.read_rows(path.name, path.parent, {"prompt"}, None))
         except InputError as error:
             return str(error)
 
