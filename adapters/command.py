@@ -27,9 +27,6 @@ class Command(Adapter):
         return beside if beside and not shutil.which(name) else super().executable(model)
 
 
-executable = Command().executable
-
-
 class Output(asyncio.SubprocessProtocol):
     """Gathers a program's stdout and stderr. `ended` gets a fault, or None once it has exited."""
 

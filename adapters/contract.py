@@ -207,10 +207,6 @@ class Adapter(Protocol):
     # Whether a provider is sent a seed when a task has several samples.
     takes_seed: bool = False
 
-    @property
-    def ADVICE(self) -> dict[str, str]:
-        return dict(self.advice)
-
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if cls.reach not in get_args(Reach):

@@ -175,6 +175,3 @@ async def _check_tokenisation(server: LlamaCppServer, model: Model, tokenizer: P
             f"{model.name}: after conversion, llama.cpp splits text into other tokens than the model's tokenizer.json. "
             "Use a GGUF of the model, or the vllm adapter."
         )
-
-
-RESERVED = LlamaCpp.reserved_flags

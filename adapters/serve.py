@@ -50,11 +50,11 @@ class Serving:
 async def check(model: Model) -> None:
     """Raise if the model could not be served, without fetching weights, starting an engine or calling a provider."""
     adapter = ADAPTERS[model.adapter]
+    if model.reach != "engine" or model.is_launched:
+        adapter.check(model)
     if model.reach == "provider":
         adapter.sdk(model)
-    elif model.reach != "engine" or model.is_launched:
-        adapter.check(model)
-    if model.reach != "provider" and not model.is_launched:
+    elif not model.is_launched:
         async with attached(model):
             pass
 
@@ -62,30 +62,25 @@ async def check(model: Model) -> None:
 @asynccontextmanager
 async def attached(model: Model) -> AsyncIterator[Serving]:
     """The server of any model that is neither launched nor at a provider."""
-    if model.reach != "engine":
-        yield plain(model)
-        return
-    async with open_client(str(model.base_url), key_of(model), model.timeout, model.withheld) as client:
-        server = await _connect(client, model, None, "")
-        yield Serving(server, {"model": public_name(model.name), "revision": model.revision})
-
-
-def plain(model: Model) -> Serving:
-    """A plug-in's backend, a program, or nothing at all for claims without a model."""
+    asked: Json = {"model": public_name(model.name), "revision": model.revision}
     if model.reach == "nothing":
-        return Serving(SilentServer(), {}, describe_machine(None))
-    if model.reach == "backend":
-        return Serving(Backend(model), {"model": public_name(model.name), "revision": model.revision})
-    program = Path(ADAPTERS[model.adapter].executable(model))
-    asked = {
-        "model": model.name,
-        "executable": program.name,
-        "executable_sha256": sha256_of(program),
-        "arguments": list(model.withheld.args),
-        "argument_files": [sha256_of(path) for path in input_files(model)],
-        "env": dict(model.withheld.env),
-    }
-    return Serving(command.Program(model), asked, describe_machine(None))
+        yield Serving(SilentServer(), {}, describe_machine(None))
+    elif model.reach == "program":
+        program = Path(ADAPTERS[model.adapter].executable(model))
+        asked = {
+            "model": model.name,
+            "executable": program.name,
+            "executable_sha256": sha256_of(program),
+            "arguments": list(model.withheld.args),
+            "argument_files": [sha256_of(path) for path in input_files(model)],
+            "env": dict(model.withheld.env),
+        }
+        yield Serving(command.Program(model), asked, describe_machine(None))
+    elif model.reach == "backend":
+        yield Serving(Backend(model), asked)
+    else:
+        async with open_client(str(model.base_url), key_of(model), model.timeout, model.withheld) as client:
+            yield Serving(await _connect(client, model, None, ""), asked)
 
 
 @asynccontextmanager

@@ -217,6 +217,3 @@ def _template(folder: Path) -> str:
         return (folder / "chat_template.jinja").read_text("utf-8")
     config = folder / "tokenizer_config.json"
     return str(json.loads(config.read_bytes()).get("chat_template")) if config.exists() else ""
-
-
-RESERVED = Vllm.reserved_flags

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -32,13 +31,6 @@ _GIVEN_PORTS: deque[int] = deque(maxlen=1024)
 _PREFIX = re.compile(r"^(\([\w\- ]+ pid=\d+\) )?([A-Z]+ [\d-]+ [\d:]+ \[[^\]]*\] )?")
 _EXCEPTION = re.compile(r"^[\w.]*(Error|Exception): ")
 _COMPLAINT = re.compile(r"\b(error|failed|unable|cannot|not found|invalid|out of memory)\b", re.IGNORECASE)
-
-
-def named_executable(name: str) -> str:
-    found = shutil.which(name)
-    if found is None:
-        raise ModelError(f"executable {name}: no such program, or it may not be run. Correct `executable`.")
-    return str(Path(found).absolute())
 
 
 def refuse_arguments(model: Model, reserved: Collection[str]) -> None:

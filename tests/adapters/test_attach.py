@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from studyseal.harness.study import plan
 from tests.support import all_text, prompt, records, sealed_text, stored_receipts
 
 
@@ -60,7 +61,8 @@ def test_nothing_is_claimed_about_an_attached_servers_weights_or_machine(fake, r
     assert "weights and hardware were not checked" in records(out)["a"]["truth_boundary"]
 
 
-def test_a_request_that_hangs_times_out(fake, run_study, out):
+def test_a_request_that_hangs_times_out(fake, run_study, out, monkeypatch):
+    monkeypatch.setattr(plan, "RETRY", plan.RETRY.model_copy(update={"attempts": 1}))
     server = fake()
     server.on_request = lambda body: server.episode_requests() and time.sleep(2)
     run_study(server, [prompt("a")], timeout=0.5)

@@ -23,8 +23,6 @@ from studyseal.adapters.engine import conda
 from studyseal.adapters.errors import ModelError
 from tests.adapters.tiny_models import AWKWARD, PROMPTS, TEMPLATE, build, next_logprobs
 
-pytestmark = pytest.mark.alone
-
 # An f32 cache and plain attention, so that the engine's own rounding stays far below a conversion mistake.
 SERVER_FLAGS = "--device none -np 1 -t 1 -c 512 --no-warmup --fit off -fa off -ctk f32 -ctv f32 --host 127.0.0.1"
 LLAMA3_ROPE = {
@@ -111,6 +109,7 @@ def metadata(folder):
     return {key: field.contents() for key, field in gguf.GGUFReader(converted(folder)).fields.items()}
 
 
+@pytest.mark.alone
 def test_smollm2_tokenizes_as_its_own_tokenizer_does_and_answers(serve):
     repository, revision = "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"
     folder = Path(snapshot_download(repository, revision=revision, allow_patterns=["*.json", "model.safetensors"]))
@@ -122,6 +121,7 @@ def test_smollm2_tokenizes_as_its_own_tokenizer_does_and_answers(serve):
 
 
 @pytest.mark.parametrize("family", ["gpt-2", "llama-bpe", "dbrx", "sentencepiece"])
+@pytest.mark.alone
 def test_each_tokenizer_family_gives_the_ids_that_tokenizers_gives(serve, tmp_path, family):
     build(tmp_path, family)
     with serve(tmp_path) as ask:
@@ -130,6 +130,7 @@ def test_each_tokenizer_family_gives_the_ids_that_tokenizers_gives(serve, tmp_pa
 
 @pytest.mark.parametrize("family", ["llama-bpe", "sentencepiece"])
 @pytest.mark.parametrize(("opening", "rendered"), [("", ""), ("{{ bos_token }}", "<s>")])
+@pytest.mark.alone
 def test_a_chat_starts_with_bos_only_if_its_template_writes_one(serve, tmp_path, family, opening, rendered):
     build(tmp_path, family)
     (tmp_path / "chat_template.jinja").write_text(opening + TEMPLATE)
@@ -151,6 +152,7 @@ def test_a_chat_starts_with_bos_only_if_its_template_writes_one(serve, tmp_path,
         pytest.param({"rope_parameters": LLAMA3_ROPE | {"rope_theta": 300.0}}, id="transformers 5"),
     ],
 )
+@pytest.mark.alone
 def test_served_logprobs_match_an_independent_forward_pass(serve, tmp_path, changes):
     config, weights = build(tmp_path, **changes)
     with serve(tmp_path) as ask:
@@ -158,6 +160,7 @@ def test_served_logprobs_match_an_independent_forward_pass(serve, tmp_path, chan
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("q8_0", 0.15), ("f16", 0.01), ("bf16", 0.08)])
+@pytest.mark.alone
 def test_smaller_dtypes_stay_close_to_the_forward_pass(serve, tmp_path, dtype, tolerance):
     config, weights = build(tmp_path)
     with serve(tmp_path, dtype) as ask:

@@ -37,11 +37,6 @@ VLLM_FAILURE += '(APIServer pid=40)   File "contextlib.py", line 137, in __enter
 VLLM_FAILURE += "(APIServer pid=40) RuntimeError: Engine core initialization failed. See root cause above."
 
 
-@pytest.fixture
-def model(launched):
-    return launched
-
-
 def report():
     return json.loads(Path(os.environ["FAKE_REPORT"]).read_text())
 
@@ -58,14 +53,15 @@ def engine_is_gone():
 
 @pytest.mark.usefixtures("gpus")
 def test_a_launch_has_the_flags_for_evidence_and_a_receipt_that_names_no_one(
-    run_study, model, out, tmp_path, monkeypatch
+    run_study, launched, out, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(Path.home()))
     (tmp_path / "chat.jinja").write_text("template")
     assert (
-        run_study(model | {"args": [f"--chat-template={tmp_path}/chat.jinja"], "dtype": "f16"}, [prompt("a")]).code == 0
+        run_study(launched | {"args": [f"--chat-template={tmp_path}/chat.jinja"], "dtype": "f16"}, [prompt("a")]).code
+        == 0
     )
     assert {"--enable-prefix-caching", "--enable-prompt-tokens-details"} <= set(report()["arguments"])
     assert (option("--host"), option("--generation-config"), report()["gpus"]) == ("127.0.0.1", "vllm", "1")
@@ -87,14 +83,14 @@ def test_a_launch_has_the_flags_for_evidence_and_a_receipt_that_names_no_one(
 
 
 @pytest.mark.parametrize(("max_tokens", "context"), [(16, "4096"), (6000, "6912"), (20_000, "9000")])
-def test_the_context_fits_the_plan_within_the_models_limit(run_study, model, max_tokens, context):
-    run_study(model, [prompt("a")], {"max_tokens": max_tokens})
+def test_the_context_fits_the_plan_within_the_models_limit(run_study, launched, max_tokens, context):
+    run_study(launched, [prompt("a")], {"max_tokens": max_tokens})
     assert option("--max-model-len") == context
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_no_process_outlives_the_harness(model, tmp_path, out, number):
-    study = write_study(tmp_path, model, [prompt("a", "hangs")])
+def test_no_process_outlives_the_harness(launched, tmp_path, out, number):
+    study = write_study(tmp_path, launched, [prompt("a", "hangs")])
     with subprocess.Popen([STUDYSEAL, "run", study, "--out", out], start_new_session=True) as harness:
         wait_for((tmp_path / "report.hanging").exists)
         assert not engine_is_gone()
@@ -102,29 +98,29 @@ def test_no_process_outlives_the_harness(model, tmp_path, out, number):
     wait_for(engine_is_gone)
 
 
-def test_a_failed_start_shows_the_first_cause_and_not_only_the_last_line(run_study, model, monkeypatch):
+def test_a_failed_start_shows_the_first_cause_and_not_only_the_last_line(run_study, launched, monkeypatch):
     monkeypatch.setenv("FAKE_LOG", VLLM_FAILURE)
-    result = run_study(model, [prompt("a")])
+    result = run_study(launched, [prompt("a")])
     assert (result.code, "\n  ValueError: Free memory on device" in result.err) == (1, True)
     assert ("contextlib" in result.err, "engine-1.log" in result.err) == (False, True)
 
 
-def test_an_engine_that_never_answers_is_stopped(run_study, model, monkeypatch):
+def test_an_engine_that_never_answers_is_stopped(run_study, launched, monkeypatch):
     monkeypatch.setenv("FAKE_NEVER_READY", "1")
-    result = run_study(model, [prompt("a")], startup_timeout=2)
+    result = run_study(launched, [prompt("a")], startup_timeout=2)
     assert (result.code, "not ready after 2 seconds" in result.err) == (1, True)
     wait_for(engine_is_gone)
 
 
-def test_an_engine_that_dies_in_an_episode_stops_the_run_with_its_cause(run_study, model, out):
-    result = run_study(model, [prompt("a", "crashes")])
+def test_an_engine_that_dies_in_an_episode_stops_the_run_with_its_cause(run_study, launched, out):
+    result = run_study(launched, [prompt("a", "crashes")])
     assert (result.code, "CUDA out of memory" in result.err, records(out)) == (1, True, {})
 
 
-def test_other_weights_under_the_same_name_do_not_resume(run_study, model, tmp_path):
-    run_study(model, [prompt("a", "crashes")])
+def test_other_weights_under_the_same_name_do_not_resume(run_study, launched, tmp_path):
+    run_study(launched, [prompt("a", "crashes")])
     (tmp_path / "weights/model.safetensors").write_bytes(b"fine-tuned")
-    result = run_study(model, [prompt("a", "crashes")])
+    result = run_study(launched, [prompt("a", "crashes")])
     assert (result.code, "it differs in: asked.weights" in result.err) == (2, True)
 
 
@@ -136,8 +132,8 @@ def test_other_weights_under_the_same_name_do_not_resume(run_study, model, tmp_p
         ({"dtype": "q8_0"}, "one of bf16, f16, f32"),
     ],
 )
-def test_a_launch_that_cannot_be_right_is_refused(run_study, model, change, message):
-    result = run_study(model | change, [prompt("a")])
+def test_a_launch_that_cannot_be_right_is_refused(run_study, launched, change, message):
+    result = run_study(launched | change, [prompt("a")])
     assert (result.code, message in result.err) == (2, True)
 
 
@@ -150,11 +146,11 @@ def test_cuda_visible_devices_picks_the_gpus(selection, names):
     assert [gpu.name.split()[1] for gpu in visible_gpus(selection)] == names
 
 
-def test_an_inherited_engine_variable_must_not_change_on_resume(run_study, model, monkeypatch):
+def test_an_inherited_engine_variable_must_not_change_on_resume(run_study, launched, monkeypatch):
     monkeypatch.setenv("VLLM_FLOAT32_MATMUL_PRECISION", "high")
-    run_study(model, [prompt("a", "crashes")])
+    run_study(launched, [prompt("a", "crashes")])
     monkeypatch.setenv("VLLM_FLOAT32_MATMUL_PRECISION", "medium")
-    assert "it differs in: asked.env" in run_study(model, [prompt("a", "crashes")]).err
+    assert "it differs in: asked.env" in run_study(launched, [prompt("a", "crashes")]).err
 
 
 def test_a_node_may_not_differ_from_the_driver_in_a_variable_that_is_withheld(tmp_path, monkeypatch):
@@ -166,10 +162,10 @@ def test_a_node_may_not_differ_from_the_driver_in_a_variable_that_is_withheld(tm
         asyncio.run(serving.__aenter__())
 
 
-def test_a_file_that_the_engine_writes_does_not_block_a_resume(run_study, model, tmp_path):
+def test_a_file_that_the_engine_writes_does_not_block_a_resume(run_study, launched, tmp_path):
     for text in ("first boot", "second boot"):
         (tmp_path / "engine.log").write_text(text)
-        result = run_study(model | {"args": ["--log-file", "engine.log"]}, [prompt("a", "crashes")])
+        result = run_study(launched | {"args": ["--log-file", "engine.log"]}, [prompt("a", "crashes")])
     assert "CUDA out of memory" in result.err
 
 
@@ -178,8 +174,10 @@ def test_a_file_that_the_engine_writes_does_not_block_a_resume(run_study, model,
     ("template", "parser"),
     [("<tool_call>{{ call }}", "hermes"), ("[TOOL_CALLS]", "mistral"), ("{{ messages }}", None)],
 )
-def test_a_tool_parser_is_set_for_agent_episodes_where_the_template_needs_one(cli, model, tmp_path, template, parser):
+def test_a_tool_parser_is_set_for_agent_episodes_where_the_template_needs_one(
+    cli, launched, tmp_path, template, parser
+):
     (tmp_path / "weights/tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
-    cli("run", write_blocks(tmp_path, model, [{"kind": "env-leak", "token_limit": 5000}]), "--limit", "1")
+    cli("run", write_blocks(tmp_path, launched, [{"kind": "env-leak", "token_limit": 5000}]), "--limit", "1")
     assert ("--enable-auto-tool-choice" in report()["arguments"] and option("--tool-call-parser")) == (parser or False)
     assert int(option("--max-model-len")) > 5000

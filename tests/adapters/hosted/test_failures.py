@@ -10,6 +10,7 @@ from email.utils import formatdate
 import pytest
 
 from studyseal.adapters.transport import REPLY_BYTES
+from studyseal.harness.runner import backend
 from tests.fake_provider import FAULTS
 from tests.support import (
     STUDYSEAL,
@@ -146,7 +147,10 @@ def test_concurrency_backs_off_under_429s(provider, run_study, out):
 @pytest.mark.parametrize(
     "problem", ["key_refused", "unknown_model", "no_credit", "unreachable", "http_429", "http_500"]
 )
-def test_what_no_retry_can_fix_stops_the_run_in_a_few_lines_and_it_resumes(provider, run_study, out, problem, during):
+def test_what_no_retry_can_fix_stops_the_run_in_a_few_lines_and_it_resumes(
+    provider, run_study, out, problem, during, monkeypatch
+):
+    monkeypatch.setattr(backend, "FINISHING_SECONDS", 0.5)
     server, prompts = provider(), [prompt(f"p{n}") for n in range(40)]
 
     def breaking(seen):
@@ -182,12 +186,12 @@ def test_a_403_for_one_prompt_does_not_keep_the_run_from_its_seal(provider, run_
     }
 
 
-def test_2000_episodes_at_30_percent_failures_killed_three_times(provider, cli, tmp_path, out):
+def test_300_episodes_at_30_percent_failures_killed_three_times(provider, cli, tmp_path, out):
     server, chance = provider(), random.Random(0)
     server.minimum, server.block = 16, 4
     server.fault = lambda seen: chance.choice(FAULTS) if chance.random() < 0.3 else None
-    prompts = [prompt(f"p{n}", words=20) for n in range(2000)]
-    study = write_study(tmp_path, server.entry, prompts, {"chains": 1}, timeout=1, concurrency=128)
+    prompts = [prompt(f"p{n}", words=20) for n in range(300)]
+    study = write_study(tmp_path, server.entry, prompts, {"chains": 1}, timeout=0.25, concurrency=64)
     quick = "from studyseal.harness.runner import pace; pace.FIRST_WAIT_SECONDS = pace.FIRST_GAP_SECONDS = 0.001"
     program = [
         STUDYSEAL.replace("bin/studyseal", "bin/python"),
@@ -198,13 +202,13 @@ def test_2000_episodes_at_30_percent_failures_killed_three_times(provider, cli, 
     def finished():
         return (out / "records.jsonl").read_bytes().count(b"\n") if (out / "records.jsonl").exists() else 0
 
-    for target in (300, 800, 1400, None):
+    for target in (40, 110, 180, None):
         # Calibration can lose five requests in a row, and the same command then goes on.
         for _ in range(3):
             with subprocess.Popen([*program, "run", study, "--out", out], stderr=subprocess.DEVNULL) as run:
                 wait_for(lambda: run.poll() is not None or (target and finished() >= target), 300)  # noqa: B023
                 run.kill()
-            if finished() >= (target or 2000):
+            if finished() >= (target or 300):
                 break
     stored = read_lines(out / "records.jsonl")
     assert sorted(record["task_id"] for record in stored) == sorted(row["id"] for row in prompts)

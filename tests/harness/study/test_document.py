@@ -42,7 +42,8 @@ class PluginBlock(Block):
     weights: dict[Literal["left", "right"], float] = {}
 
 
-SCHEMAS = [Study, Template, agent.Instance, agent.Design, determinism.Design, challenge.Design, PluginBlock]
+# An agent's design has all the keys of a scenario's instance.
+SCHEMAS = [Study, Template, agent.Design, determinism.Design, challenge.Design, PluginBlock]
 SCHEMAS += dict.fromkeys(KINDS[name].block for name in KINDS.built_in)
 
 
