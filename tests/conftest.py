@@ -16,6 +16,7 @@ from studyseal.harness.cli.main import main
 from studyseal.harness.plugins import kind
 from studyseal.harness.runner import pace
 from studyseal.harness.sandbox import tools
+from studyseal.harness.sandbox.errors import SandboxUnavailableError
 from studyseal.testing import FakeServer
 from tests.fake_hub import FakeHub
 from tests.support import ROOT, write_study
@@ -107,7 +108,7 @@ def golden(out):
 def toolbox():
     try:
         return asyncio.run(tools.toolbox(print))
-    except tools.SandboxUnavailableError as error:
+    except SandboxUnavailableError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 
