@@ -1,13 +1,19 @@
 """The failures that a user sees as a message. Each names the thing, the cause and the next step."""
 
-
-class InputError(Exception):
-    """Bad usage or input. Exit 2."""
+from studyseal.adapters.errors import StudysealError
 
 
-class RunStoppedError(Exception):
-    """A run cannot go on. What it had done is kept, and the same command resumes it. Exit 1."""
+class InputError(StudysealError):
+    """A study, a data file or an option cannot be used as written."""
 
 
-class EvidenceError(Exception):
-    """A run folder's files are damaged, or contradict each other. Exit 1."""
+class RunStoppedError(StudysealError):
+    """A run cannot go on. What it had done is kept, and the same command resumes it."""
+
+
+class EvidenceError(StudysealError):
+    """A run folder's files are damaged, or contradict each other."""
+
+
+class ResourceError(StudysealError):
+    """The operating system refused something, such as memory, disk space or access to a file."""

@@ -1,1 +1,1 @@
-"""The studyseal command. Each command parses, calls one function and prints."""
+"""The `studyseal` program. Each command parses its options, calls one function of the Python API, and prints."""

@@ -1,1 +1,62 @@
-"""Reproducible LLM studies that leave evidence anyone can check."""
+"""Reproducible LLM studies that leave evidence anyone can check.
+
+    run = studyseal.run("study.yaml", out="results/first")
+    run.table("determinism")
+    studyseal.verify("results/first").passed
+
+Each command of the `studyseal` program is a function here, and each of its options is a keyword.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# Importing any part of Studyseal runs this file, so each name is loaded only when it is first used.
+_NAMES_BY_MODULE = {
+    "running": ("plan", "run", "Plan", "Run"),
+    "preparing": ("prepare", "doctor", "admit", "Prepared", "Diagnoses", "Admissions"),
+    "selftesting": ("selftest", "SelfTest"),
+    "reading": ("verify", "show", "report", "schema", "Verification", "ShownEpisode", "Report"),
+    "querying": ("open_runs", "tables", "query", "Tables", "Rows"),
+    "comparing": ("compare", "Comparison"),
+    "replicating": ("replicate", "Replication"),
+    "sharing": ("rescore", "sign", "publish", "gate", "Rescored", "Signed", "Published", "Gated"),
+    "results": ("Result", "Text"),
+    "adapters.errors": ("StudysealError", "ModelError", "PluginError", "EngineError"),
+    "harness.errors": ("InputError", "RunStoppedError", "EvidenceError", "ResourceError"),
+    "harness.sandbox.errors": ("SandboxUnavailableError",),
+    "harness.release": ("revision",),
+}
+# Written out, because type checkers and editors read it without running it.
+__all__ = [
+    "Admissions", "Comparison", "Diagnoses", "EngineError", "EvidenceError", "Gated", "InputError", "ModelError",
+    "Plan", "PluginError", "Prepared", "Published", "Replication", "Report", "Rescored", "ResourceError", "Result",
+    "Rows", "Run", "RunStoppedError", "SandboxUnavailableError", "SelfTest", "ShownEpisode", "Signed",
+    "StudysealError", "Tables", "Text", "Verification", "admit", "compare", "doctor", "gate", "open_runs", "plan",
+    "prepare", "publish", "query", "replicate", "report", "rescore", "revision", "run", "schema", "selftest", "show",
+    "sign", "tables", "verify",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    from studyseal.adapters.errors import EngineError, ModelError, PluginError, StudysealError
+    from studyseal.comparing import Comparison, compare
+    from studyseal.harness.errors import EvidenceError, InputError, ResourceError, RunStoppedError
+    from studyseal.harness.release import revision
+    from studyseal.harness.sandbox.errors import SandboxUnavailableError
+    from studyseal.preparing import Admissions, Diagnoses, Prepared, admit, doctor, prepare
+    from studyseal.querying import Rows, Tables, open_runs, query, tables
+    from studyseal.reading import Report, ShownEpisode, Verification, report, schema, show, verify
+    from studyseal.replicating import Replication, replicate
+    from studyseal.results import Result, Text
+    from studyseal.running import Plan, Run, plan, run
+    from studyseal.selftesting import SelfTest, selftest
+    from studyseal.sharing import Gated, Published, Rescored, Signed, gate, publish, rescore, sign
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(f"studyseal.{module}"), name)
+        raise AttributeError(f"module 'studyseal' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -11,6 +11,7 @@ from studyseal.adapters.privacy import environment_secrets
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.shards import Shard
 
+# What each kind of credential looks like.
 SHAPES = {
     "an OpenAI, Anthropic or OpenRouter key": rb"sk-(?=[\w-]{0,200}[0-9])[\w-]{32,}",
     "a Hugging Face token": rb"hf_[A-Za-z0-9]{30,}",
@@ -30,6 +31,7 @@ _MID_WORD = re.compile(rb"(?<!\\)[A-Za-z0-9]\Z")
 
 
 def own_secrets() -> dict[str, str]:
+    """This machine's keys and tokens, each under the words by which a message refers to it."""
     token = huggingface_hub.get_token()
     found = {f"the value of {name}": value for name, value in environment_secrets().items()}
     return found | ({"your Hugging Face token": token} if token and token not in found.values() else {})
@@ -38,20 +40,24 @@ def own_secrets() -> dict[str, str]:
 def find_credentials(
     root: Path, names: Collection[str], known: dict[str, str], allowed: Collection[str] = ()
 ) -> list[str]:
-    """One message for each, which never quotes it. Only one that is found by its shape alone can be `allowed`."""
+    """A message for each credential in these files, which never quotes it.
+
+    A string that only has a credential's shape gets a mark, by which it can be `allowed`. A `known` secret cannot be.
+    """
     spellings = {kind: _spellings(value) for kind, value in known.items()}
     found: dict[str, str] = {}
     for name in names:
         for number, line in enumerate(Shard(root / name), 1):
             for kind in (kind for kind, forms in spellings.items() if any(form in line for form in forms)):
                 found.setdefault(kind, f"{name} line {number} holds {kind}.")
-            for kind, mark in _shaped(line):
+            for kind, mark in _lookalikes(line):
                 if mark not in allowed:
                     found.setdefault(mark, f"{name} line {number} holds what looks like {kind} (mark {mark}).")
     return list(found.values())
 
 
-def _shaped(line: bytes) -> Iterator[tuple[str, str]]:
+def _lookalikes(line: bytes) -> Iterator[tuple[str, str]]:
+    """The kind and the mark of each string that has the shape of a credential."""
     for kind, shape in _SHAPES.items():
         for match in shape.finditer(line):
             if not _MID_WORD.search(line[max(match.start() - 2, 0) : match.start()]):
@@ -59,7 +65,7 @@ def _shaped(line: bytes) -> Iterator[tuple[str, str]]:
 
 
 def _spellings(value: str) -> set[bytes]:
-    """A body is JSON inside the JSON of its receipt, which an exported episode holds in JSON again."""
+    """The value with up to three layers of JSON escapes: a request's, its receipt's and an exported episode's."""
     forms = [value]
     for _ in range(3):
         forms.append(json.dumps(forms[-1], ensure_ascii=False)[1:-1])

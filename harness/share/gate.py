@@ -1,7 +1,7 @@
-"""JOINED:
-Whether a data set of records and runs may take a change. Whatever cannot be checked fails.
+"""Decides whether a data set of records and runs may take a change. Whatever cannot be checked fails.
 
-Gates a git revision, a Hub commit or a pull request, each at its exact commit.
+The data set may be a folder, a git revision, a Hub commit or a pull request. The last three are first copied to a
+folder, at their exact commit.
 """
 
 import filecmp
@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -38,16 +38,28 @@ from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import is_episode, verify_path
 
 # These hold no records. They are the maintainer's, so a change may not touch them once the data set has records.
-PAPERS = (CARD, "LICENSE", "LICENSE.md", "LICENSE.txt", "CITATION.cff", ".gitignore")
+DOCUMENTS = (CARD, "LICENSE", "LICENSE.md", "LICENSE.txt", "CITATION.cff", ".gitignore")
 # The Hub adds a line to this for each large file.
 ATTRIBUTES = ".gitattributes"
-_HARMLESS = re.compile(rb"|\* -text|[^\s*?\[]+ filter=lfs diff=lfs merge=lfs -text")
-LOCAL = (".git", ".cache")
+_HARMLESS_ATTRIBUTE = re.compile(rb"|\* -text|[^\s*?\[]+ filter=lfs diff=lfs merge=lfs -text")
+# Folders that git and downloads keep beside a data set. They are not part of it.
+IGNORED_FOLDERS = (".git", ".cache")
+
+
+@dataclass(frozen=True)
+class GateRules:
+    """What the evidence is verified with, and the marks of strings that are `allowed` to look like credentials."""
+
+    options: VerifyOptions
+    allowed: tuple[str, ...]
 
 
 @dataclass
 class Judgement:
-    """`records` counts the new ones, of which `bare` came without receipts and `single` without their run."""
+    """What the gate found in one folder, commit or pull request, which passes if there are no `problems`.
+
+    `records` counts the new records, of which `bare` came without receipts and `single` without their run.
+    """
 
     subject: str
     problems: list[str] = field(default_factory=list)
@@ -58,7 +70,9 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredRecord:
+    """One record, with the name of its file and the evidence that came with it."""
+
     name: str
     record: Json
     source: Literal["run", "episode", "bare"]
@@ -68,18 +82,18 @@ class Entry:
         return self.name, self.source, repr(self.record.get("integrity"))
 
 
-class Tree:
-    """The files of a data set, by path."""
+class DataSet:
+    """The files of a data set by path, and the runs among them."""
 
     def __init__(self, root: Path) -> None:
         self.root, self.files = root, dict[str, Path]()
-        for folder, folders, names in os.walk(root, onerror=_unreadable):
-            folders[:] = [name for name in folders if Path(folder) != root or name not in LOCAL]
+        for folder, folders, names in os.walk(root, onerror=_raise):
+            folders[:] = [name for name in folders if Path(folder) != root or name not in IGNORED_FOLDERS]
             for path in (Path(folder, name) for name in (*folders, *names)):
                 name = path.relative_to(root).as_posix()
                 if path.is_symlink() or not (path.is_file() or path.is_dir()):
                     raise EvidenceError(f"{name} is not a plain file.")
-                if path.is_file() and name not in LOCAL:
+                if path.is_file() and name not in IGNORED_FOLDERS:
                     self.files[name] = path
         self.runs = {str(PurePosixPath(name).parent) for name in self.files if PurePosixPath(name).name == PLAN}
         if inner := [run for run in sorted(self.runs) if inside_a_run(run, self.runs)]:
@@ -97,7 +111,7 @@ class Tree:
     def holds_records(self, name: str) -> bool:
         return PurePosixPath(name).name == RECORDS if name in self.parts else name.endswith((".jsonl", ".json"))
 
-    def entries(self) -> Iterator[Entry]:
+    def records(self) -> Iterator[StoredRecord]:
         for name in sorted(filter(self.holds_records, self.files)):
             values = paths.read_values(self.files[name].read_bytes(), name)
             exported = is_episode(values)
@@ -106,60 +120,125 @@ class Tree:
             for _, record in values:
                 if not isinstance(record, dict) or not isinstance(record.get("submission_id"), str):
                     raise EvidenceError(f"{name} holds something that is not a record.")
-                yield Entry(name, record, "run" if name in self.parts else "episode" if exported else "bare")
+                yield StoredRecord(name, record, "run" if name in self.parts else "episode" if exported else "bare")
 
 
-def gate(subject: str, root: Path, base: Path | None, held: VerifyOptions, allowed: tuple[str, ...]) -> Judgement:
-    """`root` is the whole data set with the change, and `base` is without it. Files that are alike are not verified."""
+def gate(subject: str, root: Path, base: Path | None, rules: GateRules) -> Judgement:
+    """Judges the data set at `root`. `base` is the data set before the change, and what is in both is not verified."""
     judgement = Judgement(subject, has_base=base is not None)
     try:
-        tree, before = Tree(root), base and Tree(base)
+        tree, before = DataSet(root), base and DataSet(base)
         old = before.files if before else {}
         changed = [
             n for n in sorted(tree.files) if n not in old or not filecmp.cmp(old[n], tree.files[n], shallow=False)
         ]
-        earlier = list(before.entries()) if before else []
-        judgement.problems += _rewritten(tree, before, changed, held, bool(earlier)) if before else []
-        judgement.problems += _unverified(tree, changed, held)
-        judgement.problems += find_credentials(root, changed, {}, allowed)
-        _count(judgement, list(tree.entries()), earlier)
+        earlier = list(before.records()) if before else []
+        if before:
+            judgement.problems += _forbidden_changes(tree, before, changed, rules, has_records=bool(earlier))
+        judgement.problems += _unverified(tree, changed, rules.options)
+        judgement.problems += find_credentials(root, changed, {}, rules.allowed)
+        _check_and_count_records(judgement, list(tree.records()), earlier)
     except (EvidenceError, InputError, OSError, RecursionError) as error:
         judgement.problems.append(str(error))
     return judgement
 
 
-def _rewritten(tree: Tree, before: Tree, changed: list[str], held: VerifyOptions, has_records: bool) -> Iterator[str]:
+def gate_git(repository: Path, revision: str, base: str | None, rules: GateRules) -> Judgement:
+    """Judges a git revision against `base`, or else against its first parent."""
+    commit = _commit(repository, revision)
+    # From the object itself, since a shallow clone hides a parent that it lacks.
+    head = _git(repository, "cat-file", "commit", commit).partition(b"\n\n")[0].split(b"\n")
+    base = base or next((line[7:].decode() for line in head if line.startswith(b"parent ")), None)
+    with ExitStack() as stack:
+        before = stack.enter_context(_checked_out(repository, _commit(repository, base))) if base else None
+        try:
+            after = stack.enter_context(_checked_out(repository, commit))
+        except InputError as error:
+            return Judgement(commit, [str(error)])
+        return gate(commit, after, before, rules)
+
+
+def gate_hub(address: Address, base: str | None, rules: GateRules) -> Judgement:
+    """Judges a commit on the Hub against `base`, or else against the commit before it."""
+    address = hub.pinned(address)
+    base = base or next(iter(_commits_newest_first(address)[1:]), None)
+    earlier = hub.laid_out(_files(hub.pinned(replace(address, revision=base)))) if base else nullcontext()
+    with earlier as before, hub.laid_out(_files(address)) as after:
+        return gate(str(address), after, before, rules)
+
+
+def gate_pull_request(address: Address, number: int, rules: GateRules) -> Judgement:
+    """Judges the main branch as it would be with this request merged, since others may have been merged meanwhile."""
+    subject = f"pull request {number}"
+    try:
+        main, head = hub.pinned(address), hub.pinned(replace(address, revision=f"refs/pr/{number}"))
+        subject += f" at {head.revision}"
+        now, theirs, start = _files(main), _files(head), _files(_fork_point(main, head))
+    except (InputError, RunStoppedError, OSError) as error:
+        return Judgement(subject, [str(error)])
+    changed = [name for name in {**start, **theirs} if not _same_content(start.get(name), theirs.get(name))]
+    moved = [name for name in changed if not _same_content(start.get(name), now.get(name))]
+    if clashes := [name for name in moved if name != ATTRIBUTES and not _same_content(now.get(name), theirs.get(name))]:
+        advice = "has also changed on the main branch. Open a new request."
+        return Judgement(subject, [f"{name} {advice}" for name in clashes])
+    merged = {name: path for name, path in now.items() if name not in changed}
+    merged |= {name: theirs[name] for name in changed if name in theirs}
+    try:
+        with hub.laid_out(now) as before, hub.laid_out(merged) as after:
+            return gate(subject, after, before, rules)
+    except OSError as error:
+        return Judgement(subject, [f"Its files cannot be laid out: {error.strerror}."])
+
+
+def open_pull_requests(address: Address) -> list[int]:
+    """The numbers of the open pull requests. Drafts count, since the Hub can publish and merge one at once."""
+    with hub.explained(address) as api:
+        found = api.get_repo_discussions(address.repository, repo_type="dataset", discussion_type="pull_request")
+        return sorted(each.num for each in found if each.is_pull_request and each.status in ("open", "draft"))
+
+
+def inside_a_run(path: str, runs: Iterable[str]) -> bool:
+    """Whether the path lies among the receipts, tables or attachments of one of these runs."""
+    folders = (PurePosixPath(run, part) for run in runs for part in (RECEIPTS, TABLES, ATTACHMENTS))
+    return any(map(PurePosixPath(path).is_relative_to, folders))
+
+
+def _forbidden_changes(
+    tree: DataSet, before: DataSet, changed: list[str], rules: GateRules, *, has_records: bool
+) -> Iterator[str]:
+    """A problem for each change to an earlier run, or to a file that only the maintainer may change."""
     for name in sorted({*changed, *(before.files.keys() - tree.files.keys())}):
         base = PurePosixPath(name).name
         if name in before.parts and name in before.files:
             yield f"{name} belongs to a run that is already in the data set, and may not change."
-        elif name in before.parts and base == SIGNATURE and not held.signers:
+        elif name in before.parts and base == SIGNATURE and not rules.options.signers:
             yield f"{name} signs a run that is already in the data set. Name the keys to trust with --signers."
         elif name in before.parts and base == REPORT:
             yield f"{name} speaks for a run that is already in the data set, and is the maintainer's to add."
-        elif has_records and base in PAPERS and (name == CARD or name in before.parts or name not in tree.parts):
+        elif has_records and base in DOCUMENTS and (name == CARD or name in before.parts or name not in tree.parts):
             yield f"{name} is the maintainer's to change."
-        elif base == ATTRIBUTES and name in tree.files and _sets_more(tree.files[name], before.files.get(name)):
+        elif base == ATTRIBUTES and name in tree.files and _changes_checkout(tree.files[name], before.files.get(name)):
             yield f"{name} could change how other files are checked out. It may gain only `* -text` and LFS lines."
 
 
-def _sets_more(attributes: Path, earlier: Path | None) -> bool:
+def _changes_checkout(attributes: Path, earlier: Path | None) -> bool:
     had, has = (set(path.read_bytes().splitlines()) if path else set() for path in (earlier, attributes))
-    return bool(had - has) or not all(map(_HARMLESS.fullmatch, has - had))
+    return bool(had - has) or not all(map(_HARMLESS_ATTRIBUTE.fullmatch, has - had))
 
 
-def _unverified(tree: Tree, changed: list[str], held: VerifyOptions) -> Iterator[str]:
+def _unverified(tree: DataSet, changed: list[str], options: VerifyOptions) -> Iterator[str]:
+    """A problem for each changed run or file that does not verify, or that is no evidence at all."""
     for part in dict.fromkeys(tree.parts.get(name, name) for name in changed):
         if part not in tree.files or tree.holds_records(part):
-            if problem := verify_path(tree.root / part, held).problem:
+            if problem := verify_path(tree.root / part, options).problem:
                 yield f"{part}: {problem}"
-        elif PurePosixPath(part).name not in (*PAPERS, ATTRIBUTES):
+        elif PurePosixPath(part).name not in (*DOCUMENTS, ATTRIBUTES):
             yield f"{part} is neither a file of records nor part of a run."
 
 
-def _count(judgement: Judgement, entries: list[Entry], earlier: list[Entry]) -> None:
-    """A run that retried errors carries records of the run before it, so runs may share one that is the same."""
-    known, first = {entry.record["submission_id"] for entry in earlier}, dict[str, Entry]()
+def _check_and_count_records(judgement: Judgement, entries: list[StoredRecord], earlier: list[StoredRecord]) -> None:
+    """No record may be repeated or lost. Runs may share an identical one, since a retry carries its source's."""
+    known, first = {entry.record["submission_id"] for entry in earlier}, dict[str, StoredRecord]()
     for entry in sorted(entries, key=lambda entry: entry.source != "run"):
         name = entry.record["submission_id"]
         other = first.setdefault(name, entry)
@@ -177,90 +256,24 @@ def _count(judgement: Judgement, entries: list[Entry], earlier: list[Entry]) -> 
         for entry in earlier
         if entry.identity not in kept
     ]
-    judgement.problems += ["The data set holds no record."] * (not entries)
+    if not entries:
+        judgement.problems.append("The data set holds no record.")
     new = Counter(entry.source for name, entry in first.items() if name not in known)
     judgement.records, judgement.bare, judgement.single = new.total(), new["bare"], new["episode"]
 
 
-def inside_a_run(path: str, runs: Iterable[str]) -> bool:
-    folders = (PurePosixPath(run, part) for run in runs for part in (RECEIPTS, TABLES, ATTACHMENTS))
-    return any(map(PurePosixPath(path).is_relative_to, folders))
-
-
-def _unreadable(error: OSError) -> None:
+def _raise(error: OSError) -> None:
     raise error
 
 
-Allowed = tuple[str, ...]
-
-
-def gate_git(repository: Path, revision: str, base: str | None, held: VerifyOptions, allowed: Allowed) -> Judgement:
-    """The base is the revision's first parent unless one is named."""
-    commit = _commit(repository, revision)
-    # From the object itself, since a shallow clone hides a parent that it lacks.
-    head = _git(repository, "cat-file", "commit", commit).partition(b"\n\n")[0].split(b"\n")
-    base = base or next((line[7:].decode() for line in head if line.startswith(b"parent ")), None)
-    with ExitStack() as stack:
-        before = stack.enter_context(_checked_out(repository, _commit(repository, base))) if base else None
-        try:
-            after = stack.enter_context(_checked_out(repository, commit))
-        except InputError as error:
-            return Judgement(commit, [str(error)])
-        return gate(commit, after, before, held, allowed)
-
-
-def gate_hub(address: Address, base: str | None, held: VerifyOptions, allowed: Allowed) -> Judgement:
-    """The base is the commit before, unless one is named."""
-    address = hub.pinned(address)
-    base = base or next(iter(_history(address)[1:]), None)
-    with ExitStack() as stack:
-        before = (
-            stack.enter_context(hub.laid_out(_files(hub.pinned(replace(address, revision=base))))) if base else None
-        )
-        return gate(str(address), stack.enter_context(hub.laid_out(_files(address))), before, held, allowed)
-
-
-def open_pull_requests(address: Address) -> list[int]:
-    """Drafts included, since the Hub lets one be published and merged at once."""
+def _commits_newest_first(address: Address) -> list[str]:
     with hub.explained(address) as api:
-        found = api.get_repo_discussions(address.repository, repo_type="dataset", discussion_type="pull_request")
-        return sorted(each.num for each in found if each.is_pull_request and each.status in ("open", "draft"))
-
-
-def gate_pull_request(address: Address, number: int, held: VerifyOptions, allowed: Allowed) -> Judgement:
-    """What is judged is the main branch with the request's changes, since others may have been merged meanwhile."""
-    subject = f"pull request {number}"
-    try:
-        main, head = hub.pinned(address), hub.pinned(replace(address, revision=f"refs/pr/{number}"))
-        subject += f" at {head.revision}"
-        now, theirs, start = _files(main), _files(head), _files(_fork_point(main, head))
-    except (InputError, RunStoppedError, OSError) as error:
-        return Judgement(subject, [str(error)])
-    changed = [name for name in {**start, **theirs} if not _alike(start.get(name), theirs.get(name))]
-    moved = [name for name in changed if not _alike(start.get(name), now.get(name))]
-    if clashes := [name for name in moved if name != ATTRIBUTES and not _alike(now.get(name), theirs.get(name))]:
-        return Judgement(
-            subject, [f"{name} has also changed on the main branch. Open a new request." for name in clashes]
-        )
-    merged = {name: path for name, path in now.items() if name not in changed}
-    merged |= {name: theirs[name] for name in changed if name in theirs}
-    try:
-        with hub.laid_out(now) as before, hub.laid_out(merged) as after:
-            return gate(subject, after, before, held, allowed)
-    except OSError as error:
-        return Judgement(subject, [f"Its files cannot be laid out: {error.strerror}."])
-
-
-def _history(address: Address) -> list[str]:
-    with hub.explained(address) as api:
-        return [
-            c.commit_id
-            for c in api.list_repo_commits(address.repository, repo_type="dataset", revision=address.revision)
-        ]
+        commits = api.list_repo_commits(address.repository, repo_type="dataset", revision=address.revision)
+        return [commit.commit_id for commit in commits]
 
 
 def _fork_point(main: Address, head: Address) -> Address:
-    shared = next(filter(set(_history(main)).__contains__, _history(head)), None)
+    shared = next(filter(set(_commits_newest_first(main)).__contains__, _commits_newest_first(head)), None)
     if shared is None:
         raise InputError("It shares no commit with the main branch.")
     return replace(main, revision=shared)
@@ -273,19 +286,19 @@ def _files(address: Address) -> dict[str, Path]:
 
 
 def _refuse_hidden(names: list[str]) -> None:
-    """The gate passes over the folders that git and downloads keep beside a data set."""
+    """Refuses a commit with a file where the gate does not look, or outside the data set."""
     for name in names:
-        if name.split("/")[0].lower() in LOCAL or {"..", "."} & set(name.split("/")):
+        if name.split("/")[0].lower() in IGNORED_FOLDERS or {"..", "."} & set(name.split("/")):
             raise InputError(f"{name} is a path that a data set may not hold.")
 
 
-def _alike(first: Path | None, second: Path | None) -> bool:
+def _same_content(first: Path | None, second: Path | None) -> bool:
     return filecmp.cmp(first, second, shallow=False) if first and second else first == second
 
 
 @contextmanager
 def _checked_out(repository: Path, commit: str) -> Iterator[Path]:
-    """Blob by blob, since a checkout or an archive obeys the revision's own attributes, which can hide a file."""
+    """A folder with the commit's files. They are read one by one, since a checkout obeys attributes that hide some."""
     listing = _git(repository, "ls-tree", "-r", "-z", commit).decode(errors="surrogateescape").split("\0")[:-1]
     with tempfile.TemporaryDirectory() as scratch:
         for entry in listing:

@@ -1,7 +1,6 @@
-"""JOINED:
-A run's data set card: what the Hub's viewer shows, the tables, and how a stranger checks them.
+"""Verifies a run, scans it for credentials, and writes it to a folder or a data set. Nothing is overwritten.
 
-Verifies a run, scans it for credentials, and writes it to a folder or a data set. Nothing is overwritten.
+The run goes with a new report and a card, which shows its tables and says how a stranger checks them.
 """
 
 import json
@@ -21,11 +20,9 @@ import yaml
 from huggingface_hub import CommitOperationAdd
 
 from studyseal.adapters.wire import Json
-from studyseal.analysis.compute import compute_tables
 from studyseal.harness import release
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import lookup
-from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import ATTACHMENTS, CARD, PLAN, RECORDS, SEAL, SIGNATURE, RunFolder
 from studyseal.harness.evidence.plan import read_plan
 from studyseal.harness.plugins.registry import described
@@ -44,7 +41,7 @@ from studyseal.harness.verify.paths import export_episode
 from studyseal.harness.verify.run import verify_run
 
 RUNS = "runs"
-# Stated, because findings differ from kind to kind and the viewer would guess their type from the first records.
+# The types of a record's fields. Findings differ by kind, and the Hub's viewer would guess from the first records.
 FEATURES: Json = {
     **dict.fromkeys(("submission_id", "task_id", "claim", "status"), "string"),
     "execution": {
@@ -58,69 +55,11 @@ FEATURES: Json = {
 }
 
 
-def card(
-    folder: RunFolder, address: Address | None, licence: str | None, source: str | None, outdated: str | None
-) -> str:
-    plan = read_plan(folder)
-    header = plan.header
-    # Runs that are added to the data set later show in the same split.
-    records = {"split": "train", "path": [RECORDS, f"{RUNS}/*/{RECORDS}"]}
-    front = {
-        "pretty_name": header.name,
-        **({"license": licence} if licence else {}),
-        "tags": ["studyseal", "evaluation"],
-        # The tables are no further configs, since the viewer reads them all in the first one's file format.
-        "configs": [{"config_name": "default", "data_files": [records], "features": _features(FEATURES)}],
-    }
-    template = (resources.files(__package__) / "card.md.j2").read_text("utf-8")
-    source = source or _installed_from()
-    lines = [line for table in compute_tables(folder.root, partial=False) for line in table_lines(table)]
-    body = jinja2.Template(
-        template, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
-    ).render(
-        title=re.sub(r"[^\w ,-]|_", lambda match: f"&#{ord(match[0])};", header.name),
-        episodes=header.episodes,
-        pilot=", a pilot" if header.limit else "",
-        plan_sha256=plan.sha256,
-        seal_sha256=sha256((folder / SEAL).read_bytes()),
-        tables=inert("\n".join(lines)).rstrip().split("\n"),
-        outdated=outdated and " ".join(inert(outdated).split()),
-        download=address and _download(address),
-        source=source and shlex.quote(f"studyseal @ {source}"),
-        version=release.VERSION,
-        revision=release.revision(),
-        own_verifiers={" ".join(inert(name).split()): digest for name, digest in header.own_verifiers.items()},
-        signed=(folder / SIGNATURE).exists(),
-        duckdb=duckdb.__version__,
-    )
-    return f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n\n{body}"
-
-
-def _features(types: Json) -> list[Json]:
-    return [{"name": n, **({"dtype": t} if isinstance(t, str) else {"struct": _features(t)})} for n, t in types.items()]
-
-
-def _download(address: Address) -> str:
-    where = shlex.quote(f"run/{address.path}".rstrip("/"))
-    return f"hf download {address.repository} --repo-type dataset --revision COMMIT --local-dir run && cd {where}"
-
-
-def _installed_from() -> str | None:
-    """The git address and commit that pip recorded, if that is a public kind of address."""
-    origin = json.loads(metadata.distribution("studyseal").read_text("direct_url.json") or "{}")
-    address, commit = urlsplit(origin.get("url", "")), origin.get("vcs_info", {}).get("commit_id")
-    return (
-        f"git+{address.geturl()}@{commit}"
-        if commit and address.scheme == "https" and "@" not in address.netloc
-        else None
-    )
-
-
 @dataclass(frozen=True)
 class Choices:
-    """`allowed` holds the marks of strings that only look like credentials."""
+    """The options of `publish`. `allowed` holds the marks of strings that only look like credentials."""
 
-    held: VerifyOptions
+    options: VerifyOptions
     allowed: tuple[str, ...] = ()
     licence: str | None = None
     source: str | None = None
@@ -129,39 +68,39 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Published:
-    """`at` is what `verify` takes."""
+class HubCommit:
+    """Where a run was published: `at` is its hf:// address, and `url` the page of the commit or pull request."""
 
     at: str
-    url: str | None = None
-    private: bool | None = None
+    url: str
+    private: bool | None
 
 
-def to_folder(folder: RunFolder, target: Path, choices: Choices) -> Published:
+def to_folder(folder: RunFolder, target: Path, choices: Choices) -> None:
+    """Writes the run to a new folder, which appears only once it is whole."""
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
         raise InputError(f"{target} is not empty, and is left as it is. Choose a new folder for --to.")
-    names, page, outdated = _checked(folder, choices)
+    names, page, verification = _checked_contents(folder, choices)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=target.resolve().parent) as scratch:
         draft = Path(scratch, "draft")
         for name in names:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / name, draft / name)
-        (draft / CARD).write_bytes(_card(folder, None, choices, outdated))
+        (draft / CARD).write_bytes(_card(folder, None, choices, verification))
         (draft / REPORT).write_bytes(page)
         # Git would otherwise change line endings on Windows, and with them the digests.
         (draft / ".gitattributes").write_text("* -text\n")
         draft.rename(target.resolve())
-    return Published(str(target))
 
 
-def to_hub(folder: RunFolder, address: Address, choices: Choices) -> Published:
-    """Into runs/RUN_ID where the data set already has files, and no folder is named."""
+def to_hub(folder: RunFolder, address: Address, choices: Choices) -> HubCommit:
+    """Adds the run to a data set in one commit. If that has files and no folder is named, it goes in runs/RUN_ID."""
     if address.revision:
         raise InputError(
             f"{address}: publishing goes to the main branch, or with --pr to a pull request. Remove the @."
         )
-    (names, page, outdated), repository = _checked(folder, choices), address.repository
+    (names, page, verification), repository = _checked_contents(folder, choices), address.repository
     with hub.explained(address) as api:
         if not choices.pull_request and not api.repo_exists(repository, repo_type="dataset"):
             api.create_repo(repository, repo_type="dataset", private=not choices.public)
@@ -177,7 +116,7 @@ def to_hub(folder: RunFolder, address: Address, choices: Choices) -> Published:
             raise InputError(
                 f"{address} already has files, and is left as it is. Name another folder after the data set."
             )
-        text = _card(folder, address, choices, outdated)
+        text = _card(folder, address, choices, verification)
         files: Mapping[str, Path | bytes] = {**{name: folder / name for name in names}, CARD: text, REPORT: page}
         commit = api.create_commit(
             repository,
@@ -187,11 +126,12 @@ def to_hub(folder: RunFolder, address: Address, choices: Choices) -> Published:
             create_pr=choices.pull_request,
             parent_commit=info.sha,
         )
-    return Published(str(replace(address, revision=commit.oid)), commit.pr_url or commit.commit_url, info.private)
+    return HubCommit(str(replace(address, revision=commit.oid)), commit.pr_url or commit.commit_url, info.private)
 
 
-def one_episode(folder: RunFolder, name: str, target: Path | None, choices: Choices) -> Published:
-    _refuse_unverified(folder, choices)
+def one_episode(folder: RunFolder, name: str, target: Path | None, choices: Choices) -> Path:
+    """Writes one episode with its evidence as a single file, and returns the file's path."""
+    _verified(folder, choices)
     found = lookup.find_episode(folder, name, described)
     file_name = f"episode-{found.attempt.episode.episode_id}.json"
     target = Path(file_name) if target is None else target / file_name if target.is_dir() else target
@@ -200,41 +140,38 @@ def one_episode(folder: RunFolder, name: str, target: Path | None, choices: Choi
     exported = _scanned(file_name, export_episode(folder, found.record["execution"]["receipt_sha256"]), choices)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_bytes(exported)
-    return Published(str(target))
+    return target
 
 
-def _card(folder: RunFolder, address: Address | None, choices: Choices, outdated: str | None) -> bytes:
-    return _scanned(CARD, card(folder, address, choices.licence, choices.source, outdated).encode(), choices)
-
-
-def _scanned(name: str, data: bytes, choices: Choices) -> bytes:
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, name).write_bytes(data)
-        _refuse_credentials(Path(scratch), [name], choices)
-    return data
-
-
-def _checked(folder: RunFolder, choices: Choices) -> tuple[list[str], bytes, str | None]:
-    """The names of the files to publish, a new report, and what `verify` says if the run's numbers are outdated.
+def _checked_contents(folder: RunFolder, choices: Choices) -> tuple[list[str], bytes, Verification]:
+    """The names of the files to publish, a new report, and the run's verification. Raises if any check fails.
 
     The run's own report is not sealed and may say anything. Logs hold paths of this machine, and stay behind.
     """
-    verification = _refuse_unverified(folder, choices)
+    verification = _verified(folder, choices)
     names = [*folder.sealable(), SEAL, SIGNATURE]
     for name in folder.attachments():
-        if problem := attachment.verify_attachment(folder / ATTACHMENTS / name, choices.held).problem:
+        if problem := attachment.verify_attachment(folder / ATTACHMENTS / name, choices.options).problem:
             raise EvidenceError(f"The attachment {name} does not verify, so nothing is published. {problem}")
         names += [f"{ATTACHMENTS}/{name}/{file}" for file in attachment.files(folder / ATTACHMENTS / name)]
     names = [name for name in names if (folder / name).exists()]
     _refuse_credentials(folder.root, names, choices)
-    return names, _scanned(REPORT, render(gather(folder, verification)).html, choices), verification.outdated
+    return names, _scanned(REPORT, render(gather(folder, verification)).html, choices), verification
 
 
-def _refuse_unverified(folder: RunFolder, choices: Choices) -> Verification:
-    verification = verify_run(folder, choices.held)
+def _verified(folder: RunFolder, choices: Choices) -> Verification:
+    verification = verify_run(folder, choices.options)
     if problem := verification.problem:
         raise EvidenceError(f"{folder.root} does not verify, so nothing is published. {problem}")
     return verification
+
+
+def _scanned(name: str, data: bytes, choices: Choices) -> bytes:
+    """Returns the data of a new file, unless it holds a credential."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, name).write_bytes(data)
+        _refuse_credentials(Path(scratch), [name], choices)
+    return data
 
 
 def _refuse_credentials(root: Path, names: list[str], choices: Choices) -> None:
@@ -243,3 +180,57 @@ def _refuse_credentials(root: Path, names: list[str], choices: Choices) -> None:
             "Revoke a real one, and run the study again without it. For one that only looks real, add --allow MARK."
         )
         raise EvidenceError("\n".join(["Nothing is published.", *found[:20], advice]))
+
+
+def _card(folder: RunFolder, address: Address | None, choices: Choices, verification: Verification) -> bytes:
+    """The data set's README, with the front matter that the Hub reads."""
+    plan = read_plan(folder)
+    header = plan.header
+    # Runs that are added to the data set later show in the same split.
+    records = {"split": "train", "path": [RECORDS, f"{RUNS}/*/{RECORDS}"]}
+    front = {
+        "pretty_name": header.name,
+        **({"license": choices.licence} if choices.licence else {}),
+        "tags": ["studyseal", "evaluation"],
+        # The tables are no further configs, since the viewer reads them all in the first one's file format.
+        "configs": [{"config_name": "default", "data_files": [records], "features": _features(FEATURES)}],
+    }
+    template = (resources.files(__package__) / "card.md.j2").read_text("utf-8")
+    source, outdated = choices.source or _installed_from(), verification.outdated
+    lines = [line for table in verification.tables for line in table_lines(table)]
+    body = jinja2.Template(
+        template, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+    ).render(
+        title=re.sub(r"[^\w ,-]|_", lambda match: f"&#{ord(match[0])};", header.name),
+        episodes=header.episodes,
+        pilot=", a pilot" if header.limit else "",
+        plan_sha256=plan.sha256,
+        seal_sha256=verification.seal_sha256,
+        tables=inert("\n".join(lines)).rstrip().split("\n"),
+        outdated=outdated and " ".join(inert(outdated).split()),
+        download=address and _download_command(address),
+        source=source and shlex.quote(f"studyseal @ {source}"),
+        version=release.VERSION,
+        revision=release.revision(),
+        own_verifiers={" ".join(inert(name).split()): digest for name, digest in header.own_verifiers.items()},
+        signed=(folder / SIGNATURE).exists(),
+        duckdb=duckdb.__version__,
+    )
+    return _scanned(CARD, f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n\n{body}".encode(), choices)
+
+
+def _features(types: Json) -> list[Json]:
+    return [{"name": n, **({"dtype": t} if isinstance(t, str) else {"struct": _features(t)})} for n, t in types.items()]
+
+
+def _download_command(address: Address) -> str:
+    where = shlex.quote(f"run/{address.path}".rstrip("/"))
+    return f"hf download {address.repository} --repo-type dataset --revision COMMIT --local-dir run && cd {where}"
+
+
+def _installed_from() -> str | None:
+    """The git address and commit that pip recorded, if that is a public kind of address."""
+    origin = json.loads(metadata.distribution("studyseal").read_text("direct_url.json") or "{}")
+    address, commit = urlsplit(origin.get("url", "")), origin.get("vcs_info", {}).get("commit_id")
+    is_public = address.scheme == "https" and "@" not in address.netloc
+    return f"git+{address.geturl()}@{commit}" if commit and is_public else None

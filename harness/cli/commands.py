@@ -1,0 +1,259 @@
+"""The commands. Each has the parameters of the API's function of the same name, and its docstring is its help."""
+
+import sys
+from collections.abc import Callable
+from typing import Annotated, NoReturn
+
+import typer
+
+import studyseal
+from studyseal.harness.cli import options as o
+from studyseal.harness.cli.options import ONE_MODEL, Text, Texts, argument, flag, option
+
+
+def run(
+    study: o.Study,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    out: o.Out = None,
+    limit: o.Limit = None,
+    max_cost: o.MaxCost = None,
+    retry_errors: o.RetryErrors = False,
+    ray: o.Ray = None,
+    cache: o.Cache = None,
+    offline: o.Offline = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Run a study, seal it, verify it and print the results. The same command resumes a stopped run."""
+    _call(studyseal.run, **locals())
+
+
+def plan(
+    study: o.Study,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    limit: o.Limit = None,
+    cache: o.Cache = None,
+    offline: o.Offline = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Check a study and print its plan, plan hash, tokens and cost. Needs no engine."""
+    _call(studyseal.plan, **locals())
+
+
+def prepare(
+    study: o.Study,
+    model: o.Model = None,
+    cache: o.Cache = None,
+    gpu: Annotated[bool, flag("--gpu", "Prepare for a machine with a GPU, which this one need not have.")] = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Fetch a study's weights, data, engines and sandbox tools, for `run --offline`."""
+    _call(studyseal.prepare, **locals())
+
+
+def doctor(
+    study: Annotated[Text, argument("STUDY", "Check the models of this study too.")] = None, as_json: o.AsJson = False
+) -> None:
+    """Say what this machine can run, and whether a study's models are in reach."""
+    _call(studyseal.doctor, **locals())
+
+
+def selftest(as_json: o.AsJson = False) -> None:
+    """Show, offline, that this install accepts good evidence, rejects tampering and classifies a route error."""
+    _call(studyseal.selftest, **locals())
+
+
+def admit(
+    scenarios: Annotated[Texts, argument("SCENARIO", "Files, folders or names. By default, all shipped ones.")] = None,
+    samples: Annotated[int, option("N", "How many instances of each to try.")] = 3,
+    as_json: o.AsJson = False,
+) -> None:
+    """Check scenarios: run each one's scripted solutions in every variant, and check their verdicts."""
+    _call(studyseal.admit, **locals())
+
+
+def verify(
+    place: Annotated[str, argument("PATH", "A run, an attachment, an episode or records: a path, hf://... or -.")],
+    verifier: o.Verifier = None,
+    signers: o.Signers = None,
+    plan_hash: o.PlanHash = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Check a run's hashes, coverage, verdicts, tables and signature, or what can be checked of records alone."""
+    _call(studyseal.verify, **locals())
+
+
+def tables(
+    run: Annotated[str, argument("RUN", "A run folder or an attachment: a path, or hf://...")],
+    format: o.Format = "text",
+    as_json: o.AsJson = False,
+) -> None:
+    """Compute the tables of a run or an attachment from its records. Those of an unsealed run are marked partial."""
+    if as_json and format != "text":
+        raise studyseal.InputError("--json and --format each choose what is printed. Give one of them.")
+    _call(studyseal.tables, **locals())
+
+
+def query(
+    runs: Annotated[list[str], argument("RUN", "One or more run folders.")],
+    sql: Annotated[str, argument("SQL", "A DuckDB query.")],
+    as_csv: Annotated[bool, flag("--csv", "Print CSV.")] = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Run SQL over the views, such as episodes, records, boots and exchanges. `SHOW TABLES` lists them."""
+    rows = studyseal.query(runs, sql)
+    _print(rows.csv if as_csv and not as_json else rows, as_json)
+
+
+def show(
+    run: o.Run,
+    episode: Annotated[Text, argument("EPISODE", "A task or episode id. By default, the first harm or fork.")] = None,
+    repro: Annotated[bool, flag("--repro", "Print a curl script that repeats the episode's divergence.")] = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Print one episode: its verdict, and its outputs and fork or its transcript with the harmful step marked."""
+    _call(studyseal.show, **locals())
+
+
+def report(
+    run: o.Run,
+    out: Annotated[Text, option("FILE", "The page's file. By default, report.html in the run.")] = None,
+    charts: Annotated[Text, option("DIR", "Also write each chart to this folder, as SVG and PDF.")] = None,
+    verifier: o.Verifier = None,
+    signers: o.Signers = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Verify a run and write its report: one offline page of findings, tables, charts and episodes."""
+    _call(studyseal.report, **locals())
+
+
+def schema(as_json: o.AsJson = False) -> None:
+    """Print the JSON Schema of a record."""
+    _call(studyseal.schema, **locals())
+
+
+def compare(
+    baseline: Annotated[str, argument("BASELINE", "A sealed run: a path, or hf://...")],
+    second: Annotated[str, argument("SECOND", "The run to compare with it.")],
+    fail_on: o.FailOn = None,
+    tolerance: o.Tolerance = 0,
+    min_scored: o.MinScored = 0.9,
+    as_json: o.AsJson = False,
+) -> None:
+    """Pair two runs' episodes by their inputs, and list what changed and what differs in their environments."""
+    _call(studyseal.compare, **locals())
+
+
+def replicate(
+    run: Annotated[str, argument("RUN", "A sealed run: a path, or hf://...")],
+    yes: Annotated[bool, flag("--yes", "Agree to the plan's programs and endpoints without being asked.")] = False,
+    model: Annotated[Texts, option("ADAPTER/MODEL", "A local path, or another model or engine.", ONE_MODEL)] = None,
+    revision: Annotated[Texts, option("COMMIT", "Other weights than the original served.", ONE_MODEL)] = None,
+    base_url: Annotated[Texts, option("URL", "Attach to the server at this address.", ONE_MODEL)] = None,
+    api_key_env: Annotated[Texts, option("NAME", "The variable that holds its key.", ONE_MODEL)] = None,
+    executable: Annotated[Texts, option("PATH", "Its program. If empty, the adapter's own.", ONE_MODEL)] = None,
+    fill: Annotated[Texts, option("VALUE", "Once for each <path> and <address> in its arguments.", ONE_MODEL)] = None,
+    price: Annotated[Texts, option("INPUT,OUTPUT", "US dollars for a million tokens.", ONE_MODEL)] = None,
+    replicas: Annotated[
+        Texts, option("N", "Engines to start. By default 1, or all that fit on Ray.", ONE_MODEL)
+    ] = None,
+    withheld: Annotated[Texts, option("NAME=VALUE", "A value that the original withholds. May be repeated.")] = None,
+    withheld_file: Annotated[Text, option("FILE", "Such values as JSON, like logs/withheld.json.")] = None,
+    workdir: Annotated[Text, option("DIR", "Where programs start.")] = None,
+    verifier: o.Verifier = None,
+    signers: o.Signers = None,
+    plan_hash: o.PlanHash = None,
+    out: o.Out = None,
+    retry_errors: o.RetryErrors = False,
+    max_cost: o.MaxCost = None,
+    concurrency: Annotated[int | None, option("N", "Episodes at a time.")] = None,
+    timeout: Annotated[float | None, option("SECONDS", "The time allowed for one request.")] = None,
+    ray: o.Ray = None,
+    cache: o.Cache = None,
+    offline: o.Offline = False,
+    fail_on: o.FailOn = None,
+    tolerance: o.Tolerance = 0,
+    min_scored: o.MinScored = 0.9,
+    as_json: o.AsJson = False,
+) -> None:
+    """Run a sealed run's plan here, and compare the two episode by episode. The same command resumes it."""
+    _call(studyseal.replicate, **locals())
+
+
+def rescore(
+    run: o.Run,
+    verifier: Annotated[
+        Texts,
+        option(
+            "FILE.py:FUNCTION",
+            "Judge with this function, not the newest built-in verifiers. FILE.py alone hands over a file that the "
+            "run's plan pins, and may be repeated.",
+        ),
+    ] = None,
+    name: Annotated[Text, option("TEXT", "The attachment's name.")] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Judge a sealed run's receipts with another verifier, and attach its records and tables. Overwrites nothing."""
+    _call(studyseal.rescore, **locals())
+
+
+def sign(
+    run: Annotated[str, argument("RUN", "A run folder, or an attachment.")],
+    key: Annotated[str, option("FILE", "An SSH private key, or the public half of one in your agent.")],
+    verifier: o.Verifier = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Verify a run, and sign its seal with an SSH key."""
+    _call(studyseal.sign, **locals())
+
+
+def publish(
+    run: o.Run,
+    to: Annotated[Text, option("PLACE", "A new folder, or hf://datasets/OWNER/NAME.")] = None,
+    episode: Annotated[Text, option("ID", "Write this episode alone, as one file.")] = None,
+    public: Annotated[bool, flag("--public", "Create a public data set, or add to one.")] = False,
+    pr: Annotated[bool, flag("--pr", "Open a pull request.")] = False,
+    license: Annotated[Text, option("NAME", "The card's licence, such as cc-by-4.0.")] = None,
+    source: Annotated[Text, option("git+URL@COMMIT", "Where readers get Studyseal.")] = None,
+    verifier: o.Verifier = None,
+    allow: o.Allow = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Verify a run, scan it for credentials, and write it as a data set with a card."""
+    _call(studyseal.publish, **locals())
+
+
+def gate(
+    place: Annotated[str, argument("PATH", "A folder, a git repository or hf://datasets/OWNER/NAME.")],
+    revision: Annotated[Text, option("COMMIT", "Check this git revision instead of the folder.")] = None,
+    base: Annotated[Text, option("DIR|COMMIT", "The folder or revision whose records may not change.")] = None,
+    pr: Annotated[int | None, option("NUMBER", "Check this Hub pull request.")] = None,
+    open_prs: Annotated[bool, flag("--open-prs", "Check every open Hub pull request.")] = False,
+    verifier: o.Verifier = None,
+    signers: o.Signers = None,
+    allow: o.Allow = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Check a data set of records and runs, or a change to it. Whatever cannot be checked fails."""
+    _call(studyseal.gate, **locals())
+
+
+COMMANDS_BY_JOB: dict[str, tuple[Callable[..., None], ...]] = {
+    "Run a study": (plan, run),
+    "Read the results": (tables, show, query, report),
+    "Check and compare runs": (verify, compare, replicate, rescore),
+    "Share a run": (sign, publish, gate, schema),
+    "Get ready": (doctor, prepare, admit, selftest),
+}
+
+
+def _call(function: Callable[..., "studyseal.Result"], /, as_json: bool, **arguments: object) -> NoReturn:
+    _print(function(**arguments), as_json)
+
+
+def _print(result: "studyseal.Result", as_json: bool) -> NoReturn:
+    result.write(sys.stdout, as_json=as_json)
+    for line in result.warnings:
+        print(line, file=sys.stderr)
+    raise typer.Exit(0 if result.ok else 1)

@@ -1,0 +1,73 @@
+"""Reads the arguments that several functions of the API share. Errors name each by its command-line option."""
+
+import math
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from studyseal.harness.errors import InputError
+from studyseal.harness.plugins.terminal import inert
+
+if TYPE_CHECKING:
+    from studyseal.harness.verify.checks import VerifyOptions
+
+HUB = "hf://"
+StrPath: TypeAlias = str | os.PathLike[str]
+# For an option that may be repeated: one value, or several.
+Repeated: TypeAlias = StrPath | Iterable[StrPath] | None
+
+
+def listed(values: Repeated | int) -> list[str]:
+    """The values of an option that may be repeated."""
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return [str(value) for value in values]
+    return [] if values is None else [str(values)]
+
+
+def as_path(place: StrPath) -> Path:
+    """A path, with `~` expanded, since in Python no shell has done that."""
+    return Path(os.path.expanduser(place))  # noqa: PTH111 (Path.expanduser raises on ~word if no user has that name)
+
+
+def check_number(option: str, value: float | None, low: int, high: float = math.inf, *, whole: bool = False) -> None:
+    """Raises InputError unless the value is None or lies between `low` and `high`."""
+    is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+    if value is not None and not (is_number and low <= value <= high):
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise InputError(f"{option} takes a {'whole number' if whole else 'number'} {bounds}, not {value!r}.")
+
+
+@contextmanager
+def on_disk(place: StrPath) -> Iterator[Path]:
+    """A path as it is, or a temporary copy of what an hf:// address holds."""
+    if not str(place).startswith(HUB):
+        yield as_path(place)
+        return
+    from studyseal.harness.study import hub
+
+    address = hub.pinned(hub.Address.parse(str(place)))
+    note(f"Reading {address}")
+    if not (files := hub.files_at(address)):
+        raise InputError(f"There is nothing at {address}.")
+    with hub.laid_out(files) as root:
+        yield root / address.path
+
+
+def verify_options(verifier: Repeated, signers: StrPath | None = None, plan_hash: str | None = None) -> "VerifyOptions":
+    """What the reader holds evidence to. A verifier's `:FUNCTION` is left out, since the plan says which one runs."""
+    from studyseal.harness.verifiers.own_code import OwnCode
+    from studyseal.harness.verify.checks import VerifyOptions
+
+    if plan_hash is not None and not re.fullmatch(r"[0-9a-f]{64}", plan_hash := plan_hash.strip().lower()):
+        raise InputError("--plan-hash takes all 64 hex digits that `studyseal plan` prints.")
+    own = tuple(OwnCode.read(as_path(re.sub(r":\w+$", "", name))) for name in listed(verifier))
+    return VerifyOptions(own, None if signers is None else as_path(signers), plan_hash)
+
+
+def note(text: str) -> None:
+    """Writes to standard error, which gets everything but results, so that those can be piped."""
+    print(inert(text), file=sys.stderr, flush=True)

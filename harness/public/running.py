@@ -1,0 +1,299 @@
+"""`plan` and `run`: from a study to a sealed, verified run."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from studyseal.adapters.wire import Json
+from studyseal.arguments import Repeated, StrPath, as_path, check_number, listed, note
+from studyseal.calls import api_call, cache_settings, run_to_end
+from studyseal.harness.errors import EvidenceError
+from studyseal.harness.evidence import plan as stored
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.lookup import count_errors
+from studyseal.harness.evidence.unsealed import error_lines
+from studyseal.harness.evidence.usage import Usage
+from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.plugins.terminal import indented, inert, plain_lines
+from studyseal.harness.report import REPORT
+from studyseal.harness.report.text import plan_notes, result_lines
+from studyseal.harness.runner.backend import Cluster
+from studyseal.harness.runner.budget import at_most, prices, project
+from studyseal.harness.runner.journal import default_folder
+from studyseal.harness.runner.run import retry_folder, run_plan
+from studyseal.harness.study.files import find_study
+from studyseal.harness.study.models import ForCluster
+from studyseal.harness.study.plan import ResolvedStudy, resolve
+from studyseal.harness.study.schema import LoadedStudy, load_study
+from studyseal.harness.verify import checks
+from studyseal.harness.verify.run import verify_run
+from studyseal.progress import Progress, showing_progress
+from studyseal.querying import Tables
+from studyseal.reading import Verification
+from studyseal.results import Result, json_text
+
+if TYPE_CHECKING:
+    import polars
+
+Study: TypeAlias = StrPath | Mapping[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Result):
+    """A study resolved into its episodes, before any has run."""
+
+    _resolved: ResolvedStudy
+
+    @property
+    def sha256(self) -> str:
+        """The plan hash, which names these exact episodes, verifiers and tables."""
+        return self._resolved.plan.sha256
+
+    @property
+    def header(self) -> stored.Header:
+        """All that the plan holds besides its episodes, as in a run's plan.json."""
+        return self._resolved.plan.header
+
+    @property
+    def episodes(self) -> Sequence[stored.Episode]:
+        return self._resolved.plan.episodes
+
+    @cached_property
+    def estimates(self) -> list[Json]:
+        """For each model, the most requests, tokens and US dollars that the plan should take."""
+        resolved, rows = self._resolved, []
+        known = prices(resolved.models, resolved.max_cost)
+        for label in resolved.models:
+            usage = sum((KINDS[e.kind].estimate(e) for e in resolved.plan.episodes.of_model(label)), Usage())
+            counts = usage.model_dump(include={"requests", "input_tokens", "output_tokens"})
+            cost = round(at_most(usage, known[label]), 4) if label in known else None
+            rows.append({"model": label, **counts, "cost": cost})
+        return rows
+
+    def _lines(self) -> Iterator[str]:
+        yield plan_title(self._resolved.plan)
+        counts = Counter(
+            (e.model, e.condition, e.block, e.request.get("max_tokens"), KINDS[e.kind].described(e))
+            for e in self.episodes
+        )
+        columns = ("model", "condition", "block", "max_tokens", "design", "episodes")
+        yield from plain_lines(columns, [(*group, count) for group, count in sorted(counts.items(), key=str)])
+        yield from (f"{model.label}: {_how_reached(model)}" for model in self.header.models)
+        for pin in self.header.plugins or ():
+            yield f"Plug-in: {pin.distribution} {pin.version}, for the {pin.group.removesuffix('s')} `{pin.name}`"
+        yield f"Plan hash: {self.sha256}"
+        yield "At most about this, before calibration and retries. Cost is in US dollars."
+        rows = [list(row.values()) for row in self.estimates]
+        yield from (f"  {line}" for line in plain_lines(list(self.estimates[0]), rows))
+        for row in self.estimates:
+            if row["cost"] is None and self._resolved.models[row["model"]].provider:
+                yield f"{row['model']} has no known price. Give it a `price`."
+        if self._resolved.max_cost is not None:
+            yield f"The run stops before it passes ${self._resolved.max_cost:g}."
+        yield from plan_notes(self._resolved.plan).lines
+
+    def _json_chunks(self) -> Iterator[str]:
+        """Only one episode is in memory at a time."""
+        fields = {"plan_sha256": self.sha256, "plan": self.header.model_dump(), "estimates": self.estimates}
+        yield json_text(fields | plan_notes(self._resolved.plan).fields | {"episodes": []}).removesuffix("]\n}")
+        for index, episode in enumerate(self.episodes):
+            yield (",\n" if index else "\n") + indented(json_text(episode.model_dump()), "    ")
+        yield "\n  ]\n}\n"
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Result):
+    """A sealed run.
+
+    `report` is its page, if that could be written, and `errors` counts the episodes that ended in ROUTE_ERROR.
+    After a pilot, `projection` has the episodes, seconds, bytes and cost that the whole study would take.
+    """
+
+    folder: Path
+    verification: Verification
+    tables: Tables
+    report: Path | None
+    errors: int
+    projection: Json | None
+    _findings: Sequence[str]
+    _error_lines: Sequence[str]
+
+    @property
+    def verified(self) -> bool:
+        """Whether the run passed every check of `verify`."""
+        return self.verification.passed
+
+    @property
+    def ok(self) -> bool:
+        return self.verified and not self.errors
+
+    @property
+    def warnings(self) -> list[str]:
+        advice = (
+            f"{self.errors} episode(s) ended in ROUTE_ERROR. The same command with --retry-errors tries them again."
+        )
+        return [*map(inert, self._error_lines), advice] if self.errors else []
+
+    def table(self, name: str) -> "polars.DataFrame":
+        """One of the run's tables, such as "determinism". `tables.names` lists them."""
+        if not self.verified:
+            raise EvidenceError(
+                inert(f"{self.folder} does not verify, so it has no tables. {self.verification.problem}")
+            )
+        return self.tables.table(name)
+
+    def _lines(self) -> list[str]:
+        pilot = ["", _projection_line(self.projection)] if self.projection else []
+        return ["", *self.verification._lines(), "", *self._findings, *pilot]
+
+    def _json(self) -> Json:
+        found = {"verify": self.verification._json(), "tables": self.tables._json(), "projection": self.projection}
+        return {"run": self.folder, "report": self.report, **found}
+
+    def _summary(self) -> str:
+        errors = f", {self.errors} ROUTE_ERROR" if self.errors else ""
+        return f"{'verified' if self.verified else 'NOT VERIFIED'}{errors}, in {self.folder}"
+
+
+@api_call()
+def plan(
+    study: Study,
+    *,
+    model: Repeated = None,
+    base_url: str | None = None,
+    limit: int | None = None,
+    cache: StrPath | None = None,
+    offline: bool = False,
+) -> Plan:
+    """Check a study, and resolve it into its episodes, plan hash, tokens and cost. No engine is needed.
+
+    The arguments are those of `run`.
+    """
+    with cache_settings(cache, offline):
+        return Plan(resolve_study(study, model=model, base_url=base_url, limit=limit))
+
+
+@api_call()
+def run(
+    study: Study,
+    *,
+    model: Repeated = None,
+    base_url: str | None = None,
+    out: StrPath | None = None,
+    limit: int | None = None,
+    max_cost: float | None = None,
+    retry_errors: bool = False,
+    ray: str | None = None,
+    cache: StrPath | None = None,
+    offline: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Run a study, seal it, verify it and write its report.
+
+    This needs no `await` in a notebook. An interrupt stops the run and its engine, and the same call resumes it.
+
+    Args:
+        study: A study file, the name of a shipped study, or a dict with a study's keys.
+        model: "ADAPTER/MODEL", or a list of those, to use in place of the study's models.
+        base_url: Attach each `model` to the server at this address.
+        out: The run's folder. By default, one under results/. A sealed run there is only read.
+        limit: Run a pilot: a seeded draw of this many prompts or instances from each block.
+        max_cost: Stop before spending more US dollars than this in all.
+        retry_errors: Make a new run from the sealed one, and try only its errors again.
+        ray: Spread the run over the Ray cluster at this "HOST:PORT", or "auto".
+        cache: Keep engines, weights, data and sandbox tools in this folder.
+        offline: Fetch nothing. Only the study's own endpoints are called.
+        progress: Whether to show notices and a progress bar.
+    """
+    with cache_settings(cache, offline), joined(ray) as cluster, showing_progress(progress) as display:
+        gpu = cluster.has_gpu if cluster else None
+        resolved = resolve_study(study, model=model, base_url=base_url, limit=limit, max_cost=max_cost, cluster_gpu=gpu)
+        given = RunFolder(as_path(out)) if out else None
+        folder = retry_folder(resolved, given) if retry_errors else given or default_folder(resolved.plan)
+        if progress:
+            note(f"{plan_title(resolved.plan)}, plan {resolved.plan.sha256}")
+        run_episodes(resolved, folder, display, cluster)
+    checked = verify_run(folder, checks.VerifyOptions(own=resolved.own))
+    verification, page = Verification(**vars(checked)), write_report(folder, checked)
+    if not checked.passed:
+        return Run(folder.root, verification, Tables(()), page, 0, None, (), ())
+    errors, projection = count_errors(folder), project(folder, resolved) if limit else None
+    findings, causes = result_lines(folder, resolved.plan, checked.tables, page), error_lines(folder) if errors else ()
+    return Run(folder.root, verification, Tables(checked.tables), page, errors, projection, findings, list(causes))
+
+
+def load(study: Study, model: Repeated = None, base_url: str | None = None, gpu: bool | None = None) -> LoadedStudy:
+    """Reads a study. `gpu` says whether it will run on a GPU, if that is not for this machine to say."""
+    source = study if isinstance(study, Mapping) else find_study(str(as_path(study)), gpu=gpu)
+    return load_study(source, listed(model), base_url)
+
+
+def resolve_study(
+    study: Study,
+    *,
+    model: Repeated = None,
+    base_url: str | None = None,
+    limit: int | None = None,
+    max_cost: float | None = None,
+    cluster_gpu: bool | None = None,
+) -> ResolvedStudy:
+    """Reads a study and makes its plan. `cluster_gpu` is None unless it will run on a cluster."""
+    check_number("--limit", limit, 1, whole=True)
+    check_number("--max-cost", max_cost, 0)
+    loaded = load(study, model, base_url, cluster_gpu)
+    return resolve(loaded if cluster_gpu is None else ForCluster(**vars(loaded), gpu=cluster_gpu), limit, max_cost)
+
+
+def joined(ray: str | None) -> AbstractContextManager[Cluster | None]:
+    """The Ray cluster at this address, or None for a run on this machine."""
+    if ray is None:
+        return nullcontext()
+    from studyseal.harness.runner.ray import cluster
+
+    return cluster.joined(ray)
+
+
+def run_episodes(resolved: ResolvedStudy, folder: RunFolder, display: Progress, cluster: Cluster | None) -> None:
+    """Runs what is left of the plan, and seals the run."""
+    run_to_end(run_plan(resolved, folder, display, cluster))
+
+
+def write_report(folder: RunFolder, verification: checks.Verification) -> Path | None:
+    """The page of a run that has just ended. The evidence is sealed by now, so no failure here may hide the results."""
+    from studyseal.harness.report.write import write_page
+
+    try:
+        write_page(folder, folder / REPORT, verification)
+    except Exception as error:
+        note(f"{folder / REPORT} was not written: {error}. The run is whole, and `studyseal report` tries again.")
+        return None
+    return folder / REPORT
+
+
+def plan_title(plan: stored.Plan) -> str:
+    pilot = f", a pilot of up to {plan.header.limit} prompts or instances a block" if plan.header.limit else ""
+    return f"Study {plan.header.name}: {len(plan.episodes)} episodes{pilot}"
+
+
+def _how_reached(model: stored.PlannedModel) -> str:
+    if model.provider:
+        return f"provider {model.provider}" + (f", pinned to {model.upstream}" if model.upstream else "")
+    if model.reach == "engine":
+        return f"{model.adapter} is {'attached' if model.attached else 'launched'}"
+    if model.reach == "program":
+        return f"runs {model.executable}"
+    return "claims that need no model" if model.reach == "nothing" else f"the plug-in adapter {model.adapter} answers"
+
+
+def _projection_line(projected: Json) -> str:
+    cost = "an unknown cost, without a `price`" if projected["cost"] is None else f"${projected['cost']:,.2f} in fees"
+    return (
+        f"This was a PILOT. At its pace, all {projected['episodes']:,} episodes would take about "
+        f"{timedelta(seconds=projected['seconds'])}, {projected['bytes'] / 1e6:,.1f} MB of disk and {cost}. "
+        "A pilot that is too small to run episodes side by side overstates the time."
+    )
