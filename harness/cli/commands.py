@@ -155,9 +155,7 @@ def replicate(
     executable: Annotated[Texts, option("PATH", "Its program. If empty, the adapter's own.", ONE_MODEL)] = None,
     fill: Annotated[Texts, option("VALUE", "Once for each <path> and <address> in its arguments.", ONE_MODEL)] = None,
     price: Annotated[Texts, option("INPUT,OUTPUT", "US dollars for a million tokens.", ONE_MODEL)] = None,
-    replicas: Annotated[
-        Texts, option("N", "Engines to start. By default 1, or all that fit on Ray.", ONE_MODEL)
-    ] = None,
+    replicas: Annotated[Texts, option("N", "Engines to start: 1, or on Ray all that fit.", ONE_MODEL)] = None,
     withheld: Annotated[Texts, option("NAME=VALUE", "A value that the original withholds. May be repeated.")] = None,
     withheld_file: Annotated[Text, option("FILE", "Such values as JSON, like logs/withheld.json.")] = None,
     workdir: Annotated[Text, option("DIR", "Where programs start.")] = None,

@@ -39,9 +39,7 @@ Verifier = Annotated[Texts, option("FILE.py", "Run this file if the evidence pin
 Signers = Annotated[Text, option("FILE", "Demand a signature by one of the SSH public keys in this file.")]
 PlanHash = Annotated[Text, option("HASH", "Demand that the run has this plan hash.")]
 Allow = Annotated[Texts, option("MARK", "The string with this mark is no real credential. May be repeated.")]
-Format = Annotated[
-    Literal["text", "latex"], option("text|latex", "With latex, booktabs tables with the seal's digest.")
-]
+Format = Annotated[Literal["text", "latex"], option("text|latex", "latex gives booktabs tables with the seal digest.")]
 
 FailOn = Annotated[Text, option("changed,worse", "Exit with 1 if an output changed, a rate got worse, or either.")]
 Tolerance = Annotated[float, option("SHARE", "The rise in a rate that is not yet worse, from 0 to 1.")]

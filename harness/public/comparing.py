@@ -24,8 +24,8 @@ SIDES = ("baseline", "second")
 class Comparison(Result, pairs.Comparison):
     """How a second run differs from a baseline. Its lists hold dicts, so `polars.DataFrame` takes them.
 
-    Each pair of episodes is in one of `matched`, `changed`, `varying` and `unscored`. `rates` are over the scored pairs,
-    `environment` has the differences between the boot receipts, and `failures` says which of `fail_on` failed.
+    Each pair of episodes is in one of `matched`, `changed`, `varying` and `unscored`. `rates` are over the scored
+    pairs, `environment` has the differences between the boot receipts, and `failures` says which of `fail_on` failed.
     """
 
     failures: list[str] = field(default_factory=list)
@@ -55,9 +55,8 @@ class Comparison(Result, pairs.Comparison):
             fork = row["fork"]
             texts = [("both:", quoted(fork["shared"]))]
             for name, side, margin in zip(names, SIDES, fork["margins"], strict=True):
-                texts.append(
-                    (f"{name}:", quoted(fork[side]) + ("" if margin is None else f"  (margin {margin:.4f} nats)"))
-                )
+                closeness = "" if margin is None else f"  (margin {margin:.4f} nats)"
+                texts.append((f"{name}:", quoted(fork[side]) + closeness))
             yield f"{row['task_id']} forks in {fork_place(fork)} (episode {row['second']})"
             yield from (*(f"  {line}" for line in aligned(texts, [False, False])), "")
         if len(forked) > MOST_FORKS:
