@@ -152,7 +152,6 @@ def report(
     The page goes to `out`, or to report.html in the run. `charts` is a folder that gets each chart as SVG and PDF.
     `verifier` and `signers` are those of `verify`.
     """
-    from studyseal.harness.plugins.findings import caution_of
     from studyseal.harness.report.write import check_targets, export_charts, write_page
 
     folder, chart_folder = RunFolder.existing(as_path(run)), as_path(charts) if charts else None
@@ -160,7 +159,7 @@ def report(
     check_targets(folder, target, chart_folder)
     content, page = write_page(folder, target, verify_run(folder, verify_options(verifier, signers)))
     files, verified = export_charts(content, chart_folder) if chart_folder else [], content.verified
-    cautions = filter(None, ["The run has no chart." if charts and not files else None, caution_of(content)])
+    cautions = filter(None, ["The run has no chart." if charts and not files else None, content.caution])
     return Report(target, len(page.html), files, verified.standing, verified.problem, page.left_out, list(cautions))
 
 

@@ -254,6 +254,8 @@ def _endpoint_lines(endpoint: Json, used: Json, max_cost: float | None) -> Itera
 def _rate_text(found: Json | None) -> str | None:
     if found is None or found["rate"] is None:
         return None
+    if found["low"] is None:
+        return percent(found["rate"])
     return f"{percent(found['rate'])} ({percent(found['low'])[:-1]}-{percent(found['high'])})"
 
 

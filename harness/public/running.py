@@ -259,7 +259,10 @@ def joined(ray: str | None) -> AbstractContextManager[Cluster | None]:
 
 
 def run_episodes(resolved: ResolvedStudy, folder: RunFolder, display: Progress, cluster: Cluster | None) -> None:
-    """Runs what is left of the plan, and seals the run."""
+    """Runs what is left of the plan, and seals the run. Meanwhile the renderer of the report's charts starts up."""
+    from studyseal.harness.report.charts import warm_up
+
+    warm_up(resolved.plan.header)
     run_to_end(run_plan(resolved, folder, display, cluster))
 
 
