@@ -2,9 +2,11 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
+from importlib import import_module
 from typing import Any
 
 from studyseal.arguments import note
@@ -104,6 +106,10 @@ def showing_progress(wanted: bool, unit: str = "episodes") -> Iterator[Progress]
 
     console = Console(stderr=True)
     display = _NotebookBar if console.is_jupyter else _TerminalBar if console.is_terminal else _LogLines
+    if console.is_jupyter:
+        # The Hub's client imports this, and it warns that there are no widgets, which nothing here needs.
+        with warnings.catch_warnings(action="ignore"):
+            import_module("tqdm.auto")
     with ExitStack() as stack:
         if not wanted and sys.stderr.isatty():
             from huggingface_hub.utils.tqdm import disable_progress_bars

@@ -35,9 +35,10 @@ def test_a_run_works_inside_an_event_loop_which_goes_on_afterwards(tmp_path, out
 
 
 def test_a_run_that_judges_maths_works_in_another_thread(tmp_path, out):
-    rows = [{"id": "half", "prompt": r"\boxed{\frac{1}{2}}", "expected": "0.5", "verifier": "math"}]
+    rows = [{"id": "half", "prompt": r"\boxed{\frac{1}{2}}", "expected": "0.5"}]
+    study = write_challenges(tmp_path, echoing(tmp_path), rows, {"answer": "boxed"})
     with ThreadPoolExecutor() as pool:
-        run = pool.submit(studyseal.run, write_challenges(tmp_path, echoing(tmp_path), rows), out=out).result()
+        run = pool.submit(studyseal.run, study, out=out).result()
     assert (run.verified, records(out)["half"]["status"]) == (True, "PROVEN")
 
 

@@ -60,9 +60,9 @@ def test_interrupting_the_kernel_stops_the_run_and_its_engine_and_the_same_call_
     kernel, launched, tmp_path, out
 ):
     manager, client = kernel
-    write_study(tmp_path, launched, [prompt("a"), prompt("slow")])
+    write_study(tmp_path, launched, [{"id": "a", "prompt": "a" + " word" * 60}, prompt("slow")])
     call = "run = studyseal.run('study.yaml', out='run')"
-    # The fake engine inherits this, and then takes that long over every prompt but the first.
+    # The fake engine inherits this, and then takes that long over every prompt that does not start with "a".
     client.execute("import asyncio, os, studyseal; os.environ['FAKE_LATENCY'] = '120'", reply=True, timeout=60)
     # Jupyter handles an interrupt differently in a cell with `await`.
     for cell in (call, f"await asyncio.sleep(0)\n{call}"):

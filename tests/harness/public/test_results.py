@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -53,7 +54,7 @@ def test_a_run_has_its_folder_its_verdict_and_its_sealed_tables_as_frames(run):
     assert frame.filter(comparison="cold/warm").select("scored", "diverged", "rate").rows() == [(2, 1, 0.5)]
     assert frame.equals(studyseal.tables(run.folder).table("determinism"))
     assert run.projection["episodes"] == 2
-    with pytest.raises(studyseal.InputError, match="There is no table determinsm. The tables are: determinism, "):
+    with pytest.raises(studyseal.InputError, match=r"There is no table determinsm\. The tables are: determinism, "):
         run.table("determinsm")
 
 
@@ -65,7 +66,9 @@ def test_a_dict_a_path_and_the_run_have_one_plan_hash(run):
 
 
 def test_a_run_prints_as_the_command_does(run, cli):
-    assert f"{run}\n" == cli("run", run.folder.with_name("study.yaml"), "--out", run.folder, "--limit", 8).out
+    study = run.folder.with_name("study.yaml")
+    again = studyseal.run(study, out=run.folder, limit=8)
+    assert f"{again}\n" == cli("run", study, "--out", run.folder, "--limit", 8).out
 
 
 def test_frames_come_from_queries_and_from_opened_runs(run):
@@ -182,3 +185,10 @@ def test_replicate_runs_a_program_only_after_an_explicit_yes(cli, tmp_path, out,
     done = studyseal.replicate(out, **given, yes=True, fail_on=["changed"])
     assert (done.ok, done.folder, [row["outcome"] for row in done.episodes]) == (True, Path("again"), ["matched"])
     assert json.loads(Path("again/plan.json").read_bytes()) == json.loads((out / "plan.json").read_bytes())
+
+
+def test_the_references_example_runs(cli, capsys):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)
+    exec(example, {})
+    printed = capsys.readouterr().out
+    assert (printed.startswith("35 "), "CONTRADICTED" in printed, printed.endswith("True\n")) == (True, True, True)
