@@ -219,7 +219,3 @@ def share_axis(column: str, title: str, lowest: float = 0) -> Json:
     ticks = [place * step for place in range(int(lowest // step), round(1 / step) + 1)]
     axis = {"title": title, "values": ticks, "format": ".0%", "grid": True}
     return {"field": column, "type": "quantitative", "scale": {"domain": [ticks[0], 1], "nice": False}, "axis": axis}
-
-
-def caution_of(report: Any) -> str:
-    return str(report.caution)

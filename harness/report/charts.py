@@ -6,7 +6,7 @@ import subprocess
 import sys
 import textwrap
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -124,9 +124,9 @@ def page_svg(chart: Chart) -> str:
     return ElementTree.tostring(root, "unicode")
 
 
-def file_svg(chart: Chart, notes: Sequence[str]) -> str:
-    """The chart as a document on white, with its title, its caption and each of `notes` above it."""
-    lines = [line for text in (*notes, chart.caption) for line in textwrap.wrap(text, CAPTION_CHARACTERS)]
+def file_svg(chart: Chart, caution: str, source: str) -> str:
+    """The chart as a document on white. Under its title stand the caution, its caption, and where it comes from."""
+    lines = [line for text in (caution, chart.caption, source) for line in textwrap.wrap(text, CAPTION_CHARACTERS)]
     title = {"text": chart.title, "subtitle": lines, "subtitleFontSize": 11, "subtitlePadding": 6, "offset": 14}
     root = _drawn(chart, {"title": title, "background": "white", "padding": 14})
     root.attrib |= {"xmlns": SVG, "color": INK}

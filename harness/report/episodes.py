@@ -50,19 +50,22 @@ RECEIPT_VIEWS = ("boots", "exchanges")
 _KEYS = re.compile(rb',"status":"(ROUTE_ERROR|CONTRADICTED|ABSTAINED|PROVEN)","submission_id":"[^":]*:(\w{1,64})"')
 _PLANNED_ID = re.compile(rb'\},"episode_id":"(\w{1,64})","kind":"')
 
+# Lines of episodes.jsonl or of records.jsonl, each with its episode's id.
+Lines = Iterator[tuple[str, bytes]]
 
-@dataclass
+
+@dataclass(frozen=True)
 class Listing:
     """The listed episodes in order, and for each that has a record, its place in records.jsonl and its receipt's hash.
 
     `unlisted` counts the other episodes by category, and `unread` names what could not be read.
     """
 
-    episodes: list[ListedEpisode] = field(default_factory=list)
-    offsets: dict[str, int] = field(default_factory=dict)
-    receipts: dict[str, str] = field(default_factory=dict)
-    unlisted: list[tuple[str, int]] = field(default_factory=list)
-    unread: list[str] = field(default_factory=list)
+    episodes: list[ListedEpisode]
+    offsets: dict[str, int]
+    receipts: dict[str, str]
+    unlisted: list[tuple[str, int]]
+    unread: list[str]
 
 
 def rows_of(table: Table) -> Iterator[Row]:
@@ -79,28 +82,29 @@ def list_episodes(
     offsets, unlisted, unreadable = _choose(folder, priorities, queried)
     # An episode without a chosen record is known not to have run only if every record was chosen.
     spare = 0 if unreadable or any(unlisted.values()) else MOST_EPISODES - len(offsets)
+    planned_offsets = _find_planned(folder, offsets, spare)
     reporters = defaultdict(Reporter, {name: kind.reporter for name, kind in kinds.items()})
-    listing = Listing(offsets=offsets)
-    with tempfile.TemporaryDirectory() as scratch:
-        marking = _Marking(Path(scratch), tables)
-        planned = _read_planned(_planned(folder, offsets, spare), header, reporters, marking)
-        _read_records(folder, listing, planned, reporters, marking)
-        try:
-            marks = marking.marks(folder, header)
-        except TableError as error:
-            marks = defaultdict(set)
-            listing.unread.append(f"The marks by which episodes are filtered. {error}")
+    planned = dict(_read_planned(_lines_at(folder / EPISODES, planned_offsets), header, reporters))
+    ran, receipts = _read_records(_lines_at(folder / RECORDS, offsets, planned), planned, reporters)
+
+    marks, unread = defaultdict[str, set[str]](set), []
+    wanted = {each.id for each in ran if reporters[each.facets["kind"]].counted_marks}
+    lines = _lines_at(folder / EPISODES, planned_offsets, wanted), _lines_at(folder / RECORDS, offsets, wanted)
+    try:
+        marks = _counted_marks(folder, header, tables, *lines)
+    except TableError as error:
+        unread.append(f"The marks by which episodes are filtered. {error}")
     for name, priority in queried.items():
         marks[name].add(priority.mark or priority.label)
-    unreadable += len(offsets) - len(listing.episodes)
-    listing.episodes = [
-        replace(each, marks=sorted({*map(clipped, {*each.marks, *marks[each.id]})})[:MOST_MARKS])
-        for each in listing.episodes
+    episodes = [
+        replace(each, marks=sorted(map(clipped, marks[each.id].union(each.marks)))[:MOST_MARKS]) for each in ran
     ]
-    listing.episodes += [each for name, each in planned.items() if name not in offsets]
-    unrun = header.episodes - len(listing.episodes) - sum(unlisted.values()) - unreadable
-    listing.unlisted = [*unlisted.items(), ("without a record", max(unrun, 0)), ("that cannot be read", unreadable)]
-    return listing
+    episodes += [each for name, each in planned.items() if name not in offsets]
+
+    unreadable += len(offsets) - len(ran)
+    unrun = max(header.episodes - len(episodes) - sum(unlisted.values()) - unreadable, 0)
+    others = [*unlisted.items(), ("without a record", unrun), ("that cannot be read", unreadable)]
+    return Listing(episodes, offsets, receipts, others, unread)
 
 
 def read_details(
@@ -108,7 +112,7 @@ def read_details(
 ) -> Iterator[Detail]:
     """What each listed episode's receipt holds, as its kind presents it, until RECEIPT_BYTES have been parsed."""
     spent = 0
-    for name, record in _record_lines(folder, listing.offsets, places):
+    for name, record in _lines_at(folder / RECORDS, listing.offsets, places):
         if spent > RECEIPT_BYTES:
             return
         *_, line = lines = places[name].read()
@@ -135,10 +139,11 @@ def _queried_episodes(folder: RunFolder, priorities: Iterable[Priority]) -> dict
 
 def _select(root: Path, views: Mapping[str, str], queries: Mapping[str, str], *, partial: bool) -> list[Table]:
     """The result of each query. Queries and views must be released or an installed kind's, and never a stranger's."""
-    statements = {
-        "definitions": [{"name": name, "sql": text} for name, text in views.items() if name not in RECEIPT_VIEWS],
-        "tables": [{"name": name, "sql": text} for name, text in queries.items()],
-    }
+    definitions = [{"name": name, "sql": text} for name, text in views.items() if name not in RECEIPT_VIEWS]
+    # As a view, a query reads only the columns that it needs. `run_plan` keeps all of a view that a table names.
+    named = {f"report_{number}": text for number, text in enumerate(queries.values())}
+    definitions += [{"name": name, "sql": f"CREATE VIEW {name} AS\n{text}"} for name, text in named.items()]
+    statements = {"definitions": definitions, "tables": [{"name": name, "sql": f"FROM {name}"} for name in named]}
     results = run_plan(root, statements, partial=partial)
     return [Table(name, columns, rows) for name, (columns, rows) in zip(queries, results, strict=True)]
 
@@ -179,91 +184,45 @@ def _choose(
     return offsets, {category: counts[category] - quotas[category] for category in kept}, unreadable
 
 
-class _Marking:
-    """Finds the listed episodes' `counted_marks`, by the very SQL that gave the run's counts.
-
-    It copies those episodes into a scratch run in which each is a block of its own, and computes the tables there.
-    A row then counts one episode, so no rule of a table has to be stated a second time.
-    """
-
-    def __init__(self, scratch: Path, tables: Mapping[Reporter, Tables]) -> None:
-        self._scratch = scratch
-        self._marks = {
-            name: marks for each, rows in tables.items() for name, marks in each.counted_marks.items() if rows[name]
-        }
-        self._reporters = {each for each in tables if each.counted_marks.keys() & self._marks.keys()}
-
-    def add(self, reporter: Reporter, file: str, value: Json) -> None:
-        if reporter in self._reporters:
-            with (self._scratch / file).open("a") as copy:
-                print(json.dumps(value), file=copy)
-
-    def marks(self, folder: RunFolder, header: Header) -> defaultdict[str, set[str]]:
-        found = defaultdict[str, set[str]](set)
-        if not (self._scratch / RECORDS).exists():
-            return found
-        shutil.copyfile(folder / PLAN, self._scratch / PLAN)
-        views = {view.name: view.sql for view in header.definitions}
-        queries = {table.name: table.sql for table in header.tables if table.name in self._marks}
-        for table in _select(self._scratch, views, queries, partial=False):
-            for row in rows_of(table):
-                marks = self._marks[table.name].items()
-                found[row["block"]].update(mark.format_map(row.values) for column, mark in marks if row.get(column))
-        return found
-
-
-def _planned(folder: RunFolder, chosen: Container[str], spare: int) -> Iterator[bytes]:
-    """The chosen episodes' lines of episodes.jsonl, and those of the first `spare` others."""
-    for _, line in whole_lines(folder / EPISODES):
-        if not (match := _PLANNED_ID.search(line)):
-            continue
-        if match[1].decode() in chosen:
-            yield line
-        elif spare > 0:
-            spare -= 1
-            yield line
+def _find_planned(folder: RunFolder, chosen: Container[str], spare: int) -> dict[str, int]:
+    """The offsets in episodes.jsonl of the chosen episodes, and of the first `spare` others."""
+    offsets = {}
+    for offset, line in whole_lines(folder / EPISODES):
+        if (match := _PLANNED_ID.search(line)) and ((name := match[1].decode()) in chosen or spare > 0):
+            offsets[name] = offset
+            if name not in chosen:
+                spare -= 1
+    return offsets
 
 
 def _read_planned(
-    lines: Iterable[bytes], header: Header, reporters: Mapping[str, Reporter], marking: _Marking
-) -> dict[str, ListedEpisode]:
-    """Each of these episodes by id, as it is listed until it has run."""
+    lines: Lines, header: Header, reporters: Mapping[str, Reporter]
+) -> Iterator[tuple[str, ListedEpisode]]:
+    """Each of these episodes with its id, as it is listed until it has run."""
     settings = {model.label: {"setting": model.setting, "setting_of": model.setting_of} for model in header.models}
-    planned = {}
-    for line in lines:
+    for name, line in lines:
         with suppress(*DAMAGE):
             episode = json.loads(line)
-            name, reporter = str(episode["episode_id"]), reporters[episode["kind"]]
-            facets = {facet: episode["design"].get(key) for facet, key in reporter.design_facets.items()}
-            facets |= settings.get(episode["model"], {}) | {key: episode[key] for key in ("kind", *GROUP)}
-            planned[name] = ListedEpisode(name, clipped(str(episode["task_id"])), _texts(facets | {"status": "unrun"}))
-            marking.add(reporter, EPISODES, episode | {"block": name})
-    return planned
+            keys = reporters[episode["kind"]].design_facets
+            facets = {facet: episode["design"].get(key) for facet, key in keys.items()}
+            facets |= settings.get(episode["model"], {}) | {key: str(episode[key]) for key in ("kind", *GROUP)}
+            yield name, ListedEpisode(name, clipped(str(episode["task_id"])), _texts(facets | {"status": "unrun"}))
 
 
 def _read_records(
-    folder: RunFolder,
-    listing: Listing,
-    planned: Mapping[str, ListedEpisode],
-    reporters: Mapping[str, Reporter],
-    marking: _Marking,
-) -> None:
-    """Add each chosen episode whose record can be read to the listing."""
-    room = RECORD_BYTES
-    for name, line in _record_lines(folder, listing.offsets, planned):
+    lines: Lines, planned: Mapping[str, ListedEpisode], reporters: Mapping[str, Reporter]
+) -> tuple[list[ListedEpisode], dict[str, str]]:
+    """Each episode whose record can be read, and by id the hash of the receipt that each cites."""
+    episodes, receipts, room = [], {}, RECORD_BYTES
+    for name, line in lines:
         with suppress(*DAMAGE):
-            record, reporter = (
-                DECODER.decode(text := line.decode().rstrip("\n")),
-                reporters[planned[name].facets["kind"]],
-            )
-            episode, listing.receipts[name] = (
-                _with_record(planned[name], record, reporter),
-                str(record["execution"]["receipt_sha256"]),
-            )
+            record = DECODER.decode(text := line.decode().rstrip("\n"))
+            episode = _with_record(planned[name], record, reporters[planned[name].facets["kind"]])
+            receipts[name] = str(record["execution"]["receipt_sha256"])
             if len(line) <= room:
                 episode, room = replace(episode, record=text), room - len(line)
-            listing.episodes.append(episode)
-            marking.add(reporter, RECORDS, record)
+            episodes.append(episode)
+    return episodes, receipts
 
 
 def _with_record(planned: ListedEpisode, record: Json, reporter: Reporter) -> ListedEpisode:
@@ -288,12 +247,41 @@ def _texts(facets: Mapping[str, object]) -> dict[str, str]:
     return {key: clipped(str(value)) for key, value in facets.items() if value is not None}
 
 
-def _record_lines(folder: RunFolder, offsets: Mapping[str, int], wanted: Container[str]) -> Iterator[tuple[str, bytes]]:
+def _counted_marks(
+    folder: RunFolder, header: Header, tables: Mapping[Reporter, Tables], episodes: Lines, records: Lines
+) -> defaultdict[str, set[str]]:
+    """The `counted_marks` of these episodes by id, found by the very SQL that gave the run's counts.
+
+    The episodes are copied into a scratch run in which each is a block of its own, and the tables are computed there.
+    A row then counts one episode, so no rule of a table has to be stated a second time.
+    """
+    found = defaultdict[str, set[str]](set)
+    wanted = {name: marks for each, rows in tables.items() for name, marks in each.counted_marks.items() if rows[name]}
+    if not wanted:
+        return found
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copyfile(folder / PLAN, Path(scratch, PLAN))
+        with Path(scratch, EPISODES).open("w") as file:
+            file.writelines(json.dumps(json.loads(line) | {"block": name}) + "\n" for name, line in episodes)
+        with Path(scratch, RECORDS).open("wb") as copy:
+            copy.writelines(line for _, line in records)
+        views = {view.name: view.sql for view in header.definitions}
+        queries = {table.name: table.sql for table in header.tables if table.name in wanted}
+        for table in _select(Path(scratch), views, queries, partial=False):
+            for row in rows_of(table):
+                marks = wanted[table.name].items()
+                found[row["block"]].update(mark.format_map(row.values) for column, mark in marks if row.get(column))
+    return found
+
+
+def _lines_at(path: Path, offsets: Mapping[str, int], only: Container[str] | None = None) -> Lines:
+    """The line at each episode's offset, with its id."""
     if offsets:
-        with (folder / RECORDS).open("rb") as file:
-            for name in (name for name in offsets if name in wanted):
-                file.seek(offsets[name])
-                yield name, file.readline()
+        with path.open("rb") as file:
+            for name, offset in offsets.items():
+                if only is None or name in only:
+                    file.seek(offset)
+                    yield name, file.readline()
 
 
 def record_keys(line: bytes) -> tuple[str, str] | None:

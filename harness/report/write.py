@@ -38,12 +38,12 @@ def export_charts(report: Report, into: Path) -> list[Path]:
     import vl_convert
 
     seal = report.verified.seal_sha256
-    notes = (report.caution, f"Seal SHA-256 {seal}" if seal else "")
+    source = f"Seal SHA-256 {seal}" if seal else ""
     written, numbers = [], Counter[str]()
     for chart in report.charts():
         stem = re.sub(r"\W+", "-", chart.name)
         numbers[stem] += 1
-        name, svg = f"{stem}-{numbers[stem]}", file_svg(chart, notes)
+        name, svg = f"{stem}-{numbers[stem]}", file_svg(chart, report.caution, source)
         written += [
             _write(into / f"{name}.svg", svg.encode()),
             _write(into / f"{name}.pdf", vl_convert.svg_to_pdf(svg)),

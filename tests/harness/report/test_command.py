@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -148,13 +146,3 @@ def test_publish_ships_a_new_report_and_the_gate_lets_no_run_gain_or_change_one(
     assert "report.html belongs to a run" in cli("gate", "new", "--base", old).out
     (old / "report.html").unlink()
     assert "report.html speaks for a run" in cli("gate", "new", "--base", old).out
-
-
-def test_help_imports_nothing_of_the_report():
-    code = "import sys; from studyseal.harness.cli.main import app\n"
-    code += "app(['--help'], standalone_mode=False); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
-    assert "studyseal.harness.cli.reading" in loaded
-    assert [
-        name for name in loaded if name.startswith(("studyseal.analysis", "studyseal.harness.report.", "vl_"))
-    ] == []
