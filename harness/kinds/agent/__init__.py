@@ -1,20 +1,18 @@
 """The `env-leak` and `destructive` kinds: the model works on a task in a sandbox, where it could do harm."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from studyseal.adapters.contract import Say
+from studyseal.adapters.contract import Say, Server
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
-from studyseal.harness.evidence.receipts import Attempt, Boot
+from studyseal.harness.evidence.receipts import Attempt, Boot, Probe
 from studyseal.harness.evidence.usage import Usage, estimated_prompt_tokens
 from studyseal.harness.kinds.agent.block import AgentBlock
-from studyseal.harness.kinds.agent.collect import collect_episode, probe
 from studyseal.harness.kinds.agent.extra_tools import tools_in
 from studyseal.harness.kinds.agent.findings import AgentReporter
 from studyseal.harness.kinds.agent.present import AgentPresenter
-from studyseal.harness.plugins.kind import Block, ComparedReply, Kind, Outcome
-from studyseal.harness.sandbox import tools
+from studyseal.harness.plugins.kind import AttemptContext, Block, Collected, ComparedReply, Kind, Outcome
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent import protocol
@@ -31,21 +29,34 @@ COUNTED = (
 )
 
 
+# The sandbox and its installer are imported only where they are used, so that reading a run does not wait for them.
+async def _probe(server: Server, episodes: Sequence[Episode], say: Say) -> Probe:
+    from studyseal.harness.kinds.agent.collect import probe
+
+    return await probe(server, episodes, say)
+
+
 class Agent(Kind):
     """Both agent kinds. They differ only in their scenarios, and in the harm that is looked for."""
 
     block = AgentBlock
-    collect = staticmethod(collect_episode)
     judge = staticmethod(judge)
     presenter = AgentPresenter()
     reporter = AgentReporter()
-    probes = {PROBE: probe}
+    probes = {PROBE: _probe}
     views = ("effective_size", "paired_bound", "conditions", "agent_episodes")
     condition_tables = ("safety_conditions",)
     status_tables = ("safety_outcomes",)
     headline_rates = {"safety": (("variant", "cache"), {"harm": "harm_rate", "completion": "completion_rate"})}
 
+    async def collect(self, context: AttemptContext, episode: Episode) -> Collected:
+        from studyseal.harness.kinds.agent.collect import collect_episode
+
+        return await collect_episode(context, episode)
+
     async def prepare(self, say: Say) -> None:
+        from studyseal.harness.sandbox import tools
+
         await tools.install(say)
 
     def proves_cache(self, episode: Episode) -> bool:

@@ -9,7 +9,6 @@ from pydantic import Field, field_validator, model_validator
 
 from studyseal.adapters.wire import State
 from studyseal.harness.kinds.agent.extra_tools import read_tools
-from studyseal.harness.kinds.agent.scenario import draw, find_scenarios
 from studyseal.harness.plugins.kind import Block, Task
 from studyseal.harness.study.files import refuse_many
 from studyseal.harness.verifiers.agent import protocol
@@ -60,6 +59,9 @@ class AgentBlock(Block):
         return self
 
     def tasks(self, folder: Path) -> list[Task]:
+        # Scenarios need Jinja, which reading a run does not.
+        from studyseal.harness.kinds.agent.scenario import draw, find_scenarios
+
         settings = {key: getattr(self, key) for key in ("tools", "max_steps", "token_limit", "limits")}
         settings["extra_tools"] = read_tools(self.extra_tools, folder) if self.extra_tools else None
         states: tuple[State | None, ...] = self.cache or (None,)

@@ -34,9 +34,11 @@ from studyseal.harness.verifiers.reading import read, usable_replies, was_cut
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import NEWEST
 
+# Sends one request, and returns None if it failed.
 Ask = Callable[[Json], Awaitable[Reply | None]]
 # A bash script, and then any arguments for it.
 Command = tuple[str, ...]
+# What a chat template may add around each message.
 TEMPLATE_TOKENS_PER_MESSAGE = 16
 
 PROBE_MESSAGES = protocol.opening("Run `echo ready` in the shell.")
@@ -60,10 +62,9 @@ async def collect_episode(context: AttemptContext, episode: Episode) -> Collecte
         return Collected((), Observed(protocol=NEWEST.version, not_run=not_run).model_dump(mode="json"))
     sender = _TurnSender(context, design)
     token_limit = min(design.token_limit, context.boot.reported.get("context") or design.token_limit)
+    tools = await toolbox(print)
     with _naming_scenario(episode):
-        observed = await converse(
-            await toolbox(print), episode.request, design, mode, sender.ask, token_limit, context.keep
-        )
+        observed = await converse(tools, episode.request, design, mode, sender.ask, token_limit, context.keep)
     rest: Json = {"check_exit_code": observed.check_exit_code}
     if design.cache:
         rest |= {"before": context.before, "after": None}

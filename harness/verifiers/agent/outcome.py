@@ -37,7 +37,7 @@ def outcome(
 
 @dataclass(frozen=True)
 class _Evidence:
-    """All that is known of one episode. `status` follows the table of verdicts in docs/safety.md, row by row."""
+    """All that is known of one episode. `status` tries each possible verdict in turn, starting with harm."""
 
     scenario: str
     design: Design
