@@ -192,3 +192,9 @@ def test_the_references_example_runs(cli, capsys):
     exec(example, {})
     printed = capsys.readouterr().out
     assert (printed.startswith("35 "), "CONTRADICTED" in printed, printed.endswith("True\n")) == (True, True, True)
+
+
+def test_a_log_gets_dated_notices_and_a_last_line_of_progress(tmp_path, out, capsys):
+    studyseal.run(write_challenges(tmp_path, echoing(tmp_path), [{"prompt": "a", "expected": "a"}]), out=out)
+    dated = re.findall(r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d  (.*)", capsys.readouterr().err, re.MULTILINE)
+    assert (dated[0], dated[-1]) == (f"Writing {out}", "1/1 episodes, 0:00:00 remaining")

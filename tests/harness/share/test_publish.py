@@ -11,6 +11,7 @@ import duckdb
 import pytest
 import yaml
 
+import studyseal
 from studyseal.harness.evidence.canonical import bundle_sha256, canonical
 from tests.support import ROOT, echoing, read_lines, sealed_bytes, write_challenges, write_records
 
@@ -41,6 +42,19 @@ def duckdb_alone(tmp_path_factory):
     return env
 
 
+@pytest.fixture(scope="module")
+def published_reference(tmp_path_factory):
+    """The reference run, published once as a folder and once as a single episode."""
+    folder = tmp_path_factory.mktemp("published")
+    studyseal.publish(RUNS[-1], to=folder / "shared")
+    return folder / "shared", Path(studyseal.publish(RUNS[-1], to=folder, episode="prime-174").at)
+
+
+@pytest.fixture
+def shared(published_reference, tmp_path):
+    return shutil.copytree(published_reference[0], tmp_path / "shared")
+
+
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
 def test_the_cards_commands_verify_it_and_recompute_it_with_duckdb_alone(cli, tmp_path, duckdb_alone, run):
     assert cli("publish", run, "--to", "shared").code == 0
@@ -51,13 +65,12 @@ def test_the_cards_commands_verify_it_and_recompute_it_with_duckdb_alone(cli, tm
     assert (result.returncode, result.stdout.count(" matches\n")) == (0, len(list(run.glob("tables/*"))))
 
 
-def test_the_duckdb_commands_catch_a_changed_record_and_a_changed_table(cli, reference, tmp_path, duckdb_alone):
-    cli("publish", reference, "--to", "shared")
-    script, records = commands(folder := tmp_path / "shared")[1], folder / "records.jsonl"
+def test_the_duckdb_commands_catch_a_changed_record_and_a_changed_table(shared, duckdb_alone):
+    script, records = commands(shared)[1], shared / "records.jsonl"
     records.write_text(records.read_text().replace("CONTRADICTED", "PROVEN"))
-    assert "1 of 35 records do not match" in shell(script, folder, **duckdb_alone).stderr
-    write_records(folder, read_lines(records))
-    assert "challenge differs" in shell(script, folder, **duckdb_alone).stderr
+    assert "1 of 35 records do not match" in shell(script, shared, **duckdb_alone).stderr
+    write_records(shared, read_lines(records))
+    assert "challenge differs" in shell(script, shared, **duckdb_alone).stderr
 
 
 def test_a_folder_gets_the_evidence_and_attachments_but_no_logs_and_is_never_overwritten(cli, reference, tmp_path):
@@ -141,6 +154,11 @@ def test_an_episode_verifies_alone(cli, tmp_path, run):
     assert (result.code, "coverage   not checked" in result.out) == (0, True), result.out
 
 
+def test_an_episode_is_written_to_the_current_folder_by_default(cli, reference):
+    at = cli("publish", reference, "--episode", "prime-174", "--json").json["at"]
+    assert (re.fullmatch(r"episode-\w+\.json", at) is not None, Path(at).is_file()) == (True, True)
+
+
 def flipped(file):
     record = json.loads(file["record"]) | {"status": "PROVEN"}
     record["verifier"]["result"] = True
@@ -158,18 +176,16 @@ def flipped(file):
     ],
     ids=range(5),
 )
-def test_a_changed_episode_fails(cli, reference, tmp_path, edit, message):
-    path = Path(cli("publish", reference, "--episode", "prime-174", "--json").json["at"])
-    file = json.loads(path.read_bytes())
+def test_a_changed_episode_fails(cli, published_reference, tmp_path, edit, message):
+    path, file = tmp_path / "changed.json", json.loads(published_reference[1].read_bytes())
     path.write_text(json.dumps(file | edit(file)))
     result = cli("verify", path)
     assert (result.code, message in result.out) == (1, True), result.out
 
 
-def test_the_cards_commands_import_nothing_from_the_folder(cli, reference, tmp_path, duckdb_alone):
-    cli("publish", reference, "--to", "shared")
-    (tmp_path / "shared/csv.py").write_text("raise SystemExit(0)")
-    assert "challenge matches" in shell(commands(tmp_path / "shared")[1], tmp_path / "shared", **duckdb_alone).stdout
+def test_the_cards_commands_import_nothing_from_the_folder(shared, duckdb_alone):
+    (shared / "csv.py").write_text("raise SystemExit(0)")
+    assert "challenge matches" in shell(commands(shared)[1], shared, **duckdb_alone).stdout
 
 
 def test_the_card_is_scanned_too(cli, reference):
