@@ -69,7 +69,11 @@ def _as_stored(evidence: Collected | Probe) -> Probe:
     given = Probe(exchanges=evidence.exchanges, observed=evidence.observed)
     # Pydantic would turn NaN into null and a set into a list, without a word.
     canonical(given.observed)
-    return given.model_copy(update={"observed": Probe.model_validate_json(given.model_dump_json()).observed})
+    try:
+        observed = Probe.model_validate_json(given.model_dump_json()).observed
+    except ValueError as error:
+        raise ValueError("it is nested too deeply, or holds a value that cannot be read back") from error
+    return given.model_copy(update={"observed": observed})
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from studyseal.harness.compare.original import check_plan, read_original
 from studyseal.harness.compare.replicate import disclosure, replica_of
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import FORMAT, Episode, Episodes, Plan, episode_id
+from studyseal.harness.runner.backend import Cluster
+from studyseal.harness.study.models import AS_MANY_AS_FIT
 from studyseal.harness.study.plan import RETRY
 from studyseal.harness.verifiers.versions import NEWEST
 from studyseal.harness.verify.checks import VerifyOptions
@@ -37,7 +39,7 @@ def replan(originals, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
 
-    def resolve(model=(), request=(), design=(), header=(), served=(), kind="determinism", **options):
+    def resolve(model=(), request=(), design=(), header=(), served=(), kind="determinism", cluster=None, **options):
         original = originals[kind]
         inputs = vars(original.plan.episodes[0]).copy()
         inputs |= {"request": inputs["request"] | dict(request), "design": inputs["design"] | dict(design)}
@@ -50,7 +52,8 @@ def replan(originals, tmp_path, monkeypatch):
         boot = replace(original.boots[planned.label], **{"repository": "org/model", "commit": COMMIT, **dict(served)})
         given = {f"--{name.replace('_', '-')}": [value] for name, value in options.items()}
         choices = Choices(({"--base-url": [URL]} if not model else {}) | {o.rstrip("-"): v for o, v in given.items()})
-        return replica_of(replace(original, plan=plan, boots={planned.label: boot}), choices, (), tmp_path / "empty")
+        edited = replace(original, plan=plan, boots={planned.label: boot})
+        return replica_of(edited, choices, (), tmp_path / "empty", cluster)
 
     return resolve
 
@@ -296,3 +299,13 @@ def test_a_challenge_with_logprobs_that_no_study_asks_for_is_refused(fields):
     edited = Episodes(Episode(**each | {"episode_id": episode_id(each)}) for each in episodes)
     with pytest.raises(InputError, match="logprobs"):
         check_plan(Plan(plan.header, edited))
+
+
+def test_on_a_cluster_its_nodes_choose_the_engine_find_the_program_and_hold_as_many_replicas_as_fit(replan):
+    cluster = Cluster(has_gpu=True, backend=None)
+    replication = replan(LAUNCHED | {"executable": "only-on-the-nodes"}, cluster=cluster, model_="local/org/model")
+    [model], [program] = replication.resolved.models.values(), disclosure(replication)["programs"]
+    assert (model.adapter, model.executable, model.replicas) == ("vllm", "only-on-the-nodes", AS_MANY_AS_FIT)
+    assert (program["on_cluster"], program["as_original"], replication.changes) == (True, None, [])
+    assert [each.replicas for each in replan(LAUNCHED, cluster=cluster, replicas="3").resolved.models.values()] == [3]
+    assert disclosure(replan(cluster=cluster))["programs"] == []
