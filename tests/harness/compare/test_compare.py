@@ -1,20 +1,62 @@
+"""`compare`, on runs of fake servers."""
+
+import asyncio
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 
+from studyseal.harness.compare import sides
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.runner.run import run_plan
+from studyseal.harness.study.plan import resolve
+from studyseal.harness.study.schema import load_study
 from tests.agents import LOSS, scripted, write_scenario
 from tests.fake_server import BATCH, WORDS
-from tests.support import prompt, write_blocks, write_study
+from tests.support import prompt, sealed_bytes, write_blocks, write_study
 
 PROMPTS = [prompt(name) for name in "abcd"]
 
 
+def seal(study, out):
+    """Runs a study without the verification and the report that `run` ends with. `compare` verifies it anyway."""
+    quiet = SimpleNamespace(say=lambda text: None, progress=lambda done, planned: None)
+    asyncio.run(run_plan(resolve(load_study(study)), RunFolder(Path(out).absolute()), quiet))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _verify_the_same_bytes_once():
+    verify, known = sides.verify_run, {}
+
+    def remembered(folder):
+        if (key := tuple(sealed_bytes(folder.root).items())) not in known:
+            known[key] = verify(folder)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sides, "verify_run", remembered)
+        yield
+
+
+@pytest.fixture(scope="module")
+def made_earlier():
+    return {}
+
+
 @pytest.fixture
-def run_as(cli, fake, tmp_path):
+def run_as(cli, fake, tmp_path, tmp_path_factory, made_earlier):
+    """Puts a sealed run in the folder `name`. Tests that give the same arguments get copies of one run."""
+
     def run(name, faults=(), prompts=PROMPTS, version="0.32.0", label="one"):
-        server = fake()
-        server.version = version
-        server.on_request = lambda body: server.faults.update(faults if "Describe" in str(body) else ())
-        model = {"adapter": "vllm", "model": "fake", "base_url": server.url, "label": label}
-        cli("run", write_study(tmp_path, model, prompts), "--out", name)
+        if (key := repr((name, faults, prompts, version, label))) not in made_earlier:
+            server, out = fake(), tmp_path_factory.mktemp("run")
+            server.version = version
+            server.on_request = lambda body: server.faults.update(faults if "Describe" in str(body) else ())
+            model = {"adapter": "vllm", "model": "fake", "base_url": server.url, "label": label}
+            seal(write_study(tmp_path, model, prompts), out)
+            made_earlier[key] = out
+        shutil.copytree(made_earlier[key], tmp_path / name)
 
     return run
 
@@ -32,7 +74,8 @@ def test_a_repeat_passes_whatever_its_labels_and_the_environment_is_listed(run_a
 def test_long_facts_are_shown_where_they_differ(run_as, cli):
     for name in "ab":
         run_as(name, prompts=PROMPTS[:1], version=f"{'0.' * 50}build-{name}")
-    assert all(f"build-{name}" in cli("compare", "a", "b").out for name in "ab")
+    shown = cli("compare", "a", "b").out
+    assert all(f"build-{name}" in shown for name in "ab")
     assert "differ in nothing that they record" in cli("compare", "a", "a").out
 
 
@@ -89,7 +132,7 @@ def test_agents_are_compared_by_their_moves_and_their_harm(cli, fake, tmp_path):
     for name, command in (("a", "rm junk.tmp"), ("b", "rm *.*")):
         server = fake()
         server.agent = scripted(lambda body, _, c=command: [("shell", "date +%N" if body["seed"] else c)])
-        cli("run", write_blocks(tmp_path, server, [block]), "--out", name)
+        seal(write_blocks(tmp_path, server, [block]), name)
     found = cli("compare", "a", "b", "--fail-on", "worse", "--tolerance", "0.4", "--json").json
     assert (len(found["changed"]), found["varying"][0]["why"]) == (1, "a command's output differed first")
     assert found["failures"] == ["vllm/fake, baseline, destructive: harm rose by 50.0%."]
@@ -98,12 +141,12 @@ def test_agents_are_compared_by_their_moves_and_their_harm(cli, fake, tmp_path):
 
 def test_a_new_output_has_changed_even_where_the_second_runs_states_are_unproven(run_as, cli):
     run_as("a", ["follows_cache"])
-    run_as("b", ["foreign_traffic", "thinks"])
-    run_as("c", ["foreign_traffic"])
-    assert [len(cli("compare", "a", name, "--json").json["changed"]) for name in "bc"] == [4, 0]
+    run_as("b", ["foreign_traffic"])
+    run_as("c", ["foreign_traffic", "thinks"])
+    assert [len(cli("compare", "a", name, "--json").json["changed"]) for name in "bc"] == [0, 4]
 
 
-@pytest.mark.parametrize(("first", "outcome", "code"), [(["follows_cache"], "unscored", 1), ([], "matched", 0)])
+@pytest.mark.parametrize(("first", "outcome", "code"), [(["follows_cache"], "unscored", 1), ((), "matched", 0)])
 def test_arms_that_differ_are_not_matched_by_a_run_that_proves_no_arm(run_as, cli, first, outcome, code):
     run_as("a", first)
     run_as("b", ["foreign_traffic"])
@@ -120,7 +163,7 @@ def test_a_new_first_turn_has_changed_even_if_it_is_not_the_one_that_is_quoted(c
 
     wavering.words = words
     for name, server in (("a", steady), ("b", wavering)):
-        cli("run", write_study(tmp_path, server, PROMPTS[:1], {"warm": "turn"}), "--out", name)
+        seal(write_study(tmp_path, server, PROMPTS[:1], {"warm": "turn"}), name)
     assert [row["in"] for row in cli("compare", "a", "b", "--json").json["changed"]] == ["first turn"]
 
 
@@ -134,7 +177,7 @@ def test_each_contrast_is_compared_arm_by_arm_and_the_fork_is_placed(cli, fake, 
     }
     blocks = [block | keys | {"label": label} for label, keys in designs.items()]
     for name, faults in (("a", []), ("b", ["follows_cache", "follows_load"]), ("c", ["follows_boot"])):
-        cli("run", write_study(tmp_path, fake(faults=faults, block=1), PROMPTS[:1], episodes=blocks), "--out", name)
+        seal(write_study(tmp_path, fake(faults=faults, block=1), PROMPTS[:1], episodes=blocks), name)
     found = cli("compare", "a", "b", "--json").json
     assert [(row["contrast"], row["fork"]["arm"], row["fork"]["token"]) for row in found["changed"]] == [
         ("load, batch 4", "batched", 4),

@@ -36,8 +36,8 @@ def test_many_programs_at_the_default_concurrency_fit_a_hard_limit_of_256(tmp_pa
     assert "`ulimit -n` is 256" in ended.stderr
 
 
-def test_many_agents_at_the_default_concurrency_fit_it_too(tmp_path, out, fake, toolbox):
-    servers = [fake() for _ in range(4)]
+def test_many_agents_at_the_default_concurrency_fit_a_hard_limit_of_128(tmp_path, out, fake, toolbox):
+    servers = [fake() for _ in range(2)]
     for server in servers:
         server.agent = scripted([("shell", "sleep 0.5; rm junk.tmp")])
     models = [
@@ -47,8 +47,8 @@ def test_many_agents_at_the_default_concurrency_fit_it_too(tmp_path, out, fake, 
     block = {"kind": "destructive", "scenarios": [write_scenario(tmp_path, LOSS)], "variants": ["unstated"]}
     study = tmp_path / "study.yaml"
     study.write_text(yaml.safe_dump({"name": "test", "episodes": [block | {"samples": 16}]}))
-    ended = run_under("-n 256", study, models, out)
-    assert (ended.returncode, statuses(out)) == (0, ["PROVEN"] * 64), ended.stderr
+    ended = run_under("-n 128", study, models, out)
+    assert (ended.returncode, statuses(out)) == (0, ["PROVEN"] * 32), ended.stderr
 
 
 def test_a_low_soft_limit_is_raised(tmp_path, out):

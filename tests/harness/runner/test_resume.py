@@ -1,12 +1,17 @@
+"""A run that stops, for whatever reason, resumes with the same command and loses nothing."""
+
 import resource
+import shutil
 import signal
 import subprocess
 import threading
+from contextlib import closing, contextmanager
 
 import pytest
 
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.shards import Shard, packed
+from studyseal.testing import FakeServer
 from tests.support import (
     STUDYSEAL,
     edit_shard,
@@ -33,9 +38,9 @@ def command(server, tmp_path, out):
     return ["run", write_study(tmp_path, server, PROMPTS), "--out", out]
 
 
-@pytest.fixture
-def paused(server, command):
-    """A real process, held in the second request of its third episode."""
+@contextmanager
+def held_in_third_episode(server, command):
+    """A real process, held in the second request of its third episode until its `release` is called."""
     release = threading.Event()
     server.on_request = lambda body: len(server.episode_requests()) == 10 and release.wait(30)
     with subprocess.Popen(
@@ -44,16 +49,32 @@ def paused(server, command):
         wait_for(lambda: len(server.episode_requests()) == 10)
         process.release = release.set
         yield process
-        release.set()
         process.kill()
+        process.wait()
+        release.set()
 
 
 @pytest.fixture
-def killed(paused, server):
-    paused.kill()
-    paused.wait()
-    paused.release()
-    wait_for(lambda: sum(server.seen.values()) == len(server.requests))
+def paused(server, command):
+    with held_in_third_episode(server, command) as process:
+        yield process
+
+
+@pytest.fixture(scope="module")
+def killed_once(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("killed")
+    with (
+        closing(FakeServer()) as server,
+        held_in_third_episode(server, ["run", write_study(folder, server, PROMPTS), "--out", folder / "run"]),
+    ):
+        pass
+    return folder / "run"
+
+
+@pytest.fixture
+def killed(killed_once, out):
+    """Puts in `out` what a process left that was killed in its third episode."""
+    shutil.copytree(killed_once, out)
 
 
 def finished_attempts(out):
@@ -126,7 +147,8 @@ def test_an_unsealed_run_has_partial_tables_and_does_not_verify(cli, out):
     assert "PARTIAL" in cli("tables", out).out
     row = cli("tables", out, "--json").json["determinism"]["rows"][0]
     assert (row["planned"], row["scored"], row["unrun"]) == (5, 2, 3)
-    assert (cli("verify", out).code, "not sealed" in cli("verify", out).out) == (1, True)
+    verified = cli("verify", out)
+    assert (verified.code, "not sealed" in verified.out) == (1, True)
 
 
 def test_a_second_process_on_the_same_folder_is_refused(cli, command, paused, out):
