@@ -9,14 +9,14 @@ from functools import cached_property
 from itertools import zip_longest
 
 from studyseal.adapters.wire import Json
-from studyseal.harness.compare.sides import (
+from studyseal.harness.compare.runs import (
     TRACE,
     ComparedRun,
     EpisodeResult,
     Output,
     OutputsByState,
     Replies,
-    verified_side,
+    read_verified_run,
 )
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
@@ -50,7 +50,7 @@ class Comparison:
 
 def compare_runs(baseline: RunFolder, second: RunFolder) -> Comparison:
     """Verifies two sealed runs, and compares them."""
-    return compare(verified_side(baseline), verified_side(second))
+    return compare(read_verified_run(baseline), read_verified_run(second))
 
 
 def compare(

@@ -3,7 +3,6 @@
 The new plan is the original, byte for byte, unless something had to change.
 """
 
-import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from studyseal.analysis.compute import Table
 from studyseal.harness.compare.models import Choices, ModelFinder
 from studyseal.harness.compare.original import BootFacts, Original, check_plan, extra_body_of, refuse_inside
 from studyseal.harness.compare.pairs import Comparison, compare
-from studyseal.harness.compare.sides import NEUTRAL_SAMPLING, read_run, without_neutral_sampling
+from studyseal.harness.compare.runs import NEUTRAL_SAMPLING, read_run, without_neutral_sampling
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import lookup, receipts
 from studyseal.harness.evidence.folder import RunFolder
@@ -36,7 +35,7 @@ from studyseal.harness.plugins.present import GROUP
 from studyseal.harness.plugins.registry import KINDS, pin_plugins
 from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.runner.journal import default_folder, refuse_other_contents
-from studyseal.harness.runner.run import Watcher, retry_folder, run_plan
+from studyseal.harness.runner.run import retry_folder
 from studyseal.harness.study.models import runs_on_cluster, with_echoes
 from studyseal.harness.study.plan import RETRY, ResolvedStudy, try_tables
 from studyseal.harness.verifiers.own_code import OwnCode
@@ -122,11 +121,6 @@ def disclosure(replication: Replication) -> Json:
             )
     limits = {limit for episode in plan.episodes for limit in KINDS[episode.kind].raised_limits(episode)}
     return {"programs": programs, "endpoints": endpoints, "plugins": plugins, "limits": dict(sorted(limits))}
-
-
-def replicate(replica: Replication, folder: RunFolder, watcher: Watcher) -> Outcome:
-    asyncio.run(run_plan(replica.resolved, folder, watcher))
-    return compare_with_original(replica, folder)
 
 
 def compare_with_original(replication: Replication, folder: RunFolder) -> Outcome:

@@ -3,15 +3,15 @@
 import asyncio
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from studyseal.harness.compare import sides
+from studyseal.harness.compare import runs
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.runner.run import run_plan
 from studyseal.harness.study.plan import resolve
 from studyseal.harness.study.schema import load_study
+from studyseal.progress import Progress
 from tests.agents import LOSS, scripted, write_scenario
 from tests.fake_server import BATCH, WORDS
 from tests.support import prompt, sealed_bytes, write_blocks, write_study
@@ -21,13 +21,12 @@ PROMPTS = [prompt(name) for name in "abcd"]
 
 def seal(study, out):
     """Runs a study without the verification and the report that `run` ends with. `compare` verifies it anyway."""
-    quiet = SimpleNamespace(say=lambda text: None, progress=lambda done, planned: None)
-    asyncio.run(run_plan(resolve(load_study(study)), RunFolder(Path(out).absolute()), quiet))
+    asyncio.run(run_plan(resolve(load_study(study)), RunFolder(Path(out).absolute()), Progress()))
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _verify_the_same_bytes_once():
-    verify, known = sides.verify_run, {}
+    verify, known = runs.verify_run, {}
 
     def remembered(folder):
         if (key := tuple(sealed_bytes(folder.root).items())) not in known:
@@ -35,7 +34,7 @@ def _verify_the_same_bytes_once():
         return known[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sides, "verify_run", remembered)
+        patch.setattr(runs, "verify_run", remembered)
         yield
 
 

@@ -3,8 +3,9 @@
 import json
 import shutil
 
-from studyseal.adapters.contract import Adapter
+from studyseal.adapters.contract import ADAPTERS, Adapter
 from studyseal.harness.plugins.kind import Block, Collected, Kind, Task
+from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.verifiers.records import Verdict
 
 PARROT = {"adapter": "parrot", "model": "polly"}
@@ -21,6 +22,9 @@ def install(site, package, version="1.0"):
     """Installs one of the two packages into `site`, in the place of any other version. None uninstalls it."""
     for installed in site.glob(f"{package}-*.dist-info"):
         shutil.rmtree(installed)
+    # The next command would be a new process, which has loaded neither.
+    KINDS._loaded.pop("recite", None)
+    ADAPTERS._loaded.pop("parrot", None)
     if version:
         (info := site / f"{package}-{version}.dist-info").mkdir(parents=True)
         (info / "METADATA").write_text(f"Name: {package}\nVersion: {version}\n")

@@ -12,9 +12,9 @@ from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.runner.backend import Cluster, ReplicaLostError
 from studyseal.harness.runner.local import LocalBackend
 from studyseal.harness.runner.run import run_plan
-from studyseal.harness.runner.selftest import Quiet
 from studyseal.harness.study.plan import resolve
 from studyseal.harness.study.schema import load_study
+from studyseal.progress import Progress
 from tests.support import read_lines, stored_receipts, write_challenges
 
 PROGRAM = {"adapter": "command", "model": "echo", "executable": "/bin/sh", "args": ["-c", "cat >/dev/null; printf yes"]}
@@ -55,7 +55,7 @@ def test_a_lost_replica_starts_again_for_as_long_as_episodes_end(tmp_path, out, 
     resolved = resolve(load_study(write_challenges(tmp_path, PROGRAM, ROWS, concurrency=1)))
     cluster = Cluster(False, lambda state, models, _: Losing(state, models, lifetime))
     with nullcontext() if records else pytest.raises(RunStoppedError, match="keeps losing its workers"):
-        asyncio.run(run_plan(resolved, RunFolder(out), Quiet(), cluster))
+        asyncio.run(run_plan(resolved, RunFolder(out), Progress(), cluster))
     assert len(stored_receipts(out, "boot")) == boots
     assert [record["status"] for record in read_lines(out / "records.jsonl")] == ["PROVEN"] * records
 

@@ -199,7 +199,7 @@ def test_repeats_outlast_an_outage_and_are_paid_for_once(cli, fake, tmp_path, ou
 def test_a_verifiers_time_limit_grows_with_the_parts(cli, fake, run_study, out, monkeypatch):
     run_study(fake(), [prompt("a")], REPEATS)
     limits = []
-    monkeypatch.setattr(signal, "setitimer", lambda _, seconds: limits.append(seconds))
+    monkeypatch.setattr(signal, "setitimer", lambda _, seconds, *interval: limits.append(seconds) or (0, 0))
     assert cli("verify", out).code == 0
     assert max(limits) == pytest.approx(10 + 10 * sum(map(len, stored_lines(out)[2:])) / 1e6)
 

@@ -11,6 +11,8 @@ from studyseal.harness.plugins.registry import KINDS
 from tests.harness.runner.plugin import PARROT, install
 from tests.support import records, stored_receipts, write_blocks
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 NAMED = "The kind `recite`, from the plug-in reciting 1.0, "
 UNSTORABLE = f"{NAMED}gave evidence that cannot be stored, while collecting episode"
 

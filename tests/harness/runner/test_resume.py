@@ -24,6 +24,8 @@ from tests.support import (
     write_study,
 )
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 SHARD = "receipts/000001.jsonl.zst"
 PROMPTS = [prompt(f"p{number}") for number in range(5)]
 

@@ -11,6 +11,8 @@ import yaml
 from studyseal.adapters.engine.hardware import allowed_cores
 from tests.support import prompt, read_lines, receipt_lines, reseal, stored_receipts, write_receipts, write_study
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 PROMPTS = [prompt(f"p{number}") for number in range(6)]
 
 

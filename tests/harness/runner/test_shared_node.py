@@ -7,6 +7,8 @@ from studyseal.harness.evidence import writer
 from studyseal.harness.evidence.folder import RunFolder
 from tests.support import prompt, records, stored_receipts, write_blocks, write_study
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 PROMPTS = [prompt(name) for name in "abc"]
 
 

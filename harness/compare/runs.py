@@ -77,8 +77,7 @@ class ComparedRun:
         return keyed
 
 
-def verified_side(folder: RunFolder) -> ComparedRun:
-    """Verifies the run, and reads it."""
+def read_verified_run(folder: RunFolder) -> ComparedRun:
     refuse_missing_kinds(folder, "compared")
     if failure := verify_run(folder).failure:
         raise EvidenceError(f"{folder.root} does not verify, so it is not compared: {failure}")
