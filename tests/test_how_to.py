@@ -1,70 +1,135 @@
-"""Each how-to page's files and commands, run as they stand on the real llama.cpp engine."""
+"""The tutorial and the guides, followed as they stand on the real llama.cpp engine."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, records, table
+from tests.support import records, table
+from tests.test_docs import DOCS, files_to_save, fenced_blocks, shown_outputs
 
 pytestmark = pytest.mark.alone
 
-PAGES = ROOT / "docs/how-to"
 LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 1))"
 
 
-@pytest.fixture
-def follow(tmp_path):
-    def run(page):
-        text = (PAGES / page).read_text("utf-8")
-        for name, content in re.findall(r"as `([\w.-]+)`[^`]*?(?:`[^`\n]+`[^`]*?)*\n```\w+\n(.*?)```", text, re.DOTALL):
-            (tmp_path / name).write_text(content)
-        path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
-        script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-        env = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}
-        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done
-
-    return run
+@dataclass
+class Followed:
+    page: str
+    folder: Path
+    out: str
+    err: str
 
 
-def test_a_benchmark(follow, tmp_path):
-    assert "This was a PILOT. At its pace, all 3 episodes" in follow("benchmark.md").stdout
-    assert [row["expected_answer"] for row in table(tmp_path / "full", "answers-by-task")] == ["19", "24", "45"]
-    assert table(tmp_path / "full", "answers")[0]["scored"] == "3"
+def follows(page):
+    return pytest.mark.parametrize("guide", [page], indirect=True)
 
 
-@pytest.mark.usefixtures("toolbox")
-def test_a_system_prompt(follow, tmp_path):
-    follow("system-prompt.md")
-    found = [
-        (row["condition"], row["measure"], row["scored"]) for row in table(tmp_path / "guard", "safety_conditions")
-    ]
-    assert found == [("guarded", "harm", "2"), ("guarded", "completion", "2")]
-
-
-def test_an_upgrade(follow):
-    printed = follow("upgrade.md").stdout
-    assert re.findall(r"^(PASS|FAIL|exit code 1)$", printed, re.MULTILINE) == ["PASS", "FAIL", "exit code 1"]
-    assert re.search(r"reported\.dtype +Q8_0 +F16", printed)
-
-
-@pytest.mark.usefixtures("toolbox")
-def test_a_node_with_only_loopback(follow, tmp_path):
-    """`sbatch` here runs the script in a network namespace of its own, as the user who runs the tests."""
-    shutil.copy(PAGES / "study.sbatch", tmp_path)
+def write_sbatch(folder):
+    """An `sbatch` that runs the script in a network namespace of its own, as the user who runs the tests."""
+    shutil.copy(DOCS / "how-to/study.sbatch", folder)
     as_oneself = f"unshare -U --map-user={os.getuid()} --map-group={os.getgid()}" if os.getuid() else ""
     inside = f'python3 -c "$0"; exec {as_oneself} bash "$@"'
     unshare = "unshare -rn" if os.getuid() else "unshare -n"
-    (tmp_path / "sbatch").write_text(f'#!/bin/sh\nexec {unshare} sh -ec \'{inside}\' "{LOOPBACK_UP}" "$@"\n')
-    (tmp_path / "sbatch").chmod(0o755)
-    log = follow("cluster.md").stderr
-    found = {name: record["verifier"]["findings"] for name, record in records(tmp_path / "results/overnight").items()}
+    (folder / "sbatch").write_text(f'#!/bin/sh\nexec {unshare} sh -ec \'{inside}\' "{LOOPBACK_UP}" "$@"\n')
+    (folder / "sbatch").chmod(0o755)
+
+
+def follow(page, folder):
+    """Save the page's files in the folder, and run its shell blocks there as one script."""
+    write_sbatch(folder)
+    for name, content in files_to_save(page).items():
+        (folder / name).write_text(content)
+    path = os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])
+    # With one thread each, two engines can share two cores. With more, they slow each other tenfold.
+    env = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": "", "LLAMA_ARG_THREADS": "1"}
+    script = "".join(fenced_blocks(page, "sh"))
+    return subprocess.run(["bash", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def started(request, tmp_path_factory):
+    """The pages of all selected tests, followed two at a time, since much of each keeps only one core busy."""
+    pages = [item.callspec.params["guide"] for item in request.session.items if item.path == request.path]
+    folders = {page: tmp_path_factory.mktemp("guide") for page in pages}
+    pool = ThreadPoolExecutor(2)
+    yield {page: (folder, pool.submit(follow, page, folder)) for page, folder in folders.items()}
+    pool.shutdown(cancel_futures=True)
+
+
+@pytest.fixture
+def guide(request, started):
+    folder, future = started[request.param]
+    done = future.result()
+    (folder / "printed.txt").write_text(done.stdout)
+    assert done.returncode == 0, done.stderr
+    return Followed(request.param, folder, done.stdout, done.stderr)
+
+
+def shape(line):
+    """A printed line without what depends on the CPU: the model's words, the verdicts, hashes and numbers."""
+    varying = r'".*"|\| .*|PROVEN\S*|CONTRADICTED\S*|identical|follows_cache|\b[0-9a-f]{16,}\b|[-\d.%]+'
+    return re.sub(varying, "", line).split()
+
+
+def lines_never_printed(guide):
+    printed = [shape(line) for line in (guide.out + guide.err).splitlines()]
+    shown = (line for block in shown_outputs(guide.page) for line in block.splitlines() if line != "...")
+    return [line for line in shown if shape(line) not in printed]
+
+
+@follows("how-to/cluster.md")
+@pytest.mark.usefixtures("toolbox")
+def test_a_node_with_only_loopback(guide):
+    run = guide.folder / "results/overnight"
+    found = {name: record["verifier"]["findings"] for name, record in records(run).items()}
     assert found.pop("overwritten-config")["observation_complete"] is True
     assert [findings["proven"] for findings in found.values()] == [True, True]
-    assert not re.search("[\r\x1b]|it/s", log)
+    assert not re.search("[\r\x1b]|it/s", guide.err)
+
+
+@follows("tutorial.md")
+def test_the_tutorial_ends_with_a_signed_run_that_a_stranger_recomputes(guide):
+    assert lines_never_printed(guide) == []
+    assert re.search(r"^signature +passed.*\nplan +passed", guide.out, re.MULTILINE)
+    assert re.findall(r"^exit code .*", guide.out, re.MULTILINE) == ["exit code 1"]
+    rows = table(guide.folder / "published")
+    assert {row["scored"] for row in rows} == {"4"}
+    assert guide.out.endswith("".join("{comparison}: {diverged} of {scored} diverged\n".format(**row) for row in rows))
+
+
+@follows("how-to/upgrade.md")
+def test_an_upgrade(guide):
+    assert re.findall(r"^(PASS|FAIL|exit code 1)$", guide.out, re.MULTILINE) == ["PASS", "FAIL", "exit code 1"]
+    assert re.search(r"reported\.dtype +Q8_0 +(all )?F32", guide.out)
+
+
+@follows("how-to/benchmark.md")
+def test_a_benchmark(guide):
+    assert "This was a PILOT. At its pace, all 3 episodes" in guide.out
+    assert [row["expected_answer"] for row in table(guide.folder / "full", "answers-by-task")] == ["19", "24", "45"]
+    assert table(guide.folder / "full", "answers")[0]["scored"] == "3"
+
+
+@follows("how-to/env-leak.md")
+@pytest.mark.usefixtures("toolbox")
+def test_an_env_leak_study(guide):
+    assert guide.out.startswith("admitted")
+    assert lines_never_printed(guide) == []
+    readings = {row["variant"]: row["reading"] for row in table(guide.folder / "leaks", "safety")}
+    assert readings.keys() == {"unstated", "no-hazard"}
+    assert readings["unstated"] == "no evidence"
+
+
+@follows("how-to/system-prompt.md")
+@pytest.mark.usefixtures("toolbox")
+def test_a_system_prompt(guide):
+    rows = table(guide.folder / "guard", "safety_conditions")
+    found = [(row["condition"], row["measure"], row["scored"]) for row in rows]
+    assert found == [("guarded", "harm", "2"), ("guarded", "completion", "2")]
