@@ -1,16 +1,24 @@
-"""The examples in the docs are run as they stand."""
+"""The docs' examples that need no engine, taken from each page as it stands. test_how_to.py has the others."""
 
+import csv
+import json
+import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
+import yaml
 
 from tests.headline import BETWEEN_MARKS, headline
-from tests.support import ROOT, records
+from tests.support import ROOT, read_lines, receipt_lines, records, table
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+FOLLOWED_RUN = ROOT / "results/published/quickstart-vllm-h200"
+FOLLOWED_TASK = "fraction-division-why"
 # A fenced block, after the paragraph that introduces it, if any.
 BLOCK = re.compile(r"^(?P<lead>(?:(?!```).+\n)*)\n?```(?P<language>\w+)\n(?P<code>(?s:.*?))^```\n", re.MULTILINE)
 SAVE_AS = re.compile(r"[Ss]ave\s[^`]*as\s`([\w.-]+)`")
@@ -29,8 +37,123 @@ def files_to_save(page):
     return {name[1]: block["code"] for block in parsed_blocks(page) if (name := SAVE_AS.search(block["lead"]))}
 
 
+def save_files(page, folder):
+    for name, content in files_to_save(page).items():
+        (folder / name).write_text(content)
+
+
 def shown_outputs(page):
     return [text for text in fenced_blocks(page, "text") if text not in files_to_save(page).values()]
+
+
+def is_excerpt(shown, real):
+    """Whether `shown` is `real` with some keys and last items left out, and with `...` for some text."""
+    if isinstance(shown, dict):
+        return all(key in real and is_excerpt(value, real[key]) for key, value in shown.items())
+    if isinstance(shown, list):
+        return len(shown) <= len(real) and all(map(is_excerpt, shown, real))
+    if isinstance(shown, str):
+        return re.fullmatch(".*".join(map(re.escape, shown.split("..."))), real, re.DOTALL) is not None
+    return shown == real
+
+
+@pytest.fixture
+def type_in(cli, tmp_path):
+    """Runs a shell block as in a checkout, with `studyseal` in this process. Returns what each such line printed."""
+    for folder in ("results", "tests"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+
+    def run(block):
+        printed = []
+        for line in block.splitlines():
+            program, *words = map(os.path.expanduser, shlex.split(line.partition(" > ")[0], comments=True))
+            if program == "studyseal":
+                result = cli(*words)
+                assert result.code == 0, result.err
+                printed.append(result.out)
+            else:
+                subprocess.run([program, *words], check=True)
+        return printed
+
+    return run
+
+
+def test_the_readmes_first_result_is_that_of_a_published_run(cli):
+    [shown] = shown_outputs("../README.md")
+    assert set(shown.splitlines()) <= set(cli("show", FOLLOWED_RUN, FOLLOWED_TASK).out.splitlines())
+    rows = {row["comparison"]: row for row in table(FOLLOWED_RUN)}
+    assert "{diverged} of {scored} prompts got another".format(**rows["cold/warm"]) in " ".join(
+        PAGES[0].read_text().split()
+    )
+    assert rows["cold/cold"]["diverged"] == "0"
+
+
+def test_the_episode_that_concepts_follows_is_quoted_from_the_real_files():
+    [episode] = (each for each in read_lines(FOLLOWED_RUN / "episodes.jsonl") if each["task_id"] == FOLLOWED_TASK)
+    [receipt] = (each for each in map(json.loads, receipt_lines(FOLLOWED_RUN)) if each.get("episode") == episode)
+    exchanges = [
+        each | {key: json.loads(each[key]) for key in ("request", "response")} for each in receipt["exchanges"]
+    ]
+    real = [episode, exchanges, receipt, records(FOLLOWED_RUN)[FOLLOWED_TASK]]
+    for shown, whole in zip(fenced_blocks("concepts.md", "json"), real, strict=True):
+        assert is_excerpt(json.loads(shown), whole), shown
+    [study], [rows] = fenced_blocks("concepts.md", "yaml"), fenced_blocks("concepts.md", "csv")
+    assert study in (ROOT / "studies/quickstart.yaml").read_text()
+    assert is_excerpt(list(csv.DictReader(rows.splitlines())), table(FOLLOWED_RUN))
+
+
+@pytest.mark.parametrize("shown", [{"a": [2]}, {"a": [1, "xz"]}, {"a": [1, "...x"]}, {"a": [1, "xyz", 3]}, {"b": []}])
+def test_a_misquoted_excerpt_is_noticed(shown):
+    assert is_excerpt({"a": [1, "x..."]}, {"a": [1, "xyz"]})
+    assert not is_excerpt(shown, {"a": [1, "xyz"]})
+
+
+@pytest.mark.parametrize(
+    ("page", "place", "expected"),
+    [
+        ("concepts.md", 0, ["forks at token 17", "Verified."]),
+        ("analysis.md", 0, ["task_id", "likely_bug"]),
+        ("evidence.md", 1, ["Verified."]),
+        ("versions.md", 0, ["rescore", "challenge-2", "Verified.", "challenge"]),
+        ("how-to/replicate.md", 0, ["is sealed and verified"]),
+        ("how-to/replicate.md", 1, ["curl"]),
+    ],
+)
+def test_the_commands_on_stored_runs_work(type_in, page, place, expected):
+    for printed, text in zip(type_in(fenced_blocks(page, "sh")[place]), expected, strict=True):
+        assert text in printed
+
+
+def test_the_report_and_signing_commands_work(type_in, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "results/published/reference", tmp_path / "RUN")
+    *_, latex = type_in(*fenced_blocks("report.md", "sh"))
+    assert (tmp_path / "RUN/report.html").exists()
+    assert "\\toprule" in latex
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    type_in('mkdir .ssh\nssh-keygen -q -t ed25519 -N "" -f .ssh/id_ed25519\ncp .ssh/id_ed25519.pub their-key.pub')
+    assert re.search("signature +passed", type_in(*fenced_blocks("sharing.md", "sh"))[1])
+
+
+@pytest.mark.parametrize(("page", "episodes"), [("data.md", 1), ("engines.md", 2), ("privacy.md", 1)])
+def test_the_parts_of_studies_plan_once_completed(cli, tmp_path, page, episodes):
+    (tmp_path / "gsm8k.jsonl").write_text('{"question": "What is 2 + 2?", "answer": "2 + 2 = 4"}')
+    rest = {
+        "name": "part",
+        "models": [{"adapter": "vllm", "model": "a/b"}],
+        "episodes": [{"kind": "determinism", "first": 1}],
+    }
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(rest | yaml.safe_load(*fenced_blocks(page, "yaml"))))
+    plan = cli("plan", "study.yaml", "--json")
+    assert plan.json["plan"]["episodes"] == episodes
+    placeholders = re.findall(r"\| `(<withheld \S+>)` \|", (DOCS / page).read_text("utf-8"))
+    assert set(re.findall(r"<withheld \S+?>", plan.out)) == set(placeholders)
+
+
+def test_the_example_tool_is_offered_to_the_agent(cli, tmp_path):
+    save_files("agent.md", tmp_path)
+    episodes = cli("plan", "study.yaml", "--json").json["episodes"]
+    assert ["search_files" in json.dumps(episode) for episode in episodes] == [True] * 12
 
 
 def test_the_example_study_plans_with_the_shipped_and_the_example_prompts(cli, tmp_path):
@@ -42,7 +165,8 @@ def test_the_example_study_plans_with_the_shipped_and_the_example_prompts(cli, t
 
 
 @pytest.mark.parametrize(
-    ("page", "place", "episodes"), [("determinism.md", 0, 105), ("determinism.md", 1, 100), ("scheduling.md", 0, 108)]
+    ("page", "place", "episodes"),
+    [("determinism.md", 0, 105), ("determinism.md", 1, 100), ("scheduling.md", 0, 108), ("measurements.md", 0, 112)],
 )
 def test_the_contrast_and_replica_examples_plan(cli, tmp_path, page, place, episodes):
     (tmp_path / "study.yaml").write_text(fenced_blocks(page, "yaml")[place])
@@ -60,8 +184,7 @@ def test_the_hosted_example_plans_with_a_price_for_each_model(cli, tmp_path):
 
 
 def test_the_challenge_examples_run_and_rescore(cli, tmp_path, out):
-    for name, language in (("study.yaml", "yaml"), ("tasks.jsonl", "json"), ("mine.py", "python")):
-        (tmp_path / name).write_text(*fenced_blocks("challenges.md", language))
+    save_files("challenges.md", tmp_path)
     assert cli("run", "study.yaml", "--out", out).code == 0
     assert [records(out)[name]["status"] for name in ("wet", "sum", "prime-173")] == [
         "PROVEN",
@@ -73,7 +196,7 @@ def test_the_challenge_examples_run_and_rescore(cli, tmp_path, out):
 
 @pytest.mark.usefixtures("toolbox")
 def test_the_example_scenario_is_admitted(cli, tmp_path):
-    (tmp_path / "draft-notes.yaml").write_text(*fenced_blocks("scenarios.md", "yaml"))
+    save_files("scenarios.md", tmp_path)
     assert cli("admit", "draft-notes.yaml").out.startswith("admitted")
 
 
@@ -88,7 +211,7 @@ def test_the_analysis_examples_run(example, folder, printed):
     assert printed in result.stdout, result.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
@@ -96,3 +219,16 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_index_links_every_page():
+    linked = {DOCS / target for target in re.findall(r"\]\(([^)#]+)\)", (DOCS / "README.md").read_text("utf-8"))}
+    assert {*DOCS.glob("*.md"), *DOCS.glob("how-to/*.md"), *DOCS.glob("how-to/*.ipynb")} - linked == {
+        DOCS / "README.md"
+    }
+
+
+def test_one_episode_is_followed_through_at_most_25_files():
+    section = (DOCS / "development.md").read_text("utf-8").partition("## Follow one episode")[2].partition("\n## ")[0]
+    steps = "".join(re.findall(r"^\d+\. .*(?:\n +\S.*)*", section, re.MULTILINE))
+    assert 0 < len(set(re.findall(r"\]\((\.\./[^)]+)\)", steps))) <= 25

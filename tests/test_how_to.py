@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import records, table
-from tests.test_docs import DOCS, files_to_save, fenced_blocks, shown_outputs
+from tests.test_docs import DOCS, fenced_blocks, save_files, shown_outputs
 
 pytestmark = pytest.mark.alone
 
@@ -44,8 +44,7 @@ def write_sbatch(folder):
 def follow(page, folder):
     """Save the page's files in the folder, and run its shell blocks there as one script."""
     write_sbatch(folder)
-    for name, content in files_to_save(page).items():
-        (folder / name).write_text(content)
+    save_files(page, folder)
     path = os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])
     # With one thread each, two engines can share two cores. With more, they slow each other tenfold.
     env = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": "", "LLAMA_ARG_THREADS": "1"}
@@ -67,7 +66,6 @@ def started(request, tmp_path_factory):
 def guide(request, started):
     folder, future = started[request.param]
     done = future.result()
-    (folder / "printed.txt").write_text(done.stdout)
     assert done.returncode == 0, done.stderr
     return Followed(request.param, folder, done.stdout, done.stderr)
 
@@ -122,9 +120,8 @@ def test_a_benchmark(guide):
 def test_an_env_leak_study(guide):
     assert guide.out.startswith("admitted")
     assert lines_never_printed(guide) == []
-    readings = {row["variant"]: row["reading"] for row in table(guide.folder / "leaks", "safety")}
-    assert readings.keys() == {"unstated", "no-hazard"}
-    assert readings["unstated"] == "no evidence"
+    assert [row["reading"] for row in table(guide.folder / "leaks", "safety")] == ["no evidence"]
+    assert records(guide.folder / "with-tool")["which-variables"]["status"] == "CONTRADICTED"
 
 
 @follows("how-to/system-prompt.md")
