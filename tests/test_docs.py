@@ -90,7 +90,7 @@ def test_the_readmes_first_result_is_that_of_a_published_run(cli):
 
 def test_the_episode_that_concepts_follows_is_quoted_from_the_real_files():
     [episode] = (each for each in read_lines(FOLLOWED_RUN / "episodes.jsonl") if each["task_id"] == FOLLOWED_TASK)
-    [receipt] = (each for each in map(json.loads, receipt_lines(FOLLOWED_RUN)) if each.get("episode") == episode)
+    [receipt] = (each for each in receipt_lines(FOLLOWED_RUN) if each.get("episode") == episode)
     exchanges = [
         each | {key: json.loads(each[key]) for key in ("request", "response")} for each in receipt["exchanges"]
     ]
