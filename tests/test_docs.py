@@ -1,6 +1,7 @@
 """The docs' examples that need no engine, taken from each page as it stands. test_how_to.py has the others."""
 
 import csv
+import hashlib
 import json
 import os
 import re
@@ -122,6 +123,14 @@ def test_a_misquoted_excerpt_is_noticed(shown):
 def test_the_commands_on_stored_runs_work(type_in, page, place, expected):
     for printed, text in zip(type_in(fenced_blocks(page, "sh")[place]), expected, strict=True):
         assert text in printed
+
+
+def test_the_command_that_lists_released_sql_adds_an_edited_table_and_drops_nothing(tmp_path):
+    folder = shutil.copytree(ROOT / "analysis", tmp_path / "analysis")
+    (folder / "tables/effects.sql").write_text("SELECT 1")
+    subprocess.run(["bash", "-ec", fenced_blocks("versions.md", "sh")[1]], cwd=tmp_path, check=True)
+    before, after = (set((each / "released-sql.lock").read_text().splitlines()) for each in (ROOT / "analysis", folder))
+    assert before | {f"{hashlib.sha256(b'SELECT 1').hexdigest()}  tables/effects.sql"} <= after
 
 
 def test_the_report_and_signing_commands_work(type_in, tmp_path, monkeypatch):
