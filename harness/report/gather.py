@@ -121,24 +121,27 @@ class Report:
         return dict(found)
 
     def findings(self) -> Iterator[Finding]:
-        """Every kind's findings. A run that fails a check has none."""
-        if self.verified.standing != "failed":
-            for reporter, tables in self.tables_by_reporter.items():
-                yield from reporter.findings(tables)
+        for reporter, tables in self._with_results():
+            yield from reporter.findings(tables)
 
     def charts(self) -> Iterator[Chart]:
-        """Every kind's charts. A run that fails a check has none."""
-        if self.verified.standing != "failed":
-            for reporter, tables in self.tables_by_reporter.items():
-                names = {name for name, kind in self.kinds.items() if kind.reporter is reporter}
-                yield from reporter.charts(tables, [each for each in self.episodes if each.facets.get("kind") in names])
+        for reporter, tables in self._with_results():
+            names = {name for name, kind in self.kinds.items() if kind.reporter is reporter}
+            yield from reporter.charts(tables, [each for each in self.episodes if each.facets.get("kind") in names])
+
+    def _with_results(self) -> list[tuple[Reporter, Tables]]:
+        """The reporters whose tables have rows. Nothing is drawn from a run that fails a check."""
+        if self.verified.standing == "failed":
+            return []
+        return [(reporter, tables) for reporter, tables in self.tables_by_reporter.items() if any(tables.values())]
 
     def _reports_on(self, name: str, table: Table) -> bool:
         """Whether the table is a shipped one of the kind's, or word for word the plug-in's own over released views."""
         kind, study = self.kinds[name], self.study
         if not table.custom:
             return table.name in kind.reporter.tables
-        if study is None or kind.sql.get(table.name) != study.queries[table.name]:
+        # Custom SQL that fails on a value gives only this column, which says so.
+        if study is None or kind.sql.get(table.name) != study.queries[table.name] or table.columns == ("error",):
             return False
         views = study.definitions.items()
         return all(sql.is_current("views", *view) or sql.is_listed("views", *view) for view in views)

@@ -41,7 +41,7 @@ def export_charts(report: Report, into: Path) -> list[Path]:
     source = f"Seal SHA-256 {seal}" if seal else ""
     written, numbers = [], Counter[str]()
     for chart in report.charts():
-        stem = re.sub(r"\W+", "-", chart.name)
+        stem = "-".join(re.findall(r"\w+", chart.name))
         numbers[stem] += 1
         name, svg = f"{stem}-{numbers[stem]}", file_svg(chart, report.caution, source)
         written += [

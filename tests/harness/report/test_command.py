@@ -8,6 +8,8 @@ from studyseal.harness.report import episodes
 from tests.pages import data, words
 from tests.support import ROOT, echoing, prompt, read_lines, sealed_bytes, write_challenges, write_records, write_study
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def test_a_pilot_writes_a_marked_page_without_this_machine_and_a_failure_to_loses_nothing(fake, cli, tmp_path, out):
     server = fake()

@@ -50,7 +50,7 @@ def said(report):
         ("no evidence", "unknown", "Nothing is known"),
     ],
 )
-def test_a_cause_is_named_only_where_the_effects_table_names_it(shipped, reading, tone, phrase):
+def test_a_cause_is_named_only_where_the_effects_table_names_it(shipped, undrawn, reading, tone, phrase):
     found, sentence = said(with_row(shipped["effects"], reading=reading, effect_high=0.3))
     assert (found, phrase in sentence, "changes the output" in sentence) == (
         tone,
@@ -67,7 +67,7 @@ def test_a_cause_is_named_only_where_the_effects_table_names_it(shipped, reading
         ("no evidence", "unknown", "nothing is known"),
     ],
 )
-def test_only_evidence_gives_a_bound_on_harm(shipped, reading, tone, phrase):
+def test_only_evidence_gives_a_bound_on_harm(shipped, undrawn, reading, tone, phrase):
     found, sentence = said(with_row(shipped["safety"], reading=reading, harm_rate_high=0.3))
     assert (found, phrase in sentence, "30.0%" in sentence) == (tone, True, tone == "bounded")
 
@@ -86,7 +86,7 @@ def test_a_row_without_a_harm_rate_is_named_and_not_drawn_at_zero(shipped):
     assert (svg.count("<a "), "idle: no evidence, not drawn" in svg) == (1, True)
 
 
-def test_repeats_answers_and_load_each_get_their_sentence(fake, run_study, out):
+def test_repeats_answers_and_load_each_get_their_sentence(fake, run_study, out, undrawn):
     block = {"kind": "determinism", "prompts": "prompts.jsonl", "max_tokens": 16}
     blocks = [
         block | {"contrast": "repeat", "repeats": 50},
@@ -116,23 +116,20 @@ def test_an_interval_above_zero_that_names_no_cause_says_why(shipped, low):
     assert ("too few prompts" in " ".join(found.limits)) == (low > 0)
 
 
-def test_a_setting_with_the_cache_off_is_a_control_and_its_row_leads_to_its_own_episodes(launched, run_study, out):
-    settings = {"on": {}, "off": {"prefix_caching": False}}
-    run_study(launched | {"label": "m", "engine_settings": settings}, [prompt("a", "follows_cache")])
+def test_a_setting_with_the_cache_off_is_a_control_with_its_own_episodes_and_marks(launched, run_study, out, undrawn):
+    model = launched | {"label": "m", "engine_settings": {"on": {}, "off": {"prefix_caching": False}}}
+    block = {"kind": "determinism", "prompts": "prompts.jsonl", "max_tokens": 16}
+    load = block | {"contrast": "load", "batch": 4}
+    run_study(model, [prompt("a", "follows_cache", "follows_load")], episodes=[block, load])
     found = words(page := out / "report.html", "findings")
     assert ("Prefix caching was off" in found, "No output changed with the cache" in found) == (True, False)
     assert "With off, outputs diverged in 0 of 1 episode" in found
-    link = re.search(r'href="#episodes\?([^"]*setting=off[^"]*)"', page.read_text())[1]
-    wanted = dict(parse_qsl(html.unescape(link))).items()
-    assert [each["facets"]["status"] for each in data(page)["episodes"] if wanted <= each["facets"].items()] == [
-        "PROVEN"
-    ]
-
-
-def test_a_load_episode_with_the_cache_off_is_still_scored_in_its_pattern(launched, run_study, out):
-    run_study(launched | {"prefix_caching": False}, [prompt("a", "follows_load")], {"contrast": "load", "batch": 4})
-    [episode] = data(out / "report.html")["episodes"]
-    assert "diverged in follows_load" in episode["marks"]
+    link = re.search(r'href="#episodes\?([^"]*setting=off[^"]*contrast=cache[^"]*)"', page.read_text())[1]
+    wanted, listed = dict(parse_qsl(html.unescape(link))).items(), data(page)["episodes"]
+    assert [each["facets"]["status"] for each in listed if wanted <= each["facets"].items()] == ["PROVEN"]
+    # A load episode is still scored in its pattern, with the cache off too.
+    marked = [each["facets"]["setting"] for each in listed if "diverged in follows_load" in each["marks"]]
+    assert sorted(marked) == ["off", "on"]
 
 
 def test_any_content_stays_under_20_mb_and_what_was_left_out_is_said(shipped, monkeypatch):
