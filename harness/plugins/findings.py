@@ -146,7 +146,7 @@ class Reporter:
     draws_charts = False
 
     def findings(self, tables: Tables) -> Iterable[Finding]:
-        """What the kind's tables show. Like `charts`, it is not called if they have no rows or the run fails a check."""
+        """What the tables show. Like `charts`, it is not called if they have no rows or the run fails a check."""
         return ()
 
     def charts(self, tables: Tables, episodes: Sequence[ListedEpisode]) -> Iterable[Chart]:
