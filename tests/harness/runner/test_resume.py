@@ -1,5 +1,6 @@
 """A run that stops, for whatever reason, resumes with the same command and loses nothing."""
 
+import os
 import resource
 import shutil
 import signal
@@ -127,6 +128,8 @@ def test_a_disk_that_fills_stops_the_run_cleanly(cli, command, out, limit):
     full = subprocess.run(
         [STUDYSEAL, *command],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        # Python would keep a .pyc that the limit had cut short.
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
         capture_output=True,
         text=True,
     )
