@@ -67,7 +67,9 @@ def read_sql(folder: Path) -> Statements:
 def connect(folders: Sequence[Path], *, partial: bool) -> duckdb.DuckDBPyConnection:
     """A new database whose variables point at these folders. With `partial`, a torn last line is passed over."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    connection.execute("SET enable_progress_bar = false")
+    # In Jupyter without ipywidgets the bar is already off, and setting it raises.
+    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchone() == (True,):
+        connection.execute("SET enable_progress_bar = false")
     connection.execute("SET VARIABLE runs = ?", [[glob.escape(str(run_of(folder))) for folder in folders]])
     if attachment := attachment_in(folders[0]):
         connection.execute("SET VARIABLE attachment = ?", [glob.escape(attachment)])
