@@ -1,19 +1,29 @@
 """Looks things up in a stored run: its records, or one episode with its record and the receipt that this cites."""
 
 import json
+import re
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import EvidenceError, InputError
-from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.canonical import bundle_sha256, canonical, is_self_hashed
 from studyseal.harness.evidence.folder import RECORDS, SEAL, RunFolder
 from studyseal.harness.evidence.plan import Episode, read_plan
-from studyseal.harness.evidence.receipts import Attempt
+from studyseal.harness.evidence.receipts import Attempt, Line, whole_attempt
+from studyseal.harness.evidence.shards import READ_BYTES, Shard
 from studyseal.harness.evidence.spool import Index, Spool
+
+RECEIPT_START_BYTES = 600
+_RECEIPT_START = re.compile(rb'"type":"(?:boot"|(?:part|attempt)",(?:"episode":\{)?"episode_id":"(\w+)")')
+# A record's keys are sorted, and a quote inside a string is escaped, so the first match is the record's own.
+_RECORD_KEYS = re.compile(
+    rb',"status":"(ROUTE_ERROR|CONTRADICTED|ABSTAINED|PROVEN)","submission_id":"[^":]*:(\w{1,64})"'
+)
 
 
 @dataclass(frozen=True)
@@ -93,13 +103,52 @@ def records_finding(folder: RunFolder, name: str, beside: str) -> Iterator[Json]
 
 def with_receipt(folder: RunFolder, record: Json) -> StoredEpisode:
     """A record together with the whole attempt that it cites."""
-    its_lines, episode_id = {}, record["submission_id"].split(":")[1].encode()
-    for line in receipts.lines(folder):
-        if episode_id in line.stored:
-            its_lines[line.sha256] = line
-        if line.sha256 == record["execution"]["receipt_sha256"] and isinstance(receipt := line.receipt(), Attempt):
-            return StoredEpisode(record, receipts.whole_attempt(receipt, its_lines), line.place)
+    cited = {record["submission_id"].split(":")[1]: record["execution"]["receipt_sha256"]}
+    for episode_id, lines in cited_receipts(folder, cited):
+        if episode_id is not None:
+            return stored_episode(record, lines)
     raise EvidenceError(f"No receipt has the hash that {record['submission_id']} cites. Run `studyseal verify`.")
+
+
+def cited_receipts(folder: RunFolder, cited: Mapping[str, str]) -> Iterator[tuple[str | None, list[Line]]]:
+    """The lines of some episodes' attempts, each with its episode's id, and with None the line of each boot.
+
+    `cited` has the hash of the receipt that each wanted episode's record cites. That receipt's line comes after its
+    parts. Lines are told apart by how they start, so no other episode's is parsed or hashed.
+    """
+    found = defaultdict[str, list[Line]](list)
+    for shard in folder.shards():
+        for number, stored in enumerate(Shard(folder / shard), 1):
+            if not (stored.endswith(b"\n") and (start := _RECEIPT_START.search(stored, 0, RECEIPT_START_BYTES))):
+                continue
+            if start[1] is None:
+                yield None, [Line(shard, number, stored)]
+            elif (episode_id := start[1].decode()) in cited:
+                found[episode_id].append(line := Line(shard, number, stored))
+                if line.sha256 == cited[episode_id]:
+                    yield episode_id, found.pop(episode_id)
+
+
+def stored_episode(record: Json, lines: Sequence[Line]) -> StoredEpisode:
+    """A record with the attempt in these lines, as `cited_receipts` gives them."""
+    if not isinstance(attempt := lines[-1].receipt(), Attempt):
+        raise EvidenceError(f"{lines[-1].place} is cited as an attempt, and is none. Run `studyseal verify`.")
+    return StoredEpisode(record, whole_attempt(attempt, {line.sha256: line for line in lines}), lines[-1].place)
+
+
+def record_keys(line: bytes) -> tuple[str, str] | None:
+    """A record's status and its episode's id, found without parsing its line. None if the line is no record."""
+    return (keys[1].decode(), keys[2].decode()) if (keys := _RECORD_KEYS.search(line)) else None
+
+
+def whole_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Each line of a run's file with its offset. The last line of an unsealed run may be torn, and is left out."""
+    offset = 0
+    with path.open("rb", buffering=READ_BYTES) as file:
+        for line in file:
+            if line.endswith(b"\n"):
+                yield offset, line
+            offset += len(line)
 
 
 def _choice(episode: Episode, describe: Callable[[Episode], str]) -> str:
@@ -115,15 +164,14 @@ def _records_with(folder: RunFolder, text: str) -> Iterator[Json]:
 
 
 def _record_lines(folder: RunFolder) -> Iterator[bytes]:
-    """Each record as canonical JSON, checked against its own hash. An unsealed run's torn last line is left out."""
-    with (folder / RECORDS).open("rb") as file:
-        for line in (line for line in file if line.endswith(b"\n")):
-            if is_self_hashed(line):
-                yield line
-            elif (record := json.loads(line))["integrity"]["bundle_sha256"] == bundle_sha256(record):
-                yield canonical(record)
-            else:
-                raise ValueError("a record does not match its hash")
+    """Each record as canonical JSON, checked against its own hash."""
+    for _, line in whole_lines(folder / RECORDS):
+        if is_self_hashed(line):
+            yield line
+        elif (record := json.loads(line))["integrity"]["bundle_sha256"] == bundle_sha256(record):
+            yield canonical(record)
+        else:
+            raise ValueError("a record does not match its hash")
 
 
 @contextmanager

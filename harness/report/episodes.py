@@ -24,9 +24,9 @@ from studyseal.analysis.database import run_plan
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import DECODER
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RECORDS, RunFolder
+from studyseal.harness.evidence.lookup import cited_receipts, record_keys, stored_episode, whole_lines
 from studyseal.harness.evidence.plan import Header
-from studyseal.harness.evidence.receipts import Attempt, Line, whole_attempt
-from studyseal.harness.evidence.shards import READ_BYTES, Shard
+from studyseal.harness.evidence.receipts import Line
 from studyseal.harness.evidence.spool import Spool
 from studyseal.harness.plugins.findings import ListedEpisode, Priority, Reporter, Row, Tables
 from studyseal.harness.plugins.kind import Kind
@@ -36,6 +36,7 @@ MOST_EPISODES = 2000
 # However many episodes are listed first, each other category keeps this many, to be read beside them.
 FEWEST_PER_CATEGORY = 100
 MOST_MARKS = 50
+MOST_BOOTS = 500
 # Later episodes are listed without their record.
 RECORD_BYTES = 4_800_000
 # Later episodes are listed without their prompts and replies. Parsing those takes the time, most of all with logprobs.
@@ -44,10 +45,9 @@ RECEIPT_BYTES = 32 * 2**20
 STATUSES = ("ROUTE_ERROR", "CONTRADICTED", "ABSTAINED", "PROVEN")
 # What reading a file of a run that does not verify may raise.
 DAMAGE = (EvidenceError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+UNREADABLE = "This receipt cannot be read. `studyseal verify` names the cause."
 # Listing episodes needs neither, and DuckDB opens the receipts as soon as one is defined.
 RECEIPT_VIEWS = ("boots", "exchanges")
-# A record's keys are sorted, and a quote inside a string is escaped, so the first match is the record's own.
-_KEYS = re.compile(rb',"status":"(ROUTE_ERROR|CONTRADICTED|ABSTAINED|PROVEN)","submission_id":"[^":]*:(\w{1,64})"')
 _PLANNED_ID = re.compile(rb'\},"episode_id":"(\w{1,64})","kind":"')
 
 # Lines of episodes.jsonl or of records.jsonl, each with its episode's id.
@@ -66,6 +66,34 @@ class Listing:
     receipts: dict[str, str]
     unlisted: list[tuple[str, int]]
     unread: list[str]
+
+
+@dataclass
+class Receipts:
+    """Lines of receipts, set aside in a temporary file, since a shard can only be read from its start.
+
+    `attempts`, by episode id, and `boots` hold the numbers that `lines` takes. `more_boots` were not kept.
+    """
+
+    attempts: dict[str, int] = field(default_factory=dict)
+    boots: list[int] = field(default_factory=list)
+    more_boots: int = 0
+    last_boot: Line | None = None
+    _spool: Spool = field(default_factory=Spool)
+
+    def keep(self, lines: list[Line]) -> int:
+        return self._spool.append(zstandard.compress(pickle.dumps(lines), 1))
+
+    def lines(self, number: int) -> list[Line]:
+        lines: list[Line] = pickle.loads(zstandard.decompress(self._spool[number]))
+        return lines
+
+    @property
+    def run_id(self) -> str | None:
+        """The id in the last boot receipt. A run gets a new one when its errors are tried again."""
+        with suppress(*DAMAGE):
+            return self.last_boot.receipt().run_id if self.last_boot else None
+        return None
 
 
 def rows_of(table: Table) -> Iterator[Row]:
@@ -107,24 +135,39 @@ def list_episodes(
     return Listing(episodes, offsets, receipts, others, unread)
 
 
+def read_receipts(folder: RunFolder, listing: Listing) -> Receipts:
+    """One pass over the run's receipts, which sets aside the first boots and the listed episodes' attempts."""
+    found = Receipts()
+    for name, lines in cited_receipts(folder, listing.receipts):
+        if name is not None:
+            found.attempts[name] = found.keep(lines)
+            continue
+        found.last_boot = lines[0]
+        if len(found.boots) < MOST_BOOTS:
+            found.boots.append(found.keep(lines))
+        else:
+            found.more_boots += 1
+    return found
+
+
 def read_details(
-    folder: RunFolder, listing: Listing, places: Mapping[str, "Place"], kinds: Mapping[str, Kind]
+    folder: RunFolder, listing: Listing, receipts: Receipts, kinds: Mapping[str, Kind]
 ) -> Iterator[Detail]:
     """What each listed episode's receipt holds, as its kind presents it, until RECEIPT_BYTES have been parsed."""
     spent = 0
-    for name, record in _lines_at(folder / RECORDS, listing.offsets, places):
+    for name, record in _lines_at(folder / RECORDS, listing.offsets, receipts.attempts):
         if spent > RECEIPT_BYTES:
             return
-        *_, line = lines = places[name].read()
-        spent += sum(len(each.stored) for each in lines)
+        lines = receipts.lines(receipts.attempts[name])
+        spent += sum(len(line.stored) for line in lines)
         try:
-            if isinstance(attempt := line.receipt(), Attempt):
-                attempt, episode = whole_attempt(attempt, {each.sha256: each for each in lines}), attempt.episode
-                presenter = kinds[episode.kind].presenter if episode.kind in kinds else Presenter()
-                prompt = Detail(name, f"{line.place}, attempt {attempt.attempt}", asked(episode.request))
-                yield presenter.detail(prompt, attempt, json.loads(record)["verifier"]["findings"])
+            found = stored_episode(json.loads(record), lines)
+            attempt, episode = found.attempt, found.attempt.episode
+            presenter = kinds[episode.kind].presenter if episode.kind in kinds else Presenter()
+            prompt = Detail(name, f"{found.place}, attempt {attempt.attempt}", asked(episode.request))
+            yield presenter.detail(prompt, attempt, found.record["verifier"]["findings"])
         except DAMAGE:
-            yield Detail(name, line.place, notes=["This receipt cannot be read. `studyseal verify` names the cause."])
+            yield Detail(name, lines[-1].place, notes=[UNREADABLE])
 
 
 def _queried_episodes(folder: RunFolder, priorities: Iterable[Priority]) -> dict[str, Priority]:
@@ -164,7 +207,7 @@ def _choose(
     ]
     kept: dict[str, list[tuple[str, int]]] = {name: [] for name in (*(each.label for each, _ in ranked), *STATUSES)}
     counts, unreadable = Counter[str](), 0
-    for offset, line in whole_lines(folder / RECORDS):
+    for offset, line in _lines(folder / RECORDS):
         if not (keys := record_keys(line)):
             unreadable += 1
             continue
@@ -187,7 +230,7 @@ def _choose(
 def _find_planned(folder: RunFolder, chosen: Container[str], spare: int) -> dict[str, int]:
     """The offsets in episodes.jsonl of the chosen episodes, and of the first `spare` others."""
     offsets = {}
-    for offset, line in whole_lines(folder / EPISODES):
+    for offset, line in _lines(folder / EPISODES):
         if (match := _PLANNED_ID.search(line)) and ((name := match[1].decode()) in chosen or spare > 0):
             offsets[name] = offset
             if name not in chosen:
@@ -274,6 +317,11 @@ def _counted_marks(
     return found
 
 
+def _lines(path: Path) -> Iterable[tuple[int, bytes]]:
+    """A file's lines with their offsets. An unsealed or damaged run may lack the file."""
+    return whole_lines(path) if path.exists() else ()
+
+
 def _lines_at(path: Path, offsets: Mapping[str, int], only: Container[str] | None = None) -> Lines:
     """The line at each episode's offset, with its id."""
     if offsets:
@@ -282,72 +330,3 @@ def _lines_at(path: Path, offsets: Mapping[str, int], only: Container[str] | Non
                 if only is None or name in only:
                     file.seek(offset)
                     yield name, file.readline()
-
-
-def record_keys(line: bytes) -> tuple[str, str] | None:
-    return (keys[1].decode(), keys[2].decode()) if (keys := _KEYS.search(line)) else None
-
-
-def whole_lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    """An unsealed run may not have the file yet, and its last line may be torn. That one is left out."""
-    offset = 0
-    if path.exists():
-        with path.open("rb", buffering=READ_BYTES) as file:
-            for line in file:
-                if line.endswith(b"\n"):
-                    yield offset, line
-                offset += len(line)
-
-
-MOST_BOOTS = 500
-HEAD_BYTES = 600
-_TYPE = re.compile(rb'"type":"(boot|part|attempt)"(?:,(?:"episode":\{)?"episode_id":"(\w+)")?')
-_RUN = re.compile(rb'\{"run_id":"([A-Za-z0-9-]{1,64})"')
-
-
-@dataclass(frozen=True)
-class Place:
-    """A receipt's lines, set aside in a temporary file, since a shard can only be read from its start."""
-
-    spool: Spool
-    number: int
-
-    @classmethod
-    def of(cls, lines: list[Line], spool: Spool) -> "Place":
-        return cls(spool, spool.append(zstandard.compress(pickle.dumps(lines), 1)))
-
-    def read(self) -> list[Line]:
-        """The receipt's own line is the last, after any parts."""
-        lines: list[Line] = pickle.loads(zstandard.decompress(self.spool[self.number]))
-        return lines
-
-
-@dataclass
-class Index:
-    """`boots` has the first of them, and `more_boots` counts the rest."""
-
-    attempts: dict[str, Place] = field(default_factory=dict)
-    boots: list[Place] = field(default_factory=list)
-    more_boots: int = 0
-    run_id: str | None = None
-
-
-def index_receipts(folder: RunFolder, cited: Mapping[str, str]) -> Index:
-    """`cited` has the hash of each wanted episode's receipt."""
-    index, spool, last = Index(), Spool(), b""
-    parts: defaultdict[str, list[Line]] = defaultdict(list)
-    for shard in folder.shards():
-        for number, stored in enumerate(Shard(folder / shard), 1):
-            last = stored or last
-            if not (stored.endswith(b"\n") and (match := _TYPE.search(stored, 0, HEAD_BYTES))):
-                continue
-            if match[1] == b"boot" and len(index.boots) < MOST_BOOTS:
-                index.boots.append(Place.of([Line(shard, number, stored)], spool))
-            elif match[1] == b"boot":
-                index.more_boots += 1
-            elif (name := (match[2] or b"").decode()) in cited:
-                parts[name].append(line := Line(shard, number, stored))
-                if line.sha256 == cited[name]:
-                    index.attempts[name] = Place.of(parts.pop(name), spool)
-    index.run_id = run[1].decode() if (run := _RUN.match(last)) else None
-    return index

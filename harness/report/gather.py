@@ -22,7 +22,7 @@ from studyseal.harness.plugins.kind import Kind
 from studyseal.harness.plugins.present import Detail, clipped
 from studyseal.harness.plugins.registry import kinds_of
 from studyseal.harness.release import revision
-from studyseal.harness.report.episodes import DAMAGE, Place, index_receipts, list_episodes, read_details, rows_of
+from studyseal.harness.report.episodes import DAMAGE, Receipts, list_episodes, read_details, read_receipts, rows_of
 from studyseal.harness.verify.checks import Check, Verification
 
 # The most that the page shows of a table's rows, of a check's details, and of a boot's facts and each fact's text.
@@ -166,16 +166,16 @@ def gather(folder: RunFolder, verification: Verification) -> Report:
         tables=[_without_this_machine(table, folder) for table in tables],
     )
     listing = list_episodes(folder, header, report.kinds, report.tables_by_reporter)
-    index = index_receipts(folder, listing.receipts)
+    receipts = read_receipts(folder, listing)
     unread += [_public(problem, folder) for problem in listing.unread]
-    if index.more_boots:
-        unread.append(f"The last {index.more_boots:,} boots.")
+    if receipts.more_boots:
+        unread.append(f"The last {receipts.more_boots:,} boots.")
     return replace(
         report,
-        run_id=index.run_id,
-        environments=_environments(index.boots),
+        run_id=receipts.run_id,
+        environments=_environments(receipts),
         episodes=listing.episodes,
-        details=read_details(folder, listing, index.attempts, report.kinds),
+        details=read_details(folder, listing, receipts, report.kinds),
         unlisted=listing.unlisted,
         unread=unread,
     )
@@ -238,12 +238,12 @@ def _without_this_machine(table: Table, folder: RunFolder) -> Table:
     return replace(table, columns=tuple(map(str, map(public, table.columns))), rows=(*shown, *table.rows[MOST_ROWS:]))
 
 
-def _environments(places: Sequence[Place]) -> list[Environment]:
+def _environments(receipts: Receipts) -> list[Environment]:
     """The boots' facts, with those of alike boots once. One that cannot be read is left out, and `verify` names it."""
     alike = Counter[tuple[str, Facts]]()
-    for place in places:
+    for number in receipts.boots:
         with suppress(*DAMAGE):
-            if isinstance(boot := place.read()[-1].receipt(), Boot):
+            if isinstance(boot := receipts.lines(number)[0].receipt(), Boot):
                 alike[boot.model, _boot_facts(boot)] += 1
     return [Environment(model, count, facts) for (model, facts), count in alike.items()]
 
