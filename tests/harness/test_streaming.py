@@ -6,29 +6,27 @@ import gc
 import json
 import shutil
 import tracemalloc
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
+import studyseal
 from studyseal.analysis import database
-from studyseal.harness.cli import running
-from studyseal.harness.cli.summaries import estimate_lines, plan_lines
 from studyseal.harness.evidence import lookup, receipts, shards, spool
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import read_plan
 from studyseal.harness.plugins.registry import verifiers_for
 from studyseal.harness.runner.budget import project
 from studyseal.harness.runner.run import retry_folder, run_plan
-from studyseal.harness.runner.selftest import Quiet
-from studyseal.harness.study import rows as delimited
-from studyseal.harness.study import rows as json_rows
+from studyseal.harness.study import rows as row_files
 from studyseal.harness.study.plan import resolve
 from studyseal.harness.study.schema import load_study
 from studyseal.harness.verifiers.ledger import Ledger
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import verify_path
 from studyseal.harness.verify.rescore import rescore
+from studyseal.progress import Progress
 from tests.benchmarks.contenders import instant_server
 from tests.support import edit_shard, write_blocks
 
@@ -67,8 +65,8 @@ def small_buffers(monkeypatch):
     monkeypatch.setattr(spool, "BUFFER_BYTES", 1000)
     monkeypatch.setattr(shards, "PACKED_BYTES", 500)
     monkeypatch.setattr(database, "READ_BYTES", 10_000)
-    monkeypatch.setattr(json_rows, "WINDOW", 1000)
-    monkeypatch.setattr(delimited, "HEAD_CHARACTERS", 1000)
+    monkeypatch.setattr(row_files, "WINDOW", 1000)
+    monkeypatch.setattr(row_files, "HEAD_CHARACTERS", 1000)
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +80,7 @@ def server():
 def sealed(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("large")
     resolved = resolve(study_of(folder, server.url, ROWS))
-    asyncio.run(run_plan(resolved, RunFolder(folder / "run"), Quiet()))
+    asyncio.run(run_plan(resolved, RunFolder(folder / "run"), Progress()))
     return SimpleNamespace(resolved=resolved, root=folder / "run")
 
 
@@ -96,8 +94,7 @@ def test_planning_streams(tmp_path, name):
     rows = [{"prompt": row["id"] + row["id"], "expected": "x"} for row in ROWS]
     study = study_of(tmp_path, "http://127.0.0.1:9/v1", rows, name)
     with traced() as memory:
-        resolved = resolve(study)
-        printed = [*plan_lines(resolved.plan), *estimate_lines(resolved)]
+        printed = str(studyseal.Plan(resolve(study))).splitlines()
     assert (f"{COUNT} episodes" in printed[0], memory.peak < SIZE / 3) == (True, True)
 
 
@@ -106,7 +103,7 @@ def test_running_and_sealing_stream(sealed, copy, resumed):
     (copy / "seal.json").unlink()
     edit_shard(copy.root, lambda text: text[: SIZE if resumed else 0])
     with traced() as memory:
-        asyncio.run(run_plan(sealed.resolved, copy, Quiet()))
+        asyncio.run(run_plan(sealed.resolved, copy, Progress()))
     assert (verify_path(copy.root, VerifyOptions()).passed, memory.peak < SIZE / 3) == (True, True)
 
 
@@ -148,7 +145,7 @@ def test_a_settled_episode_leaves_under_a_hundred_bytes_in_memory(server, tmp_pa
     kept = {}
     for count in (100, 600):
         study = study_of(tmp_path, server.url, [{"prompt": f"Say {n}", "expected": "x"} for n in range(count)])
-        asyncio.run(run_plan(resolve(study), folder := RunFolder(tmp_path / str(count)), Quiet()))
+        asyncio.run(run_plan(resolve(study), folder := RunFolder(tmp_path / str(count)), Progress()))
         with traced() as memory:
             ledger = Ledger(plan := read_plan(folder), verifiers_for(plan.header))
             assert sum(ledger.enter(line) is not None for line in receipts.lines(folder)) == count
@@ -158,6 +155,6 @@ def test_a_settled_episode_leaves_under_a_hundred_bytes_in_memory(server, tmp_pa
 
 def test_a_plan_is_printed_as_json_one_episode_at_a_time(tmp_path):
     study_of(tmp_path, "http://127.0.0.1:9/v1", [{"prompt": row["id"], "expected": "x"} for row in ROWS])
-    with (tmp_path / "plan.json").open("w") as file, redirect_stdout(file), traced() as memory:
-        running.plan(str(tmp_path / "study.yaml"), as_json=True)
+    with (tmp_path / "plan.json").open("w") as file, traced() as memory:
+        studyseal.plan(tmp_path / "study.yaml").write(file, as_json=True)
     assert (len(json.loads((tmp_path / "plan.json").read_bytes())["episodes"]), memory.peak < SIZE / 3) == (COUNT, True)
