@@ -6,37 +6,38 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 HAS_GPU := from studyseal.adapters.engine.hardware import visible_gpus; raise SystemExit(not visible_gpus())
-DEV := .venv/dev.done .venv/litellm.done .venv/ray.done
+FOR_LINT := .venv/dev.done .venv/litellm.done .venv/ray.done
+FOR_TESTS := $(FOR_LINT) .venv/notebook.done
 RAY_TESTS := tests/harness/runner/ray
 
-.PHONY: study test check quick-tests ray-tests lint bench litellm ray vllm lock
+.PHONY: study test check quick-tests ray-tests lint bench litellm notebook ray vllm lock
 
 study: .venv/base.done
 	@if $(BIN)/python -c '$(HAS_GPU)'; then $(MAKE) --no-print-directory vllm; fi
 	@if grep -qs litellm -- "$$STUDY"; then $(MAKE) --no-print-directory litellm; fi
 	@exec $(BIN)/studyseal run "$$STUDY"
 
-litellm ray vllm: %: .venv/%.done
+litellm notebook ray vllm: %: .venv/%.done
 
 # Compiling all that is installed would take longer than installing it. The tests compile what they import.
 test check: INSTALL += --no-compile
 
 # Ray's tests mostly wait, so they run beside the others. A real engine needs all the cores to itself.
-test: $(DEV)
+test: $(FOR_TESTS)
 	@$(MAKE) --no-print-directory --jobs lint quick-tests ray-tests
 	$(BIN)/pytest -m alone --ignore $(RAY_TESTS)
 
-check: $(DEV)
+check: $(FOR_TESTS)
 	@$(MAKE) --no-print-directory --jobs lint quick-tests
 
 # Many tests wait on a socket or a process, so three workers are quicker than two even on two cores.
-quick-tests: $(DEV)
+quick-tests: $(FOR_TESTS)
 	$(BIN)/pytest -m 'not alone' --numprocesses 3 --dist worksteal
 
-ray-tests: $(DEV)
+ray-tests: $(FOR_TESTS)
 	$(BIN)/pytest -m alone --quiet -p no:cacheprovider $(RAY_TESTS)
 
-lint: $(DEV)
+lint: $(FOR_LINT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@# mypy and import-linter do not follow package-dir, so they get the wheel's shape as symlinks.
@@ -75,6 +76,7 @@ lock:
 	$(LOCK) pyproject.toml --group build -c build/all.txt -o requirements/base.txt
 	$(LOCK) pyproject.toml --group build --extra vllm -c build/all.txt -o requirements/vllm.txt
 	$(LOCK) pyproject.toml --extra litellm -c build/all.txt -o requirements/litellm.txt
+	$(LOCK) pyproject.toml --extra notebook -c build/all.txt -o requirements/notebook.txt
 	$(LOCK) pyproject.toml --extra ray -c build/all.txt -o requirements/ray.txt
 	$(LOCK) --group dev -c build/all.txt -o requirements/dev.txt
 	$(LOCK) --group bench -o requirements/bench.txt

@@ -40,7 +40,6 @@ class Result:
 def cli(capsys, monkeypatch, tmp_path):
     """The real command, in this process and in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    environment = dict(os.environ)
     monkeypatch.setattr(kind, "LAG_SECONDS", 0.3)
     monkeypatch.setattr(pace, "FIRST_WAIT_SECONDS", 0)
     monkeypatch.setattr(pace, "FIRST_GAP_SECONDS", 0.001)
@@ -53,9 +52,6 @@ def cli(capsys, monkeypatch, tmp_path):
         return Result(int(stopped.value.code or 0), *capsys.readouterr())
 
     yield call
-    for name in ("STUDYSEAL_CACHE", "STUDYSEAL_OFFLINE", "HF_HUB_OFFLINE"):
-        os.environ.pop(name, None)
-        os.environ.update({name: environment[name]} if name in environment else {})
     for number, handler in handlers.items():
         signal.signal(number, handler)
 

@@ -8,9 +8,9 @@ import pytest
 
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import ModelError
-from studyseal.harness.cli.running import _resolve
 from studyseal.harness.runner.ray import messages
 from studyseal.harness.runner.ray.messages import MESSAGE_BYTES, Assignment, Outbox, Spool, batches, parts_then_result
+from studyseal.running import resolve_study
 from tests.support import prompt, write_study
 
 
@@ -20,13 +20,13 @@ def model(adapter, folder, **more):
 
 def test_weights_need_not_be_on_the_driver_but_must_be_on_the_node(tmp_path):
     study = str(write_study(tmp_path, {"adapter": "vllm", "model": "./weights"}, [prompt("a")]))
-    resolved = _resolve(study, None, None, None, None, True)
+    resolved = resolve_study(study, cluster_gpu=True)
     assignment = Assignment.of("m", *resolved.models.values())
     with pytest.raises(ModelError, match=f"m needs {tmp_path}/weights, which is not there"):
         assignment.here(tmp_path)
     (tmp_path / "weights").mkdir()
     assert assignment.here(tmp_path).path == tmp_path / "weights"
-    assert _resolve(study, None, None, None).plan.sha256 == resolved.plan.sha256
+    assert resolve_study(study).plan.sha256 == resolved.plan.sha256
 
 
 def test_a_file_in_args_must_be_on_the_node(tmp_path):

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from studyseal.adapters.contract import Model
-from studyseal.harness.cli.running import _resolve
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.runner import allocation
 from studyseal.harness.runner.allocation import Allocator
 from studyseal.harness.runner.ray import cluster
 from studyseal.harness.runner.ray.cluster import Node, Nodes, need_of
 from studyseal.harness.study.models import AS_MANY_AS_FIT
+from studyseal.running import resolve_study
 
 DRIVER, PLAIN, SMALL, LARGE = (
     Node(name, name, cpus, gpus)
@@ -115,7 +115,7 @@ def test_a_replica_takes_a_node_that_joins_and_gives_up_when_none_is_left(monkey
 def test_local_and_the_shipped_study_follow_the_clusters_gpus_and_not_the_drivers(request, gpu, adapter, size):
     if not gpu:
         request.getfixturevalue("gpus")
-    [planned] = [m for m in _resolve("quickstart", None, None, 1, None, gpu).models.values() if m.is_launched]
+    [planned] = [m for m in resolve_study("quickstart", limit=1, cluster_gpu=gpu).models.values() if m.is_launched]
     assert (planned.adapter, size in planned.name, planned.replicas) == (adapter, True, AS_MANY_AS_FIT)
 
 
