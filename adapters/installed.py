@@ -24,6 +24,8 @@ class Installed(Mapping[str, T]):
     def __init__(self, group: str, base: type = object, *, guard: bool = False) -> None:
         self._group, self._base, self._guard = group, base, guard
         self._loaded: dict[str, T] = {}
+        # Where each loaded class came from. Its code stays in use even if the package is upgraded or removed.
+        self._sources: dict[str, tuple[str, str] | None] = {}
 
     @functools.cached_property
     def built_in(self) -> dict[str, metadata.EntryPoint]:
@@ -44,6 +46,7 @@ class Installed(Mapping[str, T]):
                     f"`{name}` is registered in {self._group} as {point.value}, which failed to load: {error!r}. "
                     "It must be a class that takes no arguments. Reinstall its package, or tell its author."
                 ) from error
+            self._sources[name] = self.distribution(name)
             self._loaded[name] = self.guarded(name, instance)
         return self._loaded[name]
 
@@ -58,6 +61,8 @@ class Installed(Mapping[str, T]):
 
     def distribution(self, name: str) -> tuple[str, str] | None:
         """The name and version of the package that registers `name`, or None if that is Studyseal itself."""
+        if name in self._loaded:
+            return self._sources[name]
         if name in self.built_in or (package := self._entry_point(name).dist) is None:
             return None
         return package.name, package.version

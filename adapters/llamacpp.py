@@ -62,7 +62,6 @@ class LlamaCpp(Adapter):
     def check(self, model: Model) -> None:
         from studyseal.adapters.engine import weights
 
-        process.refuse_arguments(model, self.reserved_flags)
         if model.executable:
             self.executable(model)
         weights.locate(model)

@@ -50,6 +50,11 @@ class Serving:
 async def check(model: Model) -> None:
     """Raise if the model could not be served, without fetching weights, starting an engine or calling a provider."""
     adapter = ADAPTERS[model.adapter]
+    if model.is_launched:
+        process.refuse_arguments(model, adapter.reserved_flags)
+        if model.dtype and model.dtype not in adapter.dtypes:
+            engine, dtypes = adapter.title or model.adapter, ", ".join(adapter.dtypes)
+            raise ModelError(f"{model.name}: {engine}'s `dtype` is one of {dtypes}, not {model.dtype}.")
     if model.reach != "engine" or model.is_launched:
         adapter.check(model)
     if model.reach == "provider":

@@ -117,9 +117,8 @@ class Vllm(Adapter):
 
         if model.name.endswith(".gguf"):
             raise ModelError(f"{model.name} is a GGUF file. Use the llamacpp adapter for it.")
-        if model.dtype and model.dtype not in DTYPES:
-            raise ModelError(f"{model.name}: vLLM's `dtype` is one of {', '.join(DTYPES)}, not {model.dtype}.")
-        process.refuse_arguments(model, (*self.reserved_flags, "--dtype") if model.dtype else self.reserved_flags)
+        if model.dtype:
+            process.refuse_arguments(model, ["--dtype"])
         self.executable(model)
         if model.env.get("VLLM_BATCH_INVARIANT") == "1" and not model.executable and not hardware.visible_gpus():
             raise ModelError(f"{model.name}: vLLM's batch-invariant mode needs a GPU, and none is visible.")

@@ -115,18 +115,3 @@ def _runnable(model: Model, with_gpu: str, say: Say) -> Model:
         say(f"It can run only on a GPU: {refusal}")
         return replace(model, adapter=with_gpu)
     return model
-
-
-async def prepare(resolved: ResolvedStudy, either: set[str], say: Say) -> list[str]:
-    """Superseded by `prepare_study`."""
-    missing = []
-    for label, model in resolved.models.items():
-        if model.is_launched:
-            request = next(iter(LargestRequests(resolved.plan.episodes.of_model(label))))
-            model = _runnable(
-                model, resolve_alias("local" if label in either else model.adapter, model.name, gpu=True), say
-            )
-            missing.append(await ADAPTERS[model.adapter].fetch(model, [request], say))
-    for kind in resolved.plan.header.verifiers:
-        await KINDS[kind].prepare(say)
-    return list(dict.fromkeys(filter(None, missing)))

@@ -88,6 +88,7 @@ def test_a_backends_records_say_only_what_was_shown_and_verify_without_it(instal
     [pin] = json.loads((out / "plan.json").read_bytes())["plugins"]
     assert (pin["distribution"], pin["version"]) == ("studyseal-mine", "1.2")
     sys.path.remove(str(tmp_path / "site"))
+    assert ADAPTERS.distribution("mine") == ("studyseal-mine", "1.2"), "its code is still loaded"
     monkeypatch.setattr(ADAPTERS, "_loaded", {})
     assert ("mine" in ADAPTERS, cli("verify", out).code, cli("show", out, "fine").code) == (False, 0, 0)
 
@@ -144,11 +145,12 @@ async def text_instead_of_bytes(self, model, request):
         (type("Mine", (Echo,), {"describe": lambda *_: {"load": 0.5}}), {}, "`describe` that maps text to text"),
         (type("Mine", (Echo,), {"check": lambda *_: sys.exit(3)}), {}, "failed in `check`: SystemExit"),
         (type("Mine", (Engine,), {"prepare": Adapter.prepare}), {}, "needs a `prepare`"),
+        (Engine, {"args": ["--host=0.0.0.0"]}, "sets --host itself"),
         (Echo, {"dtype": "f16"}, "this adapter takes no `dtype`"),
         (Echo, {"replicas": 2}, "`replicas` is for an engine that Studyseal launches"),
         (Echo, {"adapter": "none"}, "there is no adapter `none`"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_plugin_or_a_key_that_cannot_work_gets_a_message(install, cli, tmp_path, adapter, keys, message):
     install(adapter)
