@@ -43,7 +43,7 @@ THEME = {
     "range": {"category": COLOURS},
 }
 # Answers each line that holds a specification with one that holds its SVG or its error. It may fetch no data.
-# It first draws a small chart, since that takes half a second and every later one a fraction of that.
+# It first draws a small chart, since the first takes several times as long as any later one.
 _PROGRAM = """
 import json, sys, vl_convert
 vl_convert.vegalite_to_svg({"data": {"values": [{"x": 1}]}, "mark": "point", "encoding": {"x": {"field": "x"}}})

@@ -32,8 +32,7 @@ TABLES_BYTES = 4_000_000
 ENVIRONMENTS_BYTES = 700_000
 # The list of episodes may take the first, and their prompts and replies get what it leaves of the second.
 LIST_BYTES, EXPLORER_BYTES = 7_000_000, 10_500_000
-# Each takes about a tenth of a second to draw.
-MOST_CHARTS = 60
+MOST_CHARTS = 200
 MOST_TABLES = 100
 MOST_COLUMNS = 60
 MOST_SQL_CHARACTERS = 20_000

@@ -67,33 +67,27 @@ def _caption_and_labels(rows: Sequence[Row]) -> tuple[str, list[str]]:
 def _effect_chart(rows: Sequence[Row], lowest: float) -> Chart:
     shared, names = _caption_and_labels(rows)
     values = [_effect_point(row, name) for row, name in zip(rows, names, strict=True)]
-    # Each row has its label on top, and its interval below.
-    text_height = LINE_HEIGHT * max(each["label"].count("\n") + 1 for each in values)
-    below = {"yOffset": text_height / 2}
+    # Each row's interval lies low in its band, and its label ends just above the interval however many lines it has.
+    offset = LINE_HEIGHT * max(each["lines"] for each in values) / 2
+    above = {"expr": f"{offset - 10} - {LINE_HEIGHT} * datum.lines"}
     colour = {"expr": f"datum.named ? '{COLOURS[1]}' : '{COLOURS[0]}'"}
-    label = {"type": "text", "align": "left", "baseline": "top", "x": 0, "dy": -text_height / 2 - 10}
-    zero = {"type": "tick", "size": 18, "color": "currentColor", "opacity": 0.7, "aria": False, **below}
-    interval = {"type": "rule", "strokeWidth": 2.5, "stroke": colour, "y2Offset": text_height / 2, **below}
-    point = {"type": "point", "size": 100, "stroke": colour, "fill": colour, **below}
+    label = {"type": "text", "align": "left", "baseline": "top", "x": 0, "dy": above}
+    zero = {"type": "tick", "size": 18, "color": "currentColor", "opacity": 0.7, "aria": False, "yOffset": offset}
+    interval = {"type": "rule", "strokeWidth": 2.5, "stroke": colour, "yOffset": offset, "y2Offset": offset}
+    point = {"type": "point", "size": 100, "stroke": colour, "fill": colour, "yOffset": offset}
     x = share_axis("effect", "effect above the noise floor", min(lowest, -0.01))
-    known = [{"filter": "isValid(datum.effect_low)"}]
+    drawn = [
+        {"mark": zero, "encoding": {"x": {"datum": 0, "type": "quantitative"}}},
+        {"mark": interval, "encoding": {"x": x | {"field": "effect_low"}, "x2": {"field": "effect_high"}, **LINKED}},
+        {"mark": point | {"fillOpacity": {"expr": "+datum.named"}}, "encoding": {"x": x, **LINKED}},
+    ]
     spec = {
         "data": {"values": values},
-        "height": {"step": text_height + 28},
+        "height": {"step": 2 * offset + 28},
         "encoding": {"y": {"field": "place", "type": "ordinal", "axis": None}},
         "layer": [
             {"mark": label, "encoding": {"text": {"field": "label"}}},
-            {"mark": zero, "encoding": {"x": {"datum": 0, "type": "quantitative"}}},
-            {
-                "transform": known,
-                "mark": interval,
-                "encoding": {"x": x | {"field": "effect_low"}, "x2": {"field": "effect_high"}, **LINKED},
-            },
-            {
-                "transform": known,
-                "mark": point | {"fillOpacity": {"expr": "+datum.named"}},
-                "encoding": {"x": x, **LINKED},
-            },
+            {"transform": [{"filter": "isValid(datum.effect_low)"}], "layer": drawn},
         ],
     }
     caption = (
@@ -109,7 +103,8 @@ def _effect_point(row: Row, name: str) -> Json:
     parts = (name, "" if cause in name else cause, "caching off" if row["cache_off"] else "")
     label = f"{', '.join(filter(None, parts))} → {reading.replace(cause, 'cause found') if named else reading}"
     about = f"{cells.cell(row.values, 'effect')}, 95% interval {cells.cell(row.values, 'effect_low')}"
-    return {**row.values, "place": row.index, "named": named, "label": wrapped(label), "about": about, "link": row.link}
+    text = {"label": wrapped(label), "lines": len(wrapped(label).splitlines()), "about": about}
+    return {**row.values, **text, "place": row.index, "named": named, "link": row.link}
 
 
 def _margin_chart(model: str, episodes: Sequence[ListedEpisode], forks: int) -> Chart:

@@ -86,6 +86,14 @@ def test_a_row_without_a_harm_rate_is_named_and_not_drawn_at_zero(shipped):
     assert (svg.count("<a "), "idle: no evidence, not drawn" in svg) == (1, True)
 
 
+def test_a_row_without_an_effect_is_named_and_not_drawn_at_zero(shipped):
+    table, unknown = shipped["effects"], dict.fromkeys(("effect", "effect_low", "effect_high"))
+    rows = [table.dicts()[0] | more for more in ({}, {"block": "idle", "reading": "no evidence", **unknown})]
+    [chart] = replace(EMPTY, tables=[replace(table, rows=tuple(tuple(row.values()) for row in rows))]).charts()
+    svg = page_svg(chart)
+    assert (set(re.findall('href="(.*?)"', svg)), "idle: cache → no evidence" in svg) == ({"#row-0-effects"}, True)
+
+
 def test_repeats_answers_and_load_each_get_their_sentence(fake, run_study, out, undrawn):
     block = {"kind": "determinism", "prompts": "prompts.jsonl", "max_tokens": 16}
     blocks = [
