@@ -35,8 +35,8 @@ def test_the_notebook_runs_a_study_on_the_real_engine_and_plots_it(tmp_path):
     assert (bars[-1].startswith('<progress value="4" max="4">'), ran["text/plain"]) == (True, "True")
     assert [row["scored"] for row in rows.values()] == ["4"] * 3
     assert all(name in rates["text/html"] for name in rows)
-    points = re.findall(r'aria-label="share of prompts: (\d+)%; comparison: ([\w/]+)"', plot["image/svg+xml"])
-    assert {name: int(percent) / 100 for percent, name in points} == {n: float(r["rate"]) for n, r in rows.items()}
+    points = re.findall(r'aria-label="share of prompts: ([\d.]+)%; comparison: ([\w/]+)"', plot["image/svg+xml"])
+    assert {name: float(percent) / 100 for percent, name in points} == {n: float(r["rate"]) for n, r in rows.items()}
     assert plot["image/svg+xml"].count('aria-roledescription="rule mark"') == 3
     assert all(record["task_id"] in episodes["text/html"] for record in read_lines(run / "records.jsonl"))
     assert (list(shown), "\nVerdict: " in shown["text/plain"]) == (["text/plain"], True)
