@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from studyseal.adapters.contract import ADAPTERS
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import export_episode, verify_path
@@ -39,12 +41,19 @@ def install(site, name, version, entry_points):
     return folder
 
 
+def unload():
+    """A process keeps a plug-in that it has loaded, so this stands for starting a new one."""
+    KINDS._loaded.pop("greeting", None)
+    ADAPTERS._loaded.pop("hoster", None)
+
+
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     (folder := tmp_path / "site").mkdir()
     (folder / "greeter.py").write_text(PLUGIN)
     monkeypatch.syspath_prepend(folder)
-    return folder
+    yield folder
+    unload()
 
 
 @pytest.fixture
@@ -81,6 +90,7 @@ def test_nothing_that_rests_on_a_kind_passes_without_its_plugin(cli, run, instal
         (installed / "METADATA").write_text("Name: greeter\nVersion: 2.0\n")
     else:
         shutil.rmtree(installed)
+    unload()
     found = [verify_path(path, VerifyOptions()) for path in paths]
     assert [(each.passed, each.failure, INSTALL in each.problem) for each in found] == [(False, None, True)] * 3
     assert ("greeter 2.0 is installed" in found[0].problem) == other_version
@@ -96,6 +106,7 @@ def test_nothing_that_rests_on_a_kind_passes_without_its_plugin(cli, run, instal
 
 def test_the_other_kinds_records_are_still_checked_without_the_plugin(run, installed):
     shutil.rmtree(installed)
+    unload()
     assert verify_path(exported(run, "sum"), VerifyOptions()).passed
     assert "1 records of other kinds were derived again" in str(verify_path(run, VerifyOptions()).checks)
     stored = read_lines(run / "records.jsonl")
@@ -124,6 +135,7 @@ def test_a_missing_adapter_plugin_is_named_and_blocks_nothing(cli, fake, site, t
     assert cli("run", study, "--out", out).code == 0
     assert "adapters" not in outcomes(verify_path(out, VerifyOptions()))
     shutil.rmtree(installed)
+    unload()
     for path in (out, exported(out, "1")):
         result = cli("verify", path)
         assert (result.code, "pip install hoster==3.1" in result.out) == (0, True)
