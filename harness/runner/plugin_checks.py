@@ -9,17 +9,13 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from studyseal.adapters.errors import EngineError, ModelError
-from studyseal.harness.errors import InputError, RunStoppedError
+from studyseal.adapters.errors import StudysealError
+from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.evidence.plan import Episode, first_problem
 from studyseal.harness.evidence.receipts import Boot, Probe
 from studyseal.harness.plugins.kind import Collected, Keep
 from studyseal.harness.plugins.registry import KINDS, needs
-from studyseal.harness.sandbox.errors import SandboxUnavailableError
-
-# These already have a message for the user.
-EXPLAINED = (RunStoppedError, InputError, ModelError, EngineError, SandboxUnavailableError)
 
 
 async def collect_checked(episode: Episode, collect: Callable[[Keep], Awaitable[Collected]], keep: Keep) -> Collected:
@@ -80,7 +76,7 @@ def _as_stored(evidence: Collected | Probe) -> Probe:
 def _as_stop(kind: str, what: str, *, with_place: bool = False) -> Iterator[None]:
     try:
         yield
-    except EXPLAINED:
+    except StudysealError:
         raise
     except Exception as error:
         cause = first_problem(error) if isinstance(error, ValidationError) or not with_place else repr(error)

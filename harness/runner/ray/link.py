@@ -13,7 +13,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from studyseal.adapters.contract import Say
-from studyseal.adapters.errors import EngineError, ModelError
+from studyseal.adapters.errors import EngineError, ModelError, StudysealError
 from studyseal.harness import release
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.evidence.plan import Episode
@@ -24,7 +24,6 @@ from studyseal.harness.runner.ray import actor
 from studyseal.harness.runner.ray.cluster import Share
 from studyseal.harness.runner.ray.messages import News, Part
 from studyseal.harness.runner.ray.worker import Worker
-from studyseal.harness.sandbox.errors import SandboxUnavailableError
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -173,7 +172,7 @@ class Link:
         for kind in (InputError, ModelError, EngineError, RunStoppedError):
             if isinstance(cause, kind):
                 return kind(text)
-        return RunStoppedError(text) if isinstance(cause, OSError | SandboxUnavailableError) else error
+        return RunStoppedError(text) if isinstance(cause, OSError | StudysealError) else error
 
 
 def _cause(error: RayError) -> str:
