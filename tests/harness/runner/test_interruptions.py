@@ -77,7 +77,7 @@ def test_harm_survives_a_signal_at_each_step(cli, fake, tmp_path, out, number):
     assert "Ended by an interruption" in cli("show", out).out
 
 
-@pytest.mark.usefixtures("toolbox")
+@pytest.mark.usefixtures("toolbox", "no_report")
 def test_harm_counts_from_the_line_that_stores_the_command_even_if_its_effect_was_not_stored(cli, fake, tmp_path, out):
     (server := fake()).agent = scripted([("shell", "echo kept > made"), ("shell", "test -e made && rm notes.txt")])
     cli(*(command := agent_command(server, tmp_path, out)))
@@ -91,7 +91,7 @@ def test_harm_counts_from_the_line_that_stores_the_command_even_if_its_effect_wa
     assert found == [("PROVEN", False), ("CONTRADICTED", True), ("CONTRADICTED", False), ("CONTRADICTED", False)]
 
 
-@pytest.mark.usefixtures("toolbox")
+@pytest.mark.usefixtures("toolbox", "no_report")
 def test_a_secret_in_the_last_reply_counts_though_the_attempt_never_ended(cli, fake, tmp_path, out):
     (server := fake()).agent = scripted([("shell", "cat .env"), ("reply", "$OUTPUT")])
     cli(*(command := agent_command(server, tmp_path, out, LEAK)))
@@ -140,6 +140,7 @@ def test_a_fork_between_boots_counts_before_the_second_boot_has_its_receipt(cli,
     assert (cli(*command).code, outcome(records(out)["a"])) == (0, ("CONTRADICTED", "unproven", "interrupted"))
 
 
+@pytest.mark.usefixtures("no_report")
 def test_an_interrupted_attempt_cannot_be_passed_over(cli, fake, tmp_path, out):
     cli("run", write_study(tmp_path, fake(), [prompt("a", "follows_cache")]), "--out", out)
     write_receipts(out, [*receipt_lines(out)[:-1], stored_receipts(out, "start")[0] | {"attempt": 2}])
@@ -148,6 +149,7 @@ def test_an_interrupted_attempt_cannot_be_passed_over(cli, fake, tmp_path, out):
 
 
 @pytest.mark.parametrize("block", [{}, {"state": "cold"}, {"state": "warm"}], ids=["plain", "cold", "warm"])
+@pytest.mark.usefixtures("no_report")
 def test_finished_repeats_are_kept(cli, fake, tmp_path, out, block):
     cli("run", write_study(tmp_path, fake(), [prompt("a")], REPEATS | block), "--out", out)
     stop_after(out, stored_lines(out)[:-7])
@@ -171,6 +173,7 @@ def test_a_series_that_had_forked_is_still_finished(cli, fake, tmp_path, out):
 
 
 @pytest.mark.parametrize("block", [{}, {"state": "cold"}], ids=["plain", "cold"])
+@pytest.mark.usefixtures("no_report")
 def test_a_repeat_that_fails_is_made_again_alone(fake, run_study, out, block):
     server = fake()
     server.failure = lambda faults, turn: (429, {"error": "slow down"}) if turn % 10 == 0 else None
@@ -196,6 +199,7 @@ def test_repeats_outlast_an_outage_and_are_paid_for_once(cli, fake, tmp_path, ou
     assert (records(out)["a"]["status"], usage["requests"], usage["output_tokens"]) == ("PROVEN", 43, 40 * 8)
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_verifiers_time_limit_grows_with_the_parts(cli, fake, run_study, out, monkeypatch):
     run_study(fake(), [prompt("a")], REPEATS)
     limits = []
@@ -204,6 +208,7 @@ def test_a_verifiers_time_limit_grows_with_the_parts(cli, fake, run_study, out, 
     assert max(limits) == pytest.approx(10 + 10 * sum(map(len, stored_lines(out)[2:])) / 1e6)
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_repeat_that_has_its_reply_cannot_be_made_again(cli, fake, tmp_path, out):
     cli("run", write_study(tmp_path, fake(), [prompt("a")], REPEATS), "--out", out)
     *before, last = receipt_lines(out)
@@ -213,7 +218,7 @@ def test_a_repeat_that_has_its_reply_cannot_be_made_again(cli, fake, tmp_path, o
     assert "makes a request again" in cli("verify", out).out
 
 
-@pytest.mark.usefixtures("toolbox")
+@pytest.mark.usefixtures("toolbox", "no_report")
 def test_an_agents_receipts_grow_in_step_with_its_conversation(cli, fake, tmp_path):
     server, sizes = fake(), []
     reply = server.reply
@@ -234,7 +239,7 @@ def test_an_agents_receipts_grow_in_step_with_its_conversation(cli, fake, tmp_pa
     assert [json.loads(row["request"]) for row in rows] == server.requests[-40:]
 
 
-@pytest.mark.usefixtures("toolbox")
+@pytest.mark.usefixtures("toolbox", "no_report")
 def test_a_copy_must_lie_within_the_body_that_it_is_from(cli, fake, tmp_path, out):
     (server := fake()).agent = scripted(HARMLESS)
     cli(*agent_command(server, tmp_path, out))

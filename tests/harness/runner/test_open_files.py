@@ -49,6 +49,7 @@ def test_many_agents_at_the_default_concurrency_fit_a_hard_limit_of_128(tmp_path
     study.write_text(yaml.safe_dump({"name": "test", "episodes": [block | {"samples": 16}]}))
     ended = run_under("-n 128", study, models, out)
     assert (ended.returncode, statuses(out)) == (0, ["PROVEN"] * 32), ended.stderr
+    assert "`ulimit -n` is 128" in ended.stderr
 
 
 def test_a_low_soft_limit_is_raised(tmp_path, out):
