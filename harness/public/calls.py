@@ -152,6 +152,7 @@ def _between_steps(handler: Callable[..., object], undo: ExitStack) -> Callable[
         else:
             # A download or a conversion can keep the loop from its next step for minutes.
             undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, stop) or signal.SIG_DFL)
+            undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
             signal.setitimer(signal.ITIMER_REAL, STEP_SECONDS)
 
     return on_signal

@@ -11,10 +11,11 @@ from studyseal.adapters.wire import Json
 from studyseal.arguments import Repeated, StrPath, as_path, check_number, listed, note, on_disk, verify_options
 from studyseal.calls import api_call, cache_settings
 from studyseal.comparing import SIDES, Comparison, Criteria, fork_place, section, with_sides_named
-from studyseal.harness.compare import replicate as replication
 from studyseal.harness.compare.models import Choices
 from studyseal.harness.compare.original import read_original
 from studyseal.harness.compare.pairs import GROUP
+from studyseal.harness.compare.replicate import Replication as PlannedReplication
+from studyseal.harness.compare.replicate import compare_with_original, disclosure, folder_for, replica_of
 from studyseal.harness.errors import InputError
 from studyseal.harness.plugins.present import percent
 from studyseal.progress import showing_progress
@@ -170,38 +171,38 @@ def replicate(
     with cache_settings(cache, offline), on_disk(run) as path, TemporaryDirectory() as empty:
         original = read_original(path, options)
         with joined(ray) as cluster, showing_progress(progress) as display:
-            replica = replication.replica_of(original, choices, options.own, Path(empty), cluster)
-            folder = replication.folder_for(replica, as_path(out) if out else None, retry_errors=retry_errors)
-            note("\n".join(_announcement(replica)))
+            planned = replica_of(original, choices, options.own, Path(empty), cluster)
+            folder = folder_for(planned, as_path(out) if out else None, retry_errors=retry_errors)
+            note("\n".join(_announcement(planned)))
             if not folder.sealed:
-                _obtain_consent(replica, agreed=yes is True)
-            run_episodes(replica.resolved, folder, display, cluster)
-        found = replication.compare_with_original(replica, folder)
+                _obtain_consent(planned, agreed=yes is True)
+            run_episodes(planned.resolved, folder, display, cluster)
+        found = compare_with_original(planned, folder)
     page, comparison = write_report(folder, found.verification), criteria.judge(found.comparison)
     verified = (Verification(**vars(each)) for each in (original.verification, found.verification))
-    return Replication(folder.root, page, comparison, found.headlines, replica.changes, found.new_errors, *verified)
+    return Replication(folder.root, page, comparison, found.headlines, planned.changes, found.new_errors, *verified)
 
 
-def _announcement(replica: replication.Replication) -> Iterator[str]:
+def _announcement(planned: PlannedReplication) -> Iterator[str]:
     """Which plan is about to run, and where its weights come from."""
-    original, plan = replica.original.plan, replica.resolved.plan
-    yield f"{plan_title(plan)}. The original verifies, with seal {replica.original.verification.seal_sha256}"
-    if replica.changes:
+    original, plan = planned.original.plan, planned.resolved.plan
+    yield f"{plan_title(plan)}. The original verifies, with seal {planned.original.verification.seal_sha256}"
+    if planned.changes:
         yield f"Its plan {original.sha256} becomes {plan.sha256}:"
-        yield from (f"  {line}" for line in replica.changes)
+        yield from (f"  {line}" for line in planned.changes)
     else:
         yield f"The plan is unchanged: {plan.sha256}"
-    for label, model in replica.resolved.models.items():
+    for label, model in planned.resolved.models.items():
         if model.is_launched:
             yield f"{label}: weights from {model.path or f'the Hub, {model.name} at ' + (model.revision or 'main')}"
 
 
-def _obtain_consent(replica: replication.Replication, *, agreed: bool) -> None:
+def _obtain_consent(planned: PlannedReplication, *, agreed: bool) -> None:
     """Says what a stranger's plan would run or reach, and raises InputError unless the user agrees to it."""
-    found = replication.disclosure(replica)
+    found = disclosure(planned)
     if not any(found.values()):
         return
-    note("\n".join(["", *_disclosure_lines(found, replica), ""]))
+    note("\n".join(["", *_disclosure_lines(found, planned), ""]))
     if agreed:
         return
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
@@ -214,7 +215,7 @@ def _obtain_consent(replica: replication.Replication, *, agreed: bool) -> None:
         raise InputError("Nothing was run.")
 
 
-def _disclosure_lines(found: Json, replica: replication.Replication) -> Iterator[str]:
+def _disclosure_lines(found: Json, planned: PlannedReplication) -> Iterator[str]:
     """A stranger's text is quoted in ASCII, so that it can neither hide a character nor pass for a line of ours."""
     for program in found["programs"]:
         path, rights = program["executable"], ", with your rights and variables"
@@ -231,9 +232,9 @@ def _disclosure_lines(found: Json, replica: replication.Replication) -> Iterator
             f"Model {json.dumps(plugin['model'])} is reached by the adapter {json.dumps(plugin['adapter'])} of the "
             f"plug-in {plugin['distribution']} {plugin['version']}. Its code decides what runs and where requests go."
         )
-    estimates = {row["model"]: row for row in Plan(replica.resolved).estimates} if found["endpoints"] else {}
+    estimates = {row["model"]: row for row in Plan(planned.resolved).estimates} if found["endpoints"] else {}
     for endpoint in found["endpoints"]:
-        yield from _endpoint_lines(endpoint, estimates[endpoint["model"]], replica.resolved.max_cost)
+        yield from _endpoint_lines(endpoint, estimates[endpoint["model"]], planned.resolved.max_cost)
     if found["limits"]:
         raised = ", ".join(f"{name} {value:,}" for name, value in found["limits"].items())
         yield f"Its scenarios run in the sandbox with limits above the defaults: {raised}."
