@@ -14,6 +14,7 @@ import yaml
 
 import studyseal
 from studyseal.testing import FakeServer
+from tests.harness.runner.plugin import PARROT, install
 from tests.support import ROOT, echoing, program, prompt, table, write_challenges, write_study
 
 REFERENCE = ROOT / "results/published/reference"
@@ -198,3 +199,18 @@ def test_a_log_gets_dated_notices_and_a_last_line_of_progress(tmp_path, out, cap
     studyseal.run(write_challenges(tmp_path, echoing(tmp_path), [{"prompt": "a", "expected": "a"}]), out=out)
     dated = re.findall(r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d  (.*)", capsys.readouterr().err, re.MULTILINE)
     assert (dated[0], dated[-1]) == (f"Writing {out}", "1/1 episodes, 0:00:00 remaining")
+
+
+def test_a_plan_lists_the_plugins_that_it_pins(tmp_path, monkeypatch):
+    for package in ("reciting", "parroting"):
+        install(tmp_path / "site", package)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    study = {"name": "test", "models": [PARROT], "episodes": [{"kind": "recite", "lines": ["a"]}]}
+    lines = str(studyseal.plan(study)).splitlines()
+    for package in ("reciting", "parroting"):
+        install(tmp_path / "site", package, None)
+    assert [line for line in lines if "plug-in" in line.lower()] == [
+        "parrot/polly: the plug-in adapter parrot answers",
+        "Plug-in: parroting 1.0, for the adapter `parrot`",
+        "Plug-in: reciting 1.0, for the kind `recite`",
+    ]
