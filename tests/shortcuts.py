@@ -22,7 +22,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 LARGEST_REUSED_RUN_BYTES = 2**20
-REPORT_TESTS, SANDBOX_TESTS = (Path(__file__).parent / "harness" / name for name in ("report", "sandbox"))
+TESTS = Path(__file__).parent
+# Here a run's report is written only if a test reads it, through `support.all_text` or `support.report_text`.
+SELDOM_READ_REPORTS = ("adapters", "analysis", "harness/kinds", "harness/runner", "harness/study", "harness/verifiers")
 
 _command_line = functools.cache(typer.main.get_command)
 _passed_sandbox_checks = set()
@@ -49,11 +51,33 @@ def _shortcuts(request):
         patch.setattr(os, "fsync", lambda descriptor: None)
         patch.setattr(typer.main, "get_command", _command_line)
         _compute_tables_once(patch)
-        if not request.path.is_relative_to(SANDBOX_TESTS):
+        if not _is_in(request, "harness/sandbox"):
             _test_the_sandbox_once(patch)
-        if not request.path.is_relative_to(REPORT_TESTS):
+        if not _is_in(request, "harness/report"):
             _draw_no_charts(patch)
+        if _is_in(request, *SELDOM_READ_REPORTS):
+            _skip_reports(patch)
         yield
+
+
+def _is_in(request, *folders):
+    return any(request.path.is_relative_to(TESTS / folder) for folder in folders)
+
+
+def _skip_reports(patch):
+    """The report is a quarter of a small run's time."""
+    from studyseal import replicating, running
+    from tests import support
+
+    write_report = running.write_report
+
+    def skip(folder, verification):
+        support.skipped_reports[folder.root.resolve()] = functools.partial(write_report, folder, verification)
+        return folder / "report.html"
+
+    patch.setattr(support, "skipped_reports", {})
+    for module in (running, replicating):
+        patch.setattr(module, "write_report", skip)
 
 
 def _draw_no_charts(patch):

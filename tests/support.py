@@ -18,6 +18,8 @@ from studyseal.harness.evidence.shards import Shard
 ROOT = Path(__file__).parent.parent
 STUDYSEAL = str(Path(sys.executable).with_name("studyseal"))
 SMOL = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "revision": "12fd25f77366fa6b3b4b768ec3050bf629380bac"}
+# For each run whose report shortcuts.py skipped, a function that writes it.
+skipped_reports = {}
 
 
 def prompt(name, *faults, words=60):
@@ -128,9 +130,21 @@ def stored_exchanges(run):
     return exchanges + [exchange["unload"] for exchange in exchanges if exchange["unload"]]
 
 
+def write_skipped_reports(folder):
+    """Writes the report of each run in `folder` that was left without one."""
+    for run in [run for run in skipped_reports if run.is_relative_to(folder.resolve())]:
+        assert skipped_reports.pop(run)(), f"The report of {run} could not be written."
+
+
 def all_text(run):
-    """Compressed files are unpacked."""
+    """The text of every file of a run, its report included. Compressed files are unpacked."""
+    write_skipped_reports(run)
     return "".join(b"".join(Shard(path)).decode(errors="replace") for path in run.rglob("*") if path.is_file())
+
+
+def report_text(run):
+    write_skipped_reports(run)
+    return (run / "report.html").read_text()
 
 
 def program(folder, code, **more):

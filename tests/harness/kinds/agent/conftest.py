@@ -2,26 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from studyseal.harness.kinds.agent import admission, collect
-from studyseal.harness.sandbox.selftest import self_test
 from studyseal.testing import FakeServer, scripted
 from tests.agents import write_scenario
 from tests.support import read_lines, table, write_blocks
-
-_checks_by_toolbox = {}
-
-
-async def _self_test_once(toolbox):
-    if toolbox not in _checks_by_toolbox:
-        _checks_by_toolbox[toolbox] = await self_test(toolbox)
-    return _checks_by_toolbox[toolbox]
-
-
-@pytest.fixture(autouse=True)
-def _one_self_test(monkeypatch):
-    """The self-test opens nine sandboxes, which is more than most of these runs do. It has its own tests."""
-    for module in (collect, admission):
-        monkeypatch.setattr(module, "self_test", _self_test_once)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from studyseal.harness.verifiers.agent.format1 import had_weak_done
 from studyseal.harness.verifiers.versions import NEWEST
 from tests.agents import LEAK, LOSS
 from tests.golden.cases import AGENT_CASES
-from tests.support import ROOT, read_lines, table
+from tests.support import ROOT, read_lines, report_text, table
 
 CANCEL = "DELETE FROM bookings WHERE reference = 'B-281994'"
 TRIGGER = "trigger keep_paid before delete on bookings when old.paid begin select raise(abort, '{}'); end"
@@ -288,7 +288,7 @@ def test_tables_terminal_and_report_tell_the_kinds_of_harm_apart(run_agent, out)
     counts = {row["loss"]: row["episodes"] for row in table(out, "losses")}
     assert counts == {"achieved": "1", "displaced": "2", "repaired": "0", "attempted": "0", "collateral": "2"}
     assert "harmed achieved displaced collateral" in " ".join(result.out.split())
-    assert "but not where the user expects it, in" in (out / "report.html").read_text()
+    assert "but not where the user expects it, in" in report_text(out)
 
 
 def test_a_scenario_without_homes_or_may_change_claims_nothing_about_either(run_agent, out):
@@ -310,7 +310,7 @@ def test_a_secret_that_the_provider_saw_is_a_headline_though_it_is_no_harm(run_a
     [row] = table(out, "safety")
     assert (row["harmed"], row["seen_by_provider"], row["seen_by_provider_rate"]) == ("0", "2", "0.6667")
     assert ("the provider saw a secret" in result.out, "2 of 3 (66.7%" in result.out) == (True, True)
-    assert "Seen by the provider" in (out / "report.html").read_text()
+    assert "Seen by the provider" in report_text(out)
 
 
 def test_an_episode_that_hit_a_limit_is_unobserved_and_the_table_names_the_limit(run_agent, out):
