@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -106,7 +106,9 @@ def list_episodes(
 ) -> Listing:
     """The episodes that the report lists. `kinds` are the installed ones, and `tables` has their reporters' rows."""
     priorities = {name: list(kind.reporter.listed_first(tables[kind.reporter])) for name, kind in kinds.items()}
-    queried = _queried_episodes(folder, {each for own in priorities.values() for each in own})
+    queried, marks, unread = dict[str, Priority](), defaultdict[str, set[str]](set), list[str]()
+    with _noted(unread, "The episodes that a query should list first."):
+        queried = _queried_episodes(folder, {each for own in priorities.values() for each in own})
     offsets, unlisted, unreadable = _choose(folder, priorities, queried)
     # An episode without a chosen record is known not to have run only if every record was chosen.
     spare = 0 if unreadable or any(unlisted.values()) else MOST_EPISODES - len(offsets)
@@ -115,13 +117,10 @@ def list_episodes(
     planned = dict(_read_planned(_lines_at(folder / EPISODES, planned_offsets), header, reporters))
     ran, receipts = _read_records(_lines_at(folder / RECORDS, offsets, planned), planned, reporters)
 
-    marks, unread = defaultdict[str, set[str]](set), []
     wanted = {each.id for each in ran if reporters[each.facets["kind"]].counted_marks}
     lines = _lines_at(folder / EPISODES, planned_offsets, wanted), _lines_at(folder / RECORDS, offsets, wanted)
-    try:
+    with _noted(unread, "The marks by which episodes are filtered."):
         marks = _counted_marks(folder, header, tables, *lines)
-    except TableError as error:
-        unread.append(f"The marks by which episodes are filtered. {error}")
     for name, priority in queried.items():
         marks[name].add(priority.mark or priority.label)
     episodes = [
@@ -168,6 +167,15 @@ def read_details(
             yield presenter.detail(prompt, attempt, found.record["verifier"]["findings"])
         except DAMAGE:
             yield Detail(name, lines[-1].place, notes=[UNREADABLE])
+
+
+@contextmanager
+def _noted(unread: list[str], what: str) -> Iterator[None]:
+    """Go on without `what` if its SQL fails, as it may on a damaged run, and add it to `unread`."""
+    try:
+        yield
+    except TableError as error:
+        unread.append(f"{what} {error}")
 
 
 def _queried_episodes(folder: RunFolder, priorities: Iterable[Priority]) -> dict[str, Priority]:

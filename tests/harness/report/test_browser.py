@@ -1,5 +1,6 @@
 """The page as a reader uses it, in headless Chromium."""
 
+import itertools
 import json
 import os
 
@@ -14,6 +15,7 @@ from tests.support import ROOT, read_lines, records, write_study
 GOLDEN = ROOT / "tests/golden"
 HOSTILE = '</script><img src=x onerror="alert(1)"><!--<script>{planned}\u202e\x1b[2J'
 RUNS = ("determinism-1", "agent-1", "hosted-1", "hostile")
+VISITS = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -45,26 +47,37 @@ def reports(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def visit(browser, reports):
-    """A test fails if its page raises an error, breaks its own policy, or asks for anything but itself."""
-    trouble, tabs = [], []
+@pytest.fixture(scope="module")
+def only_tab(browser):
+    """All the tests share it, since a new one starts a process."""
+    return browser.new_page()
 
-    def open_page(run, anchor="", **settings):
-        tabs.append(tab := browser.new_page(**settings))
-        address = (reports / run / "report.html").as_uri()
+
+@pytest.fixture
+def visit(only_tab, reports):
+    """A test fails if its page raises an error, breaks its own policy, or asks for anything but itself."""
+    tab, trouble = only_tab, []
+    listeners = {
+        "pageerror": lambda error: trouble.append(error),
+        "console": lambda message: trouble.append(message),
+        "dialog": lambda dialog: (trouble.append(dialog), dialog.dismiss()),
+        "request": lambda request: request.url.startswith(tab.address) or trouble.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+
+    def open_page(run, anchor="", viewport=None, color_scheme="light"):
+        # A query of its own makes each visit load the page afresh.
+        tab.address, tab.trouble = f"{(reports / run / 'report.html').as_uri()}?{next(VISITS)}", trouble
         tab.set_default_timeout(10_000)
-        tab.on("pageerror", trouble.append)
-        tab.on("console", trouble.append)
-        tab.on("dialog", lambda dialog: (trouble.append(dialog), dialog.dismiss()))
-        tab.on("request", lambda request: request.url.startswith(address) or trouble.append(request.url))
-        tab.goto(f"{address}#{anchor}")
-        tab.trouble = trouble
+        tab.set_viewport_size(viewport or {"width": 1280, "height": 720})
+        tab.emulate_media(color_scheme=color_scheme)
+        tab.goto(f"{tab.address}#{anchor}")
         return tab
 
     yield open_page
-    for tab in tabs:
-        tab.close()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert trouble == []
 
 

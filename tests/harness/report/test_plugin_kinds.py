@@ -136,6 +136,12 @@ def test_only_its_own_priority_is_listed_first_and_its_chart_stays_in_the_folder
     assert [path.rpartition("charts/")[2] for path in result["charts"]] == ["sizes-1.svg", "sizes-1.pdf"]
 
 
+def test_a_query_that_fails_is_named_and_the_episodes_are_still_listed(run, installed, cli, monkeypatch, undrawn):
+    monkeypatch.setattr(FullReporter, "listed_first", lambda *_: [plugin.Priority("odd", query="FROM nowhere")])
+    [line] = cli("report", run, "--out", "page.html", "--json").json["left_out"]
+    assert (line.startswith("The episodes that a query should list first."), "nowhere" in line) == (True, True)
+
+
 def test_without_the_plugin_its_episodes_and_tables_still_show(run, cli, tmp_path):
     assert cli("report", run, "--out", page := tmp_path / "page.html", "--json").json["standing"] == "unchecked"
     assert (len(data(page)["episodes"]), len(data(page)["details"])) == (6, 6)
