@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from studyseal.analysis import sql
-from studyseal.analysis.database import TableError, read_sql, run_of, run_plan
+from studyseal.analysis.database import TableError, read_sql, run_of, run_released
 from studyseal.analysis.untrusted import run_in_child
 
 __all__ = ["Table", "TableError", "compute_tables", "first_difference", "to_csv"]
@@ -35,7 +35,7 @@ def compute_tables(folder: Path, *, partial: bool) -> list[Table]:
     custom = [not sql.is_released(table["name"], table["sql"], definitions) for table in statements["tables"]]
     # With no table, nothing has vouched for the definitions.
     trusted = custom and not any(custom)
-    results = run_plan(folder, statements, partial=partial) if trusted else run_in_child(folder, partial=partial)
+    results = run_released(folder, statements, partial=partial) if trusted else run_in_child(folder, partial=partial)
     return [
         Table(table["name"], columns, _without_path(rows, folder) if is_custom else rows, is_custom, partial)
         for table, (columns, rows), is_custom in zip(statements["tables"], results, custom, strict=True)

@@ -81,7 +81,7 @@ def connect(folders: Sequence[Path], *, partial: bool) -> duckdb.DuckDBPyConnect
     return connection
 
 
-def run_plan(folder: Path, statements: Statements, *, partial: bool) -> list[Result]:
+def run_released(folder: Path, statements: Statements, *, partial: bool) -> list[Result]:
     """The result of each table, for SQL that a release shipped. It runs in little memory if it can."""
     # Earlier releases' views ask for buffers of a fixed size, which never fit in little memory.
     if all(sql.is_current("views", view["name"], view["sql"]) for view in statements["definitions"]):

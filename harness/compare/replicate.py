@@ -13,9 +13,9 @@ from studyseal.adapters.providers import key_variable, provider_of
 from studyseal.adapters.wire import Json
 from studyseal.analysis import sql
 from studyseal.analysis.compute import Table
-from studyseal.harness.compare.models import Choices, ModelFinder
-from studyseal.harness.compare.original import BootFacts, Original, check_plan, extra_body_of, refuse_inside
 from studyseal.harness.compare.pairs import Comparison, compare
+from studyseal.harness.compare.replicate_models import ModelFinder, ReplicateOptions
+from studyseal.harness.compare.replicate_original import BootFacts, Original, check_plan, extra_body_of, refuse_inside
 from studyseal.harness.compare.runs import NEUTRAL_SAMPLING, read_run, without_neutral_sampling
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import lookup, receipts
@@ -38,7 +38,7 @@ from studyseal.harness.runner.journal import default_folder, refuse_other_conten
 from studyseal.harness.runner.run import retry_folder
 from studyseal.harness.study.models import runs_on_cluster, with_echoes
 from studyseal.harness.study.plan import RETRY, ResolvedStudy, try_tables
-from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.verdicts import OwnCode
 from studyseal.harness.verifiers.versions import NEWEST
 from studyseal.harness.verify.checks import Verification, VerifyOptions
 from studyseal.harness.verify.run import verify_run
@@ -53,7 +53,7 @@ LITELLM_FIELDS = (
 
 
 @dataclass(frozen=True)
-class Replication:
+class PlannedReplication:
     """A replication that is ready to run.
 
     `labels` has this run's label for each of the original's, and `changes` says how the two plans differ.
@@ -67,7 +67,7 @@ class Replication:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReplicationResult:
     """What a replication found. `new_errors` counts the episodes that ended in ROUTE_ERROR only here."""
 
     verification: Verification
@@ -76,9 +76,9 @@ class Outcome:
     new_errors: int
 
 
-def replica_of(
-    original: Original, choices: Choices, own: tuple[OwnCode, ...], empty: Path, cluster: Cluster | None = None
-) -> Replication:
+def plan_replication(
+    original: Original, choices: ReplicateOptions, own: tuple[OwnCode, ...], empty: Path, cluster: Cluster | None = None
+) -> PlannedReplication:
     """Plans the replication, and starts or fetches nothing. `empty` is an empty folder that outlasts the run."""
     blocks = check_plan(original.plan)
     finder = ModelFinder(original, choices, empty, cluster)
@@ -87,10 +87,10 @@ def replica_of(
     _refuse_sdk_settings(plan)
     labels = {label: model.label for label, model in finder.planned.items()}
     resolved = ResolvedStudy(plan, with_echoes(finder.models, plan), finder.study.max_cost, own, {})
-    return Replication(original, resolved, labels, list(_changes(original.plan.header, plan.header)), cluster)
+    return PlannedReplication(original, resolved, labels, list(_changes(original.plan.header, plan.header)), cluster)
 
 
-def folder_for(replication: Replication, out: Path | None, *, retry_errors: bool) -> RunFolder:
+def folder_for(replication: PlannedReplication, out: Path | None, *, retry_errors: bool) -> RunFolder:
     """The folder to run in. It is never the original or a copy, which would match itself without running anything."""
     original, resolved, given = replication.original.folder, replication.resolved, RunFolder(out) if out else None
     first = given or default_folder(resolved.plan)
@@ -105,7 +105,7 @@ def folder_for(replication: Replication, out: Path | None, *, retry_errors: bool
     return folder
 
 
-def disclosure(replication: Replication) -> Json:
+def disclosure(replication: PlannedReplication) -> Json:
     """All that the plan would run or reach on the user's behalf. They must agree first, unless every part is empty."""
     plan, programs, endpoints, plugins = replication.resolved.plan, [], [], []
     for before, label in replication.labels.items():
@@ -123,7 +123,7 @@ def disclosure(replication: Replication) -> Json:
     return {"programs": programs, "endpoints": endpoints, "plugins": plugins, "limits": dict(sorted(limits))}
 
 
-def compare_with_original(replication: Replication, folder: RunFolder) -> Outcome:
+def compare_with_original(replication: PlannedReplication, folder: RunFolder) -> ReplicationResult:
     """Verifies the sealed replication in `folder`, and compares it with the original."""
     original, labels = replication.original, replication.labels
     verification = verify_run(folder, VerifyOptions(own=replication.resolved.own))
@@ -142,7 +142,7 @@ def compare_with_original(replication: Replication, folder: RunFolder) -> Outcom
         dict(zip((*GROUP, "of", "measure"), key, strict=True)) | {"baseline": before.get(key), "second": after.get(key)}
         for key in before | after
     ]
-    return Outcome(verification, comparison, headlines, new_errors)
+    return ReplicationResult(verification, comparison, headlines, new_errors)
 
 
 def _headline_rates(

@@ -94,7 +94,7 @@ def find_episode(folder: RunFolder, name: str, describe: Callable[[Episode], str
     return with_receipt(folder, record)
 
 
-def records_finding(folder: RunFolder, name: str, beside: str) -> Iterator[Json]:
+def records_with_finding(folder: RunFolder, name: str, beside: str) -> Iterator[Json]:
     """The records in whose findings `name` is true. They must have the key `beside` too, as a plug-in's would not."""
     for record in _records_with(folder, f'"{name}":true'):
         if (findings := record["verifier"]["findings"]).get(name) and beside in findings:

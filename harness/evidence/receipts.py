@@ -29,7 +29,7 @@ from studyseal.harness.evidence.shards import Copies, Shard, restored, shard_nam
 from studyseal.harness.evidence.usage import Usage
 
 
-class Chained(Stored):
+class ReceiptBase(Stored):
     """The fields that every receipt starts with. `written` is the time, in UTC."""
 
     run_id: str = Field(pattern=r"^[A-Za-z0-9-]{1,64}$")
@@ -48,7 +48,7 @@ class Probe(Stored):
     observed: Json
 
 
-class Boot(Chained):
+class Boot(ReceiptBase):
     """One engine start, or one attachment to a running server or a provider.
 
     `asked` is how Studyseal started or addressed it, `reported` is what it said of itself, and `harness` is Studyseal's
@@ -75,14 +75,14 @@ class Boot(Chained):
         return [*self.exchanges, *(exchange for probe in self.probes.values() for exchange in probe.exchanges)]
 
 
-class Reopening(Chained):
+class Reopening(ReceiptBase):
     """Starts a `--retry-errors` run, with a new id, after a sealed run's receipts. Errored episodes run again."""
 
     type: Literal["reopening"] = "reopening"
     seal_sha256: str
 
 
-class Start(Chained):
+class Start(ReceiptBase):
     """Written before an attempt's first request, so that a killed attempt still counts."""
 
     type: Literal["start"] = "start"
@@ -90,7 +90,7 @@ class Start(Chained):
     attempt: int
 
 
-class Part(Chained):
+class Part(ReceiptBase):
     """Evidence of an attempt that is under way, stored as it arrives. `boots` are all that the attempt has used so far.
 
     With `copies`, its one exchange lacks the text that the exchange before it already holds.
@@ -105,7 +105,7 @@ class Part(Chained):
     copies: Copies | None = when_set()
 
 
-class Attempt(Chained):
+class Attempt(ReceiptBase):
     """Ends an attempt. Its line holds only the evidence that came after its `parts`; see `Joined`.
 
     `earlier_attempts` cites each earlier attempt's last line, or its start line if it has no last one.
@@ -171,7 +171,7 @@ def lines(folder: RunFolder) -> Iterator[Line]:
             yield Line(shard, number, stored)
 
 
-def following(last: Line | None, size: int, receipt: Receipt) -> Line:
+def next_line(last: Line | None, size: int, receipt: Receipt) -> Line:
     """The receipt as the line after `last`. `size` is how many bytes of lines that one's shard holds so far."""
     shard, number = (last.shard, last.number + 1) if last else (shard_name(1), 1)
     if last and size >= shards.SHARD_BYTES:
@@ -188,7 +188,7 @@ def shards_up_to(last: Line) -> list[str]:
 
 
 @dataclass
-class Joined:
+class JoinedParts:
     """The parts of an attempt so far, put together. `hashes` and `size` are those of their lines.
 
     Exchanges follow each other, and so do the items of a list in `observed`. Any other value replaces the earlier one.
@@ -226,7 +226,7 @@ class Joined:
 
 def whole_attempt(attempt: Attempt, known: Mapping[str, Line]) -> Attempt:
     """The attempt with the evidence of its parts. `known` has their lines, by hash."""
-    joined = Joined()
+    joined = JoinedParts()
     for cited in attempt.parts or ():
         if cited not in known:
             raise EvidenceError(f"An attempt cites the receipt {cited}, which is missing or changed.")
@@ -251,10 +251,10 @@ def digests(folder: RunFolder) -> dict[str, str]:
 def seal_bytes(files: Mapping[str, str], last: Line, run_format: int) -> bytes:
     """The seal.json of a run whose files have these digests, and whose receipts end with `last`."""
     predicate = {"run_id": last.receipt().run_id, "plan_sha256": files[PLAN], "last_receipt_sha256": last.sha256}
-    return statement(files, "run", predicate, run_format)
+    return in_toto_statement(files, "run", predicate, run_format)
 
 
-def statement(files: Mapping[str, str], kind: str, predicate: Mapping[str, object], run_format: int) -> bytes:
+def in_toto_statement(files: Mapping[str, str], kind: str, predicate: Mapping[str, object], run_format: int) -> bytes:
     """An in-toto Statement about these files. `kind` is `run` or `attachment`."""
     return indented(
         {

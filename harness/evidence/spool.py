@@ -82,7 +82,7 @@ class Spooled(Generic[T]):
         return self._spool.append(pickle.dumps(value))
 
 
-def numbers(count: int, value: int = -1) -> "array[int]":
+def int_array(count: int, value: int = -1) -> "array[int]":
     """`count` copies of an integer, in four bytes each."""
     return array("i", itertools.repeat(value, count))
 
@@ -97,7 +97,7 @@ class Index:
     def __init__(self) -> None:
         self._names = bytearray()
         self._ends = array("q", [0])
-        self._slots = numbers(8)
+        self._slots = int_array(8)
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -129,6 +129,6 @@ class Index:
         return slot
 
     def _grow(self) -> None:
-        self._slots = numbers(2 * len(self._slots))
+        self._slots = int_array(2 * len(self._slots))
         for number in range(len(self)):
             self._slots[self._slot(self[number])] = number

@@ -72,10 +72,10 @@ def _differing(first: Json, second: Json) -> list[str]:
 
 def kept_values(folder: RunFolder) -> Json:
     """A run's withheld values by name. There are none if it withheld nothing, or was copied without logs/."""
-    return read_values(folder / VALUES) if (folder / VALUES).is_file() else {}
+    return read_withheld_values(folder / VALUES) if (folder / VALUES).is_file() else {}
 
 
-def read_values(path: Path) -> Json:
+def read_withheld_values(path: Path) -> Json:
     """The values in a file that has the form of withheld.json."""
     with path.open("rb") as file, suppress(ValueError, RecursionError):
         if isinstance(values := json.loads(file.read(MOST_VALUES_BYTES)), dict):

@@ -125,7 +125,7 @@ class Writer:
 
     def append(self, receipt: Receipt) -> Line:
         """Writes the receipt as the next line. It outlives this process now, and a power cut once synced."""
-        line = receipts.following(self._last, self._size, receipt)
+        line = receipts.next_line(self._last, self._size, receipt)
         with self._guarded():
             if line.number == 1:
                 self.end_frame()

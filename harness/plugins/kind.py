@@ -22,8 +22,7 @@ from studyseal.harness.evidence.usage import Usage, estimated_usage
 from studyseal.harness.plugins.findings import Reporter
 from studyseal.harness.plugins.present import Presenter
 from studyseal.harness.verifiers import proof
-from studyseal.harness.verifiers.own_code import OwnCode
-from studyseal.harness.verifiers.verdicts import Verifier
+from studyseal.harness.verifiers.verdicts import OwnCode, Verifier
 
 # How long a server's counters may lag behind its replies.
 LAG_SECONDS = 3.0
@@ -284,7 +283,7 @@ async def observe_idle(server: Server) -> Observation:
 
 async def observe_after(server: Server, before: Observation, replies: Sequence[Reply]) -> Observation:
     """The server's counters once they include these replies."""
-    return await _until(server, lambda after: proof.settled(before, after, replies))
+    return await _until(server, lambda after: proof.counters_caught_up(before, after, replies))
 
 
 async def _until(server: Server, ready: Callable[[Observation], bool]) -> Observation:

@@ -7,10 +7,9 @@ from studyseal.adapters.installed import Installed
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.plan import Episode, Header, Plugin
 from studyseal.harness.plugins.kind import Kind, Needs
-from studyseal.harness.verifiers.own_code import OwnCode
-from studyseal.harness.verifiers.verdicts import PluginVerifier, Verifier, Verifiers
+from studyseal.harness.verifiers.verdicts import OwnCode, PluginVerifier, Verifier, Verifiers
 
-KINDS: Installed[Kind] = Installed("studyseal.kinds")
+KINDS: Installed[Kind] = Installed("studyseal.kinds", Kind)
 _GROUPS: Mapping[str, Installed[Kind] | Installed[Adapter]] = {"kinds": KINDS, "adapters": ADAPTERS}
 
 

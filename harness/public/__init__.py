@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 # Importing any part of Studyseal runs this file, so each name is loaded only when it is first used.
 _NAMES_BY_MODULE = {
     "running": ("plan", "run", "Plan", "Run"),
-    "preparing": ("prepare", "doctor", "admit", "Prepared", "Diagnoses", "Admissions"),
-    "selftesting": ("selftest", "SelfTest"),
+    "preparing": ("prepare", "doctor", "admit", "selftest", "Prepared", "Diagnoses", "Admissions", "SelfTest"),
     "reading": ("verify", "show", "report", "schema", "Verification", "ShownEpisode", "Report"),
     "querying": ("open_runs", "tables", "query", "Tables", "Rows"),
     "comparing": ("compare", "Comparison"),
@@ -42,13 +41,12 @@ if TYPE_CHECKING:
     from studyseal.harness.errors import EvidenceError, InputError, ResourceError, RunStoppedError
     from studyseal.harness.release import revision
     from studyseal.harness.sandbox.errors import SandboxUnavailableError
-    from studyseal.preparing import Admissions, Diagnoses, Prepared, admit, doctor, prepare
+    from studyseal.preparing import Admissions, Diagnoses, Prepared, SelfTest, admit, doctor, prepare, selftest
     from studyseal.querying import Rows, Tables, open_runs, query, tables
     from studyseal.reading import Report, ShownEpisode, Verification, report, schema, show, verify
     from studyseal.replicating import Replication, replicate
     from studyseal.results import Result, Text
     from studyseal.running import Plan, Run, plan, run
-    from studyseal.selftesting import SelfTest, selftest
     from studyseal.sharing import Gated, Published, Rescored, Signed, gate, publish, rescore, sign
 else:
 

@@ -59,7 +59,7 @@ def on_disk(place: StrPath) -> Iterator[Path]:
 
 def verify_options(verifier: Repeated, signers: StrPath | None = None, plan_hash: str | None = None) -> "VerifyOptions":
     """What the reader holds evidence to. A verifier's `:FUNCTION` is left out, since the plan says which one runs."""
-    from studyseal.harness.verifiers.own_code import OwnCode
+    from studyseal.harness.verifiers.verdicts import OwnCode
     from studyseal.harness.verify.checks import VerifyOptions
 
     if plan_hash is not None and not re.fullmatch(r"[0-9a-f]{64}", plan_hash := plan_hash.strip().lower()):

@@ -11,11 +11,16 @@ from studyseal.adapters.wire import Json
 from studyseal.arguments import Repeated, StrPath, as_path, check_number, listed, note, on_disk, verify_options
 from studyseal.calls import api_call, cache_settings
 from studyseal.comparing import SIDES, Comparison, Criteria, fork_place, section, with_sides_named
-from studyseal.harness.compare.models import Choices
-from studyseal.harness.compare.original import read_original
 from studyseal.harness.compare.pairs import GROUP
-from studyseal.harness.compare.replicate import Replication as PlannedReplication
-from studyseal.harness.compare.replicate import compare_with_original, disclosure, folder_for, replica_of
+from studyseal.harness.compare.replicate import (
+    PlannedReplication,
+    compare_with_original,
+    disclosure,
+    folder_for,
+    plan_replication,
+)
+from studyseal.harness.compare.replicate_models import ReplicateOptions
+from studyseal.harness.compare.replicate_original import read_original
 from studyseal.harness.errors import InputError
 from studyseal.harness.plugins.present import percent
 from studyseal.progress import showing_progress
@@ -161,7 +166,7 @@ def replicate(
     by_model = {"--model": model, "--revision": revision, "--base-url": base_url, "--api-key-env": api_key_env}
     by_model |= {"--executable": executable, "--fill": fill, "--price": price}
     study = {"max_cost": max_cost, "concurrency": concurrency, "timeout": timeout}
-    choices = Choices(
+    choices = ReplicateOptions(
         {name: listed(value) for name, value in (by_model | {"--replicas": replicas}).items() if listed(value)},
         None if workdir is None else as_path(workdir),
         {name: value for name, value in study.items() if value is not None},
@@ -171,7 +176,7 @@ def replicate(
     with cache_settings(cache, offline), on_disk(run) as path, TemporaryDirectory() as empty:
         original = read_original(path, options)
         with joined(ray) as cluster, showing_progress(progress) as display:
-            planned = replica_of(original, choices, options.own, Path(empty), cluster)
+            planned = plan_replication(original, choices, options.own, Path(empty), cluster)
             folder = folder_for(planned, as_path(out) if out else None, retry_errors=retry_errors)
             note("\n".join(_announcement(planned)))
             if not folder.sealed:

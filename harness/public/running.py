@@ -23,7 +23,7 @@ from studyseal.harness.plugins.terminal import indented, inert, plain_lines
 from studyseal.harness.report import REPORT
 from studyseal.harness.report.text import plan_notes, result_lines
 from studyseal.harness.runner.backend import Cluster
-from studyseal.harness.runner.budget import at_most, prices, project
+from studyseal.harness.runner.budget import highest_cost, prices, project_from_pilot
 from studyseal.harness.runner.journal import default_folder
 from studyseal.harness.runner.run import retry_folder, run_plan
 from studyseal.harness.study.files import find_study
@@ -71,7 +71,7 @@ class Plan(Result):
         for label in resolved.models:
             usage = sum((KINDS[e.kind].estimate(e) for e in resolved.plan.episodes.of_model(label)), Usage())
             counts = usage.model_dump(include={"requests", "input_tokens", "output_tokens"})
-            cost = round(at_most(usage, known[label]), 4) if label in known else None
+            cost = round(highest_cost(usage, known[label]), 4) if label in known else None
             rows.append({"model": label, **counts, "cost": cost})
         return rows
 
@@ -222,7 +222,7 @@ def run(
     verification, page = Verification(**vars(checked)), write_report(folder, checked)
     if not checked.passed:
         return Run(folder.root, verification, Tables(()), page, 0, None, (), ())
-    errors, projection = count_errors(folder), project(folder, resolved) if limit else None
+    errors, projection = count_errors(folder), project_from_pilot(folder, resolved) if limit else None
     findings, causes = result_lines(folder, resolved.plan, checked.tables, page), error_lines(folder) if errors else ()
     return Run(folder.root, verification, Tables(checked.tables), page, errors, projection, findings, list(causes))
 

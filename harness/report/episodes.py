@@ -20,7 +20,7 @@ import zstandard
 from studyseal.adapters.wire import Json
 from studyseal.analysis import sql
 from studyseal.analysis.compute import Table, TableError
-from studyseal.analysis.database import run_plan
+from studyseal.analysis.database import run_released
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import DECODER
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RECORDS, RunFolder
@@ -195,7 +195,7 @@ def _select(root: Path, views: Mapping[str, str], queries: Mapping[str, str], *,
     named = {f"report_{number}": text for number, text in enumerate(queries.values())}
     definitions += [{"name": name, "sql": f"CREATE VIEW {name} AS\n{text}"} for name, text in named.items()]
     statements = {"definitions": definitions, "tables": [{"name": name, "sql": f"FROM {name}"} for name in named]}
-    results = run_plan(root, statements, partial=partial)
+    results = run_released(root, statements, partial=partial)
     return [Table(name, columns, rows) for name, (columns, rows) in zip(queries, results, strict=True)]
 
 

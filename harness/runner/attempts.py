@@ -8,7 +8,7 @@ from functools import partial
 from studyseal.adapters.wire import Exchange
 from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence.plan import Episode
-from studyseal.harness.evidence.receipts import Attempt, Boot, Chained, Joined, Part, Start
+from studyseal.harness.evidence.receipts import Attempt, Boot, JoinedParts, Part, ReceiptBase, Start
 from studyseal.harness.evidence.shards import shortened
 from studyseal.harness.plugins.kind import Collected, Keep
 from studyseal.harness.plugins.registry import needs
@@ -126,8 +126,8 @@ class OpenAttempt:
         self._boots = [*self._parts.boots, boot_sha256] if boot_sha256 else [*self._parts.boots]
 
     @property
-    def _parts(self) -> Joined:
-        return self._history.parts or Joined()
+    def _parts(self) -> JoinedParts:
+        return self._history.parts or JoinedParts()
 
     def stored(self) -> Collected | None:
         """The evidence in the parts that are stored already, if there are any."""
@@ -181,5 +181,5 @@ async def store_boot(state: RunState, boot: Boot, replica: int | None) -> str:
     earlier = state.journal.ledger.first_used_boots.get(boot.model) or state.first_boots.get(boot.model)
     refuse_another_model(earlier, boot.asked, boot.reported)
     state.first_boots.setdefault(boot.model, boot)
-    fields = {name: value for name, value in boot if name not in Chained.model_fields}
+    fields = {name: value for name, value in boot if name not in ReceiptBase.model_fields}
     return await state.journal.commit(Boot, **fields | {"replica": replica})

@@ -19,7 +19,7 @@ from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.runner.backend import MOST_PROMPTS, Workload
 from studyseal.harness.runner.plugin_checks import probe_checked
 from studyseal.harness.verifiers import proof
-from studyseal.harness.verifiers.proof import ABOUT_THE_CACHE, Calibration, Uncalibrated, assess, cache_of
+from studyseal.harness.verifiers.proof import ABOUT_THE_CACHE, Calibration, Uncalibrated, assess_engine, calibration_of
 from studyseal.harness.verifiers.reading import usable_replies
 from studyseal.harness.verifiers.versions import NEWEST
 
@@ -43,7 +43,7 @@ async def calibrated_boot(label: str, serving: Serving, request: Json | None, pr
     exchanges = await _calibrate(server, request, off=off) if request else ()
     if serving.engine:
         serving.engine.raise_if_ended()
-    failed = isinstance(assess(exchanges, off=off), Uncalibrated)
+    failed = isinstance(assess_engine(exchanges, off=off), Uncalibrated)
     after = await (server.observe() if failed else observe_after(server, before, usable_replies(exchanges, NEWEST)))
     found = {"exchanges": exchanges, "before": before, "after": after, "probes": probes}
     return uncalibrated_boot(label, serving).model_copy(update=found)
@@ -121,7 +121,7 @@ class CacheProber:
 
     def has_failed(self) -> bool:
         """Whether calibration has failed for good. Having no hit yet is no failure, since a longer prompt may hit."""
-        result = assess(self.exchanges)
+        result = assess_engine(self.exchanges)
         return isinstance(result, Uncalibrated) and result.reason != "no_hit"
 
 
@@ -138,7 +138,9 @@ async def run_probes(server: Server, workload: Workload, say: Say) -> dict[str, 
 
 def refusal(boot: Boot, adapter: str, *, needs_cache: bool) -> str | None:
     """Why no episode may run under this boot, if so. It is for the user, so it quotes a server's error whole."""
-    cache = cache_of(boot.model_copy(update={"exchanges": tuple(exchange.whole() for exchange in boot.exchanges)}))
+    cache = calibration_of(
+        boot.model_copy(update={"exchanges": tuple(exchange.whole() for exchange in boot.exchanges)})
+    )
     if not boot.exchanges or isinstance(cache, Calibration) or (cache.reason in ABOUT_THE_CACHE and not needs_cache):
         return None
     advice = {**ADVICE, **ADAPTERS[adapter].advice}
@@ -171,13 +173,15 @@ async def report_limits(boot: Boot, server: Server, workload: Workload, say: Say
     """Tells the user up front what will keep episodes from being proven."""
     if workload.batch > (boot.reported.get("slots") or workload.batch):
         say(f"The server has too few slots for a batch of {workload.batch}. Start it with --parallel {workload.batch}.")
-    if not isinstance(cache := cache_of(boot), Calibration):
+    if not isinstance(cache := calibration_of(boot), Calibration):
         return
     hits = f"a repeat hits, a fresh cold misses, and hits come in steps of {cache.granularity} token(s)"
     say(f"Calibrated: {'prefix caching is off, and a repeat misses' if cache.off else hits}.")
     if boot.after.counters is None:
         say("The server has no counters, so records will say that other traffic was not ruled out.")
-    elif problem := proof.problem(boot.before, boot.before, boot.after, usable_replies(boot.exchanges, NEWEST)):
+    elif problem := proof.isolation_problem(
+        boot.before, boot.before, boot.after, usable_replies(boot.exchanges, NEWEST)
+    ):
         say(f"The server's counters do not match our requests ({problem}). While that lasts, episodes are unproven.")
     if workload.prompts and not cache.off:
         await _report_lengths(server, workload, cache, say)

@@ -47,12 +47,15 @@ class Budget:
             return
         if (usage := usage_of([exchange])).unmetered:
             longest = max(e.request["max_tokens"] for e in self._ledger.plan.episodes.of_model(model))
-            self._spent += at_most(probe_estimate(exchange.request, longest), price)
+            self._spent += highest_cost(probe_estimate(exchange.request, longest), price)
         self._spent += usage.cost(price)
 
     def afford(self, model: str, estimate: Usage) -> None:
         """Stops the run unless there is money left for `estimate`."""
-        if model in self._prices and self._spent + (needed := at_most(estimate, self._prices[model])) > self._max_cost:
+        if (
+            model in self._prices
+            and self._spent + (needed := highest_cost(estimate, self._prices[model])) > self._max_cost
+        ):
             raise RunStoppedError(
                 f"max_cost is ${self._max_cost:g}. Up to ${self._spent:.4f} is spent, and the next step could cost "
                 f"${needed:.4f}. Raise it, in the study or with --max-cost, to resume."
@@ -68,7 +71,7 @@ class Budget:
         if (kept := self._ledger.histories[key].parts) and KINDS[episode.kind].keeps_parts(episode):
             answered = len(usable_replies(kept.exchanges, NEWEST))
             estimate = _part_of(estimate, max(estimate.requests - answered, needs(episode).batch))
-        needed = at_most(estimate, self._prices[episode.model])
+        needed = highest_cost(estimate, self._prices[episode.model])
         async with self._queue, self._changed:
             # Attempts in flight mostly cost less than was set aside for them.
             await self._changed.wait_for(
@@ -90,7 +93,7 @@ class Budget:
         history, estimate = self._ledger.histories[episode.episode_id], KINDS[episode.kind].estimate(episode)
         # Each reply was stored as it came, so an interruption loses only the requests that were in flight.
         usage, in_flight = history.usage, history.interrupted * needs(episode).batch
-        return usage.cost(price) + at_most(_part_of(estimate, in_flight + usage.unmetered), price)
+        return usage.cost(price) + highest_cost(_part_of(estimate, in_flight + usage.unmetered), price)
 
 
 def prices(models: Mapping[str, Model], max_cost: float | None) -> dict[str, Price]:
@@ -104,7 +107,7 @@ def prices(models: Mapping[str, Model], max_cost: float | None) -> dict[str, Pri
     return {label: price for label, price in found.items() if price}
 
 
-def at_most(usage: Usage, price: Price) -> float:
+def highest_cost(usage: Usage, price: Price) -> float:
     """The cost of an estimate, if all its input is written to the cache where that costs more."""
     return max(usage.cost(price), usage.model_copy(update={"written_tokens": usage.input_tokens}).cost(price))
 
@@ -127,7 +130,7 @@ def _started_episodes(ledger: Ledger, models: Iterable[str]) -> Iterator[Episode
         yield from episodes.of_model(model, lambda position: episodes.ids[position] in ledger.histories)
 
 
-def project(folder: RunFolder, resolved: ResolvedStudy) -> Json:
+def project_from_pilot(folder: RunFolder, resolved: ResolvedStudy) -> Json:
     """The episodes, seconds, bytes and cost of the whole study, from the sealed pilot in `folder`.
 
     Each model and block is scaled by itself. Calibration's cost and size count once, and its time not at all, but the

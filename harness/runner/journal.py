@@ -21,7 +21,7 @@ from studyseal.harness.evidence.unsealed import keep_errors
 from studyseal.harness.evidence.writer import Writer
 from studyseal.harness.plugins.registry import verifiers_for
 from studyseal.harness.verifiers.ledger import Ledger
-from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.verdicts import OwnCode
 
 # What to call a field of the plan's header when telling the user that it differs.
 PLAIN_NAMES = {"episodes_sha256": "prompts or settings", "definitions": "view SQL", "tables": "table SQL"}

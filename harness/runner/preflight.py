@@ -28,7 +28,7 @@ from studyseal.harness.runner.pace import (
     stop_error,
     with_retries,
 )
-from studyseal.harness.verifiers.proof import Uncalibrated, cache_of
+from studyseal.harness.verifiers.proof import Uncalibrated, calibration_of
 from studyseal.harness.verifiers.reading import usage_of
 
 MESSAGES = [{"role": "user", "content": "Reply with OK."}]
@@ -201,7 +201,7 @@ def _refuse_another_upstream(label: str, pinned: str | None, served_by: str | No
 
 
 def _report_cache(boot: Boot, proving: Sequence[Episode], say: Say) -> None:
-    cache = cache_of(boot)
+    cache = calibration_of(boot)
     if isinstance(cache, Uncalibrated):
         say(f"{boot.model}: {cache.evidence}. Outputs are still compared, but they prove nothing about the cache.")
         return

@@ -106,17 +106,17 @@ class DataSet:
         yield from ((str(start / name), run) for name in (*folder.sealable(), SEAL, SIGNATURE, CARD, REPORT))
         for name in folder.attachments():
             inside = start / ATTACHMENTS / name
-            yield from ((str(inside / file), str(inside)) for file in attachment.files(self.root / inside))
+            yield from ((str(inside / file), str(inside)) for file in attachment.attachment_files(self.root / inside))
 
     def holds_records(self, name: str) -> bool:
         return PurePosixPath(name).name == RECORDS if name in self.parts else name.endswith((".jsonl", ".json"))
 
     def records(self) -> Iterator[StoredRecord]:
         for name in sorted(filter(self.holds_records, self.files)):
-            values = paths.read_values(self.files[name].read_bytes(), name)
+            values = paths.read_json_values(self.files[name].read_bytes(), name)
             exported = is_episode(values)
             if exported and isinstance(file := values[0][1], dict):
-                values = paths.read_values(str(file.get("record")).encode(errors="replace"), name)
+                values = paths.read_json_values(str(file.get("record")).encode(errors="replace"), name)
             for _, record in values:
                 if not isinstance(record, dict) or not isinstance(record.get("submission_id"), str):
                     raise EvidenceError(f"{name} holds something that is not a record.")

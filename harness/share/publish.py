@@ -153,7 +153,7 @@ def _checked_contents(folder: RunFolder, choices: Choices) -> tuple[list[str], b
     for name in folder.attachments():
         if problem := attachment.verify_attachment(folder / ATTACHMENTS / name, choices.options).problem:
             raise EvidenceError(f"The attachment {name} does not verify, so nothing is published. {problem}")
-        names += [f"{ATTACHMENTS}/{name}/{file}" for file in attachment.files(folder / ATTACHMENTS / name)]
+        names += [f"{ATTACHMENTS}/{name}/{file}" for file in attachment.attachment_files(folder / ATTACHMENTS / name)]
     names = [name for name in names if (folder / name).exists()]
     _refuse_credentials(folder.root, names, choices)
     return names, _scanned(REPORT, render(gather(folder, verification)).html, choices), verification

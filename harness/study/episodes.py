@@ -17,7 +17,7 @@ from studyseal.harness.plugins.kind import Task
 from studyseal.harness.study.files import path_from_study, read_text
 from studyseal.harness.study.models import StudiedModel
 from studyseal.harness.study.schema import LoadedStudy, ModelEntry, Sampling, Settings
-from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.verdicts import OwnCode
 
 # The low bits of a task's sort key, which hold its number.
 NUMBER_BITS = 32

@@ -31,7 +31,7 @@ from studyseal.harness.study.files import path_from_study, read_text
 from studyseal.harness.study.models import planned, studied_models, with_echoes
 from studyseal.harness.study.rows import HUB
 from studyseal.harness.study.schema import LoadedStudy
-from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.verdicts import OwnCode
 from studyseal.harness.verifiers.versions import NEWEST
 
 # SQL that gives another result each time.

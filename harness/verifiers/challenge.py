@@ -12,11 +12,11 @@ from studyseal.adapters.wire import Json, Reply, Stored, Unusable, stored
 from studyseal.harness.evidence.canonical import without_duplicates
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.verifiers.answers import Parser, grade
-from studyseal.harness.verifiers.own_code import AWAITS_OWN
-from studyseal.harness.verifiers.proof import annotated
+from studyseal.harness.verifiers.proof import with_provider_facts
 from studyseal.harness.verifiers.reading import NOT_WHOLE, answer_was_cut, prompt_was_cut, read, was_redacted
 from studyseal.harness.verifiers.records import Cited, Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_to, is_blank
+from studyseal.harness.verifiers.verdicts import AWAITS_OWN
 from studyseal.harness.verifiers.versions import Rules
 
 PRIMALITY = "deterministic-primality-64bit"
@@ -138,7 +138,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         kind=design.verifier,
         version=design.verifier_sha256,
     )
-    return annotated(verdict, attempt, cited, rules)
+    return with_provider_facts(verdict, attempt, cited, rules)
 
 
 def _outcome(reply: Reply | Unusable, request: Json, design: Design, boot: Boot, rules: Rules) -> tuple[Status, Json]:

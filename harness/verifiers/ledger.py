@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.plan import Episode, Plan
-from studyseal.harness.evidence.receipts import Attempt, Boot, Joined, Line, Part, Receipt, Start
-from studyseal.harness.evidence.spool import Index, Spool, Spooled, numbers
+from studyseal.harness.evidence.receipts import Attempt, Boot, JoinedParts, Line, Part, Receipt, Start
+from studyseal.harness.evidence.spool import Index, Spool, Spooled, int_array
 from studyseal.harness.evidence.usage import Usage
 from studyseal.harness.verifiers.reading import usage_of
-from studyseal.harness.verifiers.records import Cited, Earlier, Verdict, record_line
+from studyseal.harness.verifiers.records import Cited, EarlierAttempt, Verdict, record_line
 from studyseal.harness.verifiers.verdicts import Verifiers
 from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
 
@@ -30,14 +30,14 @@ class History:
     """
 
     attempts: list[str] = field(default_factory=list)
-    finished: list[Earlier] = field(default_factory=list)
+    finished: list[EarlierAttempt] = field(default_factory=list)
     unfinished: bool = False
     interrupted: int = 0
     counted: int = 0
     reason: str | None = None
     boot: str = ""
     used: Json = field(default_factory=dict)
-    parts: Joined | None = None
+    parts: JoinedParts | None = None
 
     @property
     def usage(self) -> Usage:
@@ -52,7 +52,7 @@ class Records(Mapping[str, bytes]):
 
     def __init__(self, ids: Index) -> None:
         self._ids = ids
-        self._lines, self._numbers, self._count = Spool(), numbers(len(ids)), 0
+        self._lines, self._numbers, self._count = Spool(), int_array(len(ids)), 0
 
     def __len__(self) -> int:
         return self._count
@@ -93,7 +93,7 @@ class Histories(Mapping[str, History]):
         self._ids = ids
         self._in_memory: dict[str, History] = {}
         self._on_disk: Spooled[Json] = Spooled()
-        self._numbers, self._count = numbers(len(ids)), 0
+        self._numbers, self._count = int_array(len(ids)), 0
 
     def __len__(self) -> int:
         return self._count
@@ -190,7 +190,7 @@ class Ledger:
 
     def _add_part(self, line: Line, part: Part, index: int) -> None:
         history = self.histories.for_update(part.episode_id, index)
-        history.parts = history.parts or Joined()
+        history.parts = history.parts or JoinedParts()
         history.parts.add(line)
         for boot in (self.boots[cited] for cited in part.boots[:1]):
             self.first_used_boots.setdefault(boot.model, boot)
@@ -303,5 +303,5 @@ class Ledger:
         return None
 
 
-def _extends_boots(parts: Joined | None, boots: tuple[str, ...]) -> bool:
+def _extends_boots(parts: JoinedParts | None, boots: tuple[str, ...]) -> bool:
     return parts is None or boots[: len(parts.boots)] == parts.boots

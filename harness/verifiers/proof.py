@@ -73,7 +73,9 @@ def mostly_cached(reply: Reply) -> bool:
     return bool(reply.cached_tokens) and 2 * (reply.cached_tokens or 0) >= (reply.prompt_tokens or 0)
 
 
-def assess(exchanges: Sequence[Exchange], rules: Rules = NEWEST, *, off: bool = False) -> Calibration | Uncalibrated:
+def assess_engine(
+    exchanges: Sequence[Exchange], rules: Rules = NEWEST, *, off: bool = False
+) -> Calibration | Uncalibrated:
     """Reads an engine's calibration: a warm-up, pairs of a cold request and its repeat, and a last cold request."""
     replies = []
     for exchange in exchanges:
@@ -113,7 +115,7 @@ def _fitted_to_hits(hits: list[tuple[int, int]], warm_up: Reply) -> Calibration 
 _ASSESSED: defaultdict[Rules, WeakKeyDictionary[Boot, Calibration | Uncalibrated]] = defaultdict(WeakKeyDictionary)
 
 
-def cache_of(boot: Boot, rules: Rules = NEWEST) -> Calibration | Uncalibrated:
+def calibration_of(boot: Boot, rules: Rules = NEWEST) -> Calibration | Uncalibrated:
     """What a boot's calibration shows. It is worked out once, however many episodes cite the boot."""
     if (known := _ASSESSED[rules].get(boot)) is None:
         known = _ASSESSED[rules][boot] = _assess_boot(boot, rules)
@@ -123,10 +125,10 @@ def cache_of(boot: Boot, rules: Rules = NEWEST) -> Calibration | Uncalibrated:
 def _assess_boot(boot: Boot, rules: Rules) -> Calibration | Uncalibrated:
     if boot.hosting:
         return assess_hosted(boot.exchanges, boot.hosting, rules)
-    return assess(boot.exchanges, rules, off=boot.asked.get("prefix_caching") is False)
+    return assess_engine(boot.exchanges, rules, off=boot.asked.get("prefix_caching") is False)
 
 
-def cached(reply: Reply, hosting: Hosting | None) -> int | None:
+def cached_tokens_of(reply: Reply, hosting: Hosting | None) -> int | None:
     """A reply's count of cached tokens. Where the provider's format leaves out a zero, a missing count is zero."""
     omitted = hosting and hosting.omits_zero and reply.cached_tokens is None and reply.prompt_tokens is not None
     return 0 if omitted else reply.cached_tokens
@@ -141,7 +143,7 @@ def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting, rules: Rules)
         for reply in warm
         if reply.prompt_tokens and mostly_cached(reply)
     ]
-    if not hits and all(cached(reply, hosting) is None for reply in warm):
+    if not hits and all(cached_tokens_of(reply, hosting) is None for reply in warm):
         return Uncalibrated("count_missing", "replies do not say how many tokens were cached")
     # Whole bodies, since Ollama draws its ids from a thousand.
     bodies = {exchange.response for exchange in exchanges if isinstance(read(exchange, rules), Reply)}
@@ -154,7 +156,7 @@ def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting, rules: Rules)
     granularity = math.gcd(*sizes) if len(sizes := {hit for _, hit in hits}) > 1 else 1
     tail = max(1, *(length - hit - granularity + 1 for length, hit in hits))
     missed = [reply.prompt_tokens or 0 for reply in warm if (reply.prompt_tokens or 0) < min(hits)[0]]
-    colds = [cached(reply, hosting) for intent, reply in usable if intent == "cold"]
+    colds = [cached_tokens_of(reply, hosting) for intent, reply in usable if intent == "cold"]
     return Calibration(
         granularity,
         tail,
@@ -164,7 +166,7 @@ def assess_hosted(exchanges: Sequence[Exchange], hosting: Hosting, rules: Rules)
     )
 
 
-def annotated(verdict: Verdict, attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
+def with_provider_facts(verdict: Verdict, attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     """Adds to a hosted model's verdict who served it, the tokens used so far, and what a provider cannot prove."""
     boot = cited.boots[0]
     if boot.hosting is None:
@@ -201,7 +203,9 @@ def restarted(earlier: Observation, later: Observation) -> bool:
     return any(counted.get(name, value) < value for name, value in (earlier.counters or {}).items())
 
 
-def problem(boot: Observation, before: Observation, after: Observation | None, replies: Sequence[Reply]) -> str | None:
+def isolation_problem(
+    boot: Observation, before: Observation, after: Observation | None, replies: Sequence[Reply]
+) -> str | None:
     """Why the counters do not prove that one boot served these replies and nothing else, or None if they do.
 
     A server must go on reporting whatever it reported at boot.
@@ -218,7 +222,7 @@ def problem(boot: Observation, before: Observation, after: Observation | None, r
     return "counters_behind" if any(excess.values()) else None
 
 
-def settled(before: Observation, after: Observation, replies: Sequence[Reply]) -> bool:
+def counters_caught_up(before: Observation, after: Observation, replies: Sequence[Reply]) -> bool:
     """Whether the counters are final. They are not while they may only be lagging behind the replies."""
     lagging = after.in_flight or any(amount < 0 for amount in _excess(before, after, replies).values())
     return restarted(before, after) or not lagging
@@ -251,7 +255,9 @@ def reply_problem(boot: Boot, replies: Sequence[Reply], rules: Rules, *, counted
     """Why these replies cannot be evidence of a cache state, or None. With `counted`, each must give its counts."""
     if len({reply.id for reply in replies} - {None}) < len(replies):
         return "replayed_reply"
-    if counted and any(cached(reply, boot.hosting) is None or reply.prompt_tokens is None for reply in replies):
+    if counted and any(
+        cached_tokens_of(reply, boot.hosting) is None or reply.prompt_tokens is None for reply in replies
+    ):
         return "count_missing"
     calibrated = usable_replies(boot.exchanges, rules)[-1:]
     # A provider's fleet has many fingerprints at once, so there they need agree only within the episode.

@@ -103,7 +103,7 @@ def _source_type(model: PlannedModel) -> str:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierAttempt:
     """What verifiers need of an earlier attempt, whose replies may be too large to keep in memory.
 
     `answered` has the intent of each request that got a usable reply, and `acted` is the whole attempt if an agent
@@ -116,7 +116,7 @@ class Earlier:
     interrupted: bool = False
 
     @classmethod
-    def of(cls, attempt: Attempt, rules: Rules) -> "Earlier":
+    def of(cls, attempt: Attempt, rules: Rules) -> "EarlierAttempt":
         answered = tuple(each.intent for each in attempt.exchanges if isinstance(read(each, rules), Reply))
         usage = usage_of(attempt.exchanges, rules)
         return cls(answered, attempt if attempt.observed.get("ran") else None, usage, bool(attempt.interrupted))
@@ -127,7 +127,7 @@ class Cited:
     """The receipts that an attempt cites: its engine boots, and its episode's earlier attempts that have a receipt."""
 
     boots: tuple[Boot, ...]
-    attempts: tuple[Earlier, ...]
+    attempts: tuple[EarlierAttempt, ...]
 
     def interrupted_before(self, attempt: Attempt) -> int:
         """How many of the attempts before it were interrupted."""

@@ -1,31 +1,87 @@
-"""From an attempt to its verdict: by its kind's verifier, which may be a plug-in's, or by a researcher's own."""
+"""From an attempt to its verdict: by its kind's verifier, which may be a plug-in's, or by a researcher's own.
 
+A researcher's file runs only because the user named it, and never from a run folder.
+"""
+
+import ast
 import json
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
-from dataclasses import replace
-from types import SimpleNamespace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
 from typing import Any, Protocol, get_args
 
 from studyseal.adapters.wire import Json
-from studyseal.harness.errors import EvidenceError
-from studyseal.harness.evidence.canonical import canonical
+from studyseal.harness.errors import EvidenceError, InputError
+from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.evidence.usage import Usage
 from studyseal.harness.release import VERSION
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED
-from studyseal.harness.verifiers.own_code import AWAITS_OWN, OwnCode
-from studyseal.harness.verifiers.proof import annotated
+from studyseal.harness.verifiers.proof import with_provider_facts
 from studyseal.harness.verifiers.reading import NOT_WHOLE, usable_replies
-from studyseal.harness.verifiers.records import Cited, Earlier, Evidence, Status, Verdict
+from studyseal.harness.verifiers.records import Cited, EarlierAttempt, Evidence, Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import VERSIONS, Rules
 
+# The reason that a usable answer has until the researcher's own verifier has seen it.
+AWAITS_OWN = "own_verifier"
 STATUSES: dict[bool | None, Status] = {True: "PROVEN", False: "CONTRADICTED", None: "ABSTAINED"}
 # With these reasons there is no whole reply in any kind of episode, under the rule `replies_as_sent`.
 UNREAD = (*NOT_WHOLE, "empty_output")
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """A researcher's verifier file. Its bytes are read once, so what runs is what was digested."""
+
+    path: Path
+    source: bytes
+
+    @classmethod
+    def read(cls, path: Path) -> "OwnCode":
+        try:
+            source = path.read_bytes()
+            ast.parse(source)
+        except OSError as error:
+            raise InputError(
+                f"{path} cannot be read: {error.strerror}. Name a verifier as FILE.py:FUNCTION."
+            ) from error
+        except (SyntaxError, ValueError) as error:
+            raise InputError(f"{path} is not valid Python: {error}.") from error
+        return cls(path, source)
+
+    @cached_property
+    def sha256(self) -> str:
+        return sha256(self.source)
+
+    def named(self, function: str) -> str:
+        """The name of one of its functions in plans and records: FILE.py:FUNCTION."""
+        return f"{self.path.name}:{function}"
+
+    def function(self, verifier: str) -> Callable[[SimpleNamespace], object]:
+        """The function that a verifier's name points to. The first call runs the file."""
+        name = verifier.rpartition(":")[2]
+        found: Callable[[SimpleNamespace], object] | None = getattr(self._module, name, None)
+        if not callable(found):
+            raise InputError(f"{self.path} has no function `{name}`. Name a verifier as FILE.py:FUNCTION.")
+        return found
+
+    @cached_property
+    def _module(self) -> ModuleType:
+        # dataclasses looks a class's module up by name.
+        module = sys.modules[f"verifier_{self.sha256}"] = ModuleType(f"verifier_{self.sha256}")
+        module.__file__ = str(self.path)
+        try:
+            with redirect_stdout(sys.stderr):
+                exec(compile(self.source, self.path, "exec"), module.__dict__)
+        except Exception as error:
+            raise InputError(f"{self.path} failed while it was loaded: {error!r}.") from error
+        return module
 
 
 class OwnVerifierError(Exception):
@@ -72,7 +128,7 @@ class PluginVerifier:
             )
         source = f"The verdict is that of the plug-in {self._distribution}, which is not part of Studyseal."
         named = replace(verdict, version=self._version, truth_boundary=f"{verdict.truth_boundary} {source}")
-        return annotated(named, attempt, cited, rules)
+        return with_provider_facts(named, attempt, cited, rules)
 
 
 def _well_formed(verdict: Verdict) -> Verdict:
@@ -113,12 +169,12 @@ class Verifiers:
     def keeps_parts(self, episode: Episode) -> bool:
         return self._by_kind[episode.kind].keeps_parts(episode)
 
-    def earlier(self, attempt: Attempt) -> Earlier:
+    def earlier(self, attempt: Attempt) -> EarlierAttempt:
         """An attempt that did not settle its episode, as the verdict on the next one cites it."""
         if attempt.parts and self.keeps_parts(attempt.episode):
             # The next attempt holds the same exchanges, which must not count twice.
-            return Earlier((), None, Usage())
-        return Earlier.of(attempt, self._rules[attempt.episode.kind])
+            return EarlierAttempt((), None, Usage())
+        return EarlierAttempt.of(attempt, self._rules[attempt.episode.kind])
 
     def by_own(self, code: OwnCode, name: str, attempt: Attempt, verdict: Verdict) -> Verdict:
         """What a researcher's own verifier makes of an attempt to which its kind's verifier gave `verdict`."""

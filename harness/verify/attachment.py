@@ -34,7 +34,7 @@ def is_attachment(path: Path) -> bool:
     return path.is_dir() and path.resolve().parent.name == ATTACHMENTS
 
 
-def files(path: Path) -> list[str]:
+def attachment_files(path: Path) -> list[str]:
     """The names of the files that make up an attachment. The signature may be absent."""
     return [*sealable(path), SEAL, SIGNATURE]
 
@@ -77,7 +77,7 @@ def verify_attachment(path: Path, options: VerifyOptions) -> Verification:
 
 def _refuse_irregular(path: Path) -> None:
     """Refuses links, pipes and overlong lines, as `RunFolder.irregular_files` does for a run."""
-    found = [path / name for name in (*files(path), ATTACHMENT_SQL)]
+    found = [path / name for name in (*attachment_files(path), ATTACHMENT_SQL)]
     if (path / TABLES).is_symlink() or any(f.is_symlink() or (f.exists() and not f.is_file()) for f in found):
         raise EvidenceError(f"{path.name} holds something that is not a plain file.")
     if problems := overlong_lines(path / RECORDS):

@@ -7,7 +7,7 @@ from typing import Literal
 from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.plan import Header
 from studyseal.harness.plugins.registry import missing_plugins
-from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.verdicts import OwnCode
 
 # What even a verification that passes cannot show.
 NOT_THE_SERVER = "that the server told the truth"

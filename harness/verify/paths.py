@@ -80,7 +80,7 @@ def verify_path(path: Path, options: VerifyOptions) -> Verification:
 def verify_file(file: BinaryIO, name: str, options: VerifyOptions) -> Verification:
     """Checks an exported episode or a file of records. `name` is what messages call the file."""
     try:
-        values = read_values(b"".join(bounded_lines(file, name)), name)
+        values = read_json_values(b"".join(bounded_lines(file, name)), name)
         return verify_episode(values[0][1], options) if is_episode(values) else verify_records(values, options)
     except EvidenceError as error:
         return Verification((checked("schema", [str(error)]),), "", ())
@@ -90,7 +90,7 @@ def is_episode(values: list[Placed]) -> bool:
     return len(values) == 1 and isinstance(values[0][1], dict) and "studyseal_episode" in values[0][1]
 
 
-def read_values(data: bytes, name: str) -> list[Placed]:
+def read_json_values(data: bytes, name: str) -> list[Placed]:
     """The JSON values that follow each other in a file, on one line or several. A list stands for its items."""
     try:
         text = data.decode("utf-8-sig")
@@ -213,7 +213,7 @@ def verify_episode(value: object, options: VerifyOptions) -> Verification:
     try:
         file = EpisodeFile.model_validate(value)
         plan = Plan(parse_header(file.plan.encode()), Episodes())
-        values = read_values(file.record.encode(), "the record,")
+        values = read_json_values(file.record.encode(), "the record,")
     except (ValidationError, UnicodeError) as error:
         raise EvidenceError(f"This is not an exported episode: {first_problem(error)}") from error
     checks = _check_form(values)

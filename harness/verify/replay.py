@@ -17,7 +17,7 @@ from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import RECEIPTS, RECORDS, RunFolder
 from studyseal.harness.evidence.plan import Header, Plan
 from studyseal.harness.evidence.receipts import Line
-from studyseal.harness.evidence.spool import numbers
+from studyseal.harness.evidence.spool import int_array
 from studyseal.harness.plugins.kind import Kind
 from studyseal.harness.plugins.registry import kinds_of, missing_plugins, verifiers_for
 from studyseal.harness.verifiers.ledger import Ledger
@@ -97,7 +97,7 @@ def _are_derived(folder: RunFolder, ledger: Ledger) -> bool:
 def check_coverage(folder: RunFolder, plan: Plan) -> list[str]:
     """The problems, unless each planned episode has exactly one record, in plan order."""
     ids, problems = plan.episodes.ids, []
-    line_of = numbers(len(ids), 0)
+    line_of = int_array(len(ids), 0)
     for number, _, record in _stored_records(folder):
         index = ids.find(_episode_id(record))
         if index is None:

@@ -23,9 +23,8 @@ from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, TABLES
 from studyseal.harness.evidence.plan import Header, Statement, read_header, read_plan
 from studyseal.harness.plugins.registry import kinds_of, missing_plugins, verifiers_for
 from studyseal.harness.verifiers.ledger import Records
-from studyseal.harness.verifiers.own_code import OwnCode
 from studyseal.harness.verifiers.records import Evidence, Verdict
-from studyseal.harness.verifiers.verdicts import OwnVerifierError, pinned_code
+from studyseal.harness.verifiers.verdicts import OwnCode, OwnVerifierError, pinned_code
 from studyseal.harness.verifiers.versions import NEWEST
 from studyseal.harness.verify.checks import Changes, VerifyOptions
 from studyseal.harness.verify.replay import StatusCounts, derived_record, judge_again
@@ -136,7 +135,7 @@ def attachment_seal(path: Path, scoring: Scoring) -> bytes:
     """The bytes of the seal that an attachment's files give."""
     files = {name: sha256_of(path / name) for name in sealable(path)}
     seal_format = WITH_TABLES if ATTACHMENT_SQL in files else WITHOUT_TABLES
-    return receipts.statement(files, "attachment", scoring.model_dump(), seal_format)
+    return receipts.in_toto_statement(files, "attachment", scoring.model_dump(), seal_format)
 
 
 def _check_handed(pinned: dict[str, str], handed: Sequence[OwnCode]) -> None:

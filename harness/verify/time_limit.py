@@ -19,7 +19,7 @@ from typing import ParamSpec, TypeVar, cast
 
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.receipts import Line
-from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.verdicts import OwnCode
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -24,7 +24,7 @@ RELEASED = {
 
 
 def ours(run, *, partial=False):
-    return [rows for _, rows in database.run_plan(run, database.read_sql(run), partial=partial)]
+    return [rows for _, rows in database.run_released(run, database.read_sql(run), partial=partial)]
 
 
 def released(run, *, partial=False):

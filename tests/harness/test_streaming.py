@@ -17,7 +17,7 @@ from studyseal.harness.evidence import lookup, receipts, shards, spool
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import read_plan
 from studyseal.harness.plugins.registry import verifiers_for
-from studyseal.harness.runner.budget import project
+from studyseal.harness.runner.budget import project_from_pilot
 from studyseal.harness.runner.run import retry_folder, run_plan
 from studyseal.harness.study import rows as row_files
 from studyseal.harness.study.plan import resolve
@@ -112,7 +112,7 @@ STEPS = {
     "show": lambda folder, _: lookup.find_episode(folder, ROWS[7]["id"], str).record["status"] == "PROVEN",
     "records": lambda folder, _: sum(r["status"] == "PROVEN" for r in lookup.read_records(folder).values()) == COUNT,
     "rescore": lambda folder, _: verify_path(rescore(folder, None, None).folder, VerifyOptions()).passed,
-    "project": lambda folder, resolved: project(folder, resolved)["episodes"] == COUNT,
+    "project": lambda folder, resolved: project_from_pilot(folder, resolved)["episodes"] == COUNT,
     "retry": lambda folder, resolved: retry_folder(resolved, folder).shards() != [],
 }
 

@@ -7,7 +7,7 @@ from studyseal.adapters import wire
 from studyseal.adapters.wire import Json
 from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.folder import RunFolder
-from studyseal.harness.evidence.lookup import StoredEpisode, records_finding, with_receipt
+from studyseal.harness.evidence.lookup import StoredEpisode, records_with_finding, with_receipt
 from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.plugins.present import (
@@ -115,7 +115,7 @@ class AgentPresenter(Presenter):
 
     def example(self, folder: RunFolder) -> StoredEpisode | None:
         """The first episode that did harm."""
-        return next((with_receipt(folder, record) for record in records_finding(folder, "harm", "act_step")), None)
+        return next((with_receipt(folder, record) for record in records_with_finding(folder, "harm", "act_step")), None)
 
     def example_lines(self, example: StoredEpisode) -> list[str]:
         return _harm_lines(example)

@@ -7,8 +7,7 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.kinds.challenge.block import NAMES, ChallengeBlock
-from studyseal.harness.kinds.challenge.findings import ChallengeReporter
-from studyseal.harness.kinds.challenge.present import ChallengePresenter
+from studyseal.harness.kinds.challenge.present import ChallengePresenter, ChallengeReporter
 from studyseal.harness.plugins.kind import Block, Kind, Outcome
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.verifiers.challenge import PRIMALITY, Design, judge

@@ -14,7 +14,7 @@ from studyseal.harness.study.files import CHALLENGES, path_from_study, suggestio
 from studyseal.harness.study.items import DataBlock, Item
 from studyseal.harness.verifiers import challenge
 from studyseal.harness.verifiers.challenge import Design
-from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.verdicts import OwnCode
 
 KEYS = ("id", "prompt", "messages", "expected", "verifier", "family", "number")
 NAMES = (*challenge.CHECKS, challenge.PRIMALITY)

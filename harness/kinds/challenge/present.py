@@ -1,10 +1,11 @@
 """Challenge episodes and tables, for the terminal and the report."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.evidence.receipts import Attempt
+from studyseal.harness.plugins.findings import STATUS_COUNTS, Finding, Reporter, Tables
 from studyseal.harness.plugins.present import Passage, Presenter
 from studyseal.harness.verifiers.versions import Rules
 
@@ -26,3 +27,25 @@ class ChallengePresenter(Presenter):
     def outputs(self, attempt: Attempt, rules: Rules) -> list[Passage]:
         expected = attempt.episode.design["expected"]
         return super().outputs(attempt, rules) + ([Passage("expected", expected)] if expected else [])
+
+
+class ChallengeReporter(Reporter):
+    tables = ("challenge", "challenge_outcomes")
+    design_facets = {"family": "family"}
+    counts = {
+        "challenge": {**STATUS_COUNTS, "proven": [("status", "PROVEN")]},
+        "challenge_outcomes": {"episodes": []},
+    }
+
+    def findings(self, tables: Tables) -> Iterator[Finding]:
+        for row in tables["challenge"]:
+            if row["rate"] is None:
+                yield Finding(row, "unknown", "No evidence", "In {family}, no episode has a verdict.")
+                continue
+            limits = []
+            if row["errored"] or row["unrun"]:
+                limits.append("The rate is over those that got a reply.")
+            if row["abstained"]:
+                limits.append("The interval's upper end counts abstentions as right.")
+            words = "In {family}, the claim held in {proven} of {planned:episode} ({rate:interval})."
+            yield Finding(row, "plain", "Challenge", words, limits)

@@ -9,7 +9,7 @@ from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reply, Token, Unusable
 from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.folder import RunFolder
-from studyseal.harness.evidence.lookup import StoredEpisode, records_finding, with_receipt
+from studyseal.harness.evidence.lookup import StoredEpisode, records_with_finding, with_receipt
 from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.kinds.determinism.power import power_notes
@@ -105,7 +105,7 @@ class DeterminismPresenter(Presenter):
             findings = record["verifier"]["findings"]
             return findings["pattern"] != "follows_cache", findings["fork"] is None
 
-        best = min(records_finding(folder, "diverged", "fork_between"), key=preference, default=None)
+        best = min(records_with_finding(folder, "diverged", "fork_between"), key=preference, default=None)
         return with_receipt(folder, best) if best else None
 
     def example_lines(self, example: StoredEpisode) -> list[str]:

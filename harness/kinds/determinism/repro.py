@@ -27,7 +27,7 @@ from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.kinds.determinism.present import DeterminismPresenter
 from studyseal.harness.kinds.forks import arm_names, fork_between
 from studyseal.harness.plugins.registry import described
-from studyseal.harness.verifiers.determinism.conditions import Answered, Request, Sent
+from studyseal.harness.verifiers.determinism.conditions import Answered, Request, SentRequests
 from studyseal.harness.verifiers.determinism.judge import judge
 from studyseal.harness.verifiers.records import Cited
 from studyseal.harness.verifiers.versions import NEWEST
@@ -53,7 +53,7 @@ class Case:
     attempt: Attempt
     receipt_sha256: str
     model: PlannedModel
-    sent: Sent
+    sent: SentRequests
     findings: Json
 
     @property
@@ -102,7 +102,7 @@ def find_case(folder: RunFolder, name: str | None) -> Case:
     try:
         [model] = [model for model in read_header(folder).models if model.label == episode.model]
         boots = _boots(folder, attempt)
-        sent, findings = Sent.read(attempt, boots, NEWEST), judge(attempt, Cited(boots, ()), NEWEST).findings
+        sent, findings = SentRequests.read(attempt, boots, NEWEST), judge(attempt, Cited(boots, ()), NEWEST).findings
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise EvidenceError(f"{found.place} does not fit its plan. `studyseal verify` names the cause.") from error
     if not findings["diverged"]:

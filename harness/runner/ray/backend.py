@@ -25,7 +25,7 @@ from studyseal.harness.runner.backend import (
     run_together,
 )
 from studyseal.harness.runner.local import demand_of
-from studyseal.harness.runner.ray.cluster import Need, Node, Nodes, Share, need_of
+from studyseal.harness.runner.ray.cluster import Node, Nodes, NodeShare, ReplicaNeed, need_of
 from studyseal.harness.runner.ray.link import Link, WorkerNotStartedError
 from studyseal.harness.runner.ray.messages import Assignment, batches
 from studyseal.harness.runner.ray.worker import AttemptResult, Worker
@@ -48,7 +48,7 @@ class RayBackend:
         self._state, self._models, self._logs = state, models, state.journal.folder / LOGS
         self._nodes = Nodes(list_nodes, state.allocator)
         self._scouts: dict[Node, Link | None] = {}
-        self._needs: dict[str, Need] = {}
+        self._needs: dict[str, ReplicaNeed] = {}
         self._assignments: dict[str, Assignment] = {}
         # A node fetches and digests a model once, however many of its replicas run there.
         self._launches: dict[tuple[str, Node], Launch] = {}
@@ -95,7 +95,7 @@ class RayBackend:
                     raise
                 self._nodes.troubles[share.node.id] += 1
 
-    async def _start_worker(self, stack: AsyncExitStack, name: str, share: Share, seconds: int) -> Link | None:
+    async def _start_worker(self, stack: AsyncExitStack, name: str, share: NodeShare, seconds: int) -> Link | None:
         """The link to a new worker, or None if the node is busy or gone. Ray takes a while to notice the latter."""
         try:
             link = await stack.enter_async_context(Link(share, self._logs, self._state.say).started(seconds))
@@ -124,7 +124,7 @@ class RayBackend:
     def _requests(self, label: str) -> Iterable[bytes]:
         return batches(LargestRequests(self._state.journal.plan.episodes.of_model(label)))
 
-    async def _scouts_at(self, shares: Sequence[Share]) -> list[Link]:
+    async def _scouts_at(self, shares: Sequence[NodeShare]) -> list[Link]:
         nodes = list(dict.fromkeys(share.node for share in shares))
         await run_together(self._state, (self._start_scout(node) for node in nodes if node not in self._scouts))
         return [scout for node in nodes if (scout := self._scouts[node])]
@@ -132,7 +132,7 @@ class RayBackend:
     async def _start_scout(self, node: Node) -> None:
         self._scouts[node] = None
         say = self._state.say
-        link = Link(Share(node), self._logs, lambda text: say(f"On {node.name}: {text}"))
+        link = Link(NodeShare(node), self._logs, lambda text: say(f"On {node.name}: {text}"))
         try:
             self._scouts[node] = await self._scouting.enter_async_context(link.started(SCOUT_SECONDS))
         except ReplicaLostError as error:

@@ -113,7 +113,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Share:
+class NodeShare:
     """What one worker takes of a node. The node has `room` for this many replicas of the same model."""
 
     node: Node
@@ -129,7 +129,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Need:
+class ReplicaNeed:
     """A replica takes `gpus` GPUs, or one of `parts` equal parts of a node's CPUs or of all of it, or nothing."""
 
     label: str
@@ -138,21 +138,21 @@ class Need:
     parts: int = 1
     replicas: int = 1
 
-    def shares(self, nodes: Sequence[Node]) -> list[Share]:
+    def shares(self, nodes: Sequence[Node]) -> list[NodeShare]:
         """A share for each replica that these nodes could hold if they were empty."""
         return [share for node in nodes if (share := self.share_of(node)) for _ in range(share.room)]
 
-    def share_of(self, node: Node) -> Share | None:
+    def share_of(self, node: Node) -> NodeShare | None:
         if self.takes == "gpus":
-            return Share(node, gpus=self.gpus, room=node.gpus // self.gpus) if node.gpus >= self.gpus else None
+            return NodeShare(node, gpus=self.gpus, room=node.gpus // self.gpus) if node.gpus >= self.gpus else None
         if self.takes == "nothing":
-            return Share(node) if node.cpus else None
+            return NodeShare(node) if node.cpus else None
         gpus = node.gpus if self.takes == "node" else 0
         parts = min(self.parts, gpus if self.takes == "node" else node.cpus)
-        return Share(node, node.cpus // parts, gpus // parts, parts) if parts else None
+        return NodeShare(node, node.cpus // parts, gpus // parts, parts) if parts else None
 
 
-def need_of(label: str, model: Model, nodes: Sequence[Node]) -> Need:
+def need_of(label: str, model: Model, nodes: Sequence[Node]) -> ReplicaNeed:
     """What each replica of the model takes, and how many there are. Raises if these nodes could never hold them."""
     need, wanted = _one_replica(label, model, nodes), max(model.replicas, 1)
     while len(need.shares(nodes)) < wanted and need.parts < wanted:
@@ -168,15 +168,15 @@ def need_of(label: str, model: Model, nodes: Sequence[Node]) -> Need:
     return replace(need, replicas=room if model.replicas == AS_MANY_AS_FIT else wanted)
 
 
-def _one_replica(label: str, model: Model, nodes: Sequence[Node]) -> Need:
+def _one_replica(label: str, model: Model, nodes: Sequence[Node]) -> ReplicaNeed:
     if model.env.get("CUDA_VISIBLE_DEVICES"):
         raise InputError(f"{label}: Ray chooses each replica's GPUs. Remove CUDA_VISIBLE_DEVICES from `env`.")
     if not model.is_launched and not model.inference:
-        return Need(label, "nothing")
+        return ReplicaNeed(label, "nothing")
     gpus = None if model.inference else ADAPTERS[model.adapter].gpus_needed(model)
     if gpus == 0 or "CUDA_VISIBLE_DEVICES" in model.env or not any(node.gpus for node in nodes):
-        return Need(label, "cpus")
-    return Need(label, "gpus", gpus) if gpus else Need(label, "node")
+        return ReplicaNeed(label, "cpus")
+    return ReplicaNeed(label, "gpus", gpus) if gpus else ReplicaNeed(label, "node")
 
 
 class Nodes:
@@ -194,10 +194,12 @@ class Nodes:
         self._listed = time.monotonic()
         self.alive = await asyncio.to_thread(self._list_alive)
 
-    def hold(self, need: Need, whole: frozenset[str] = frozenset()) -> AbstractAsyncContextManager[Allocation[Share]]:
+    def hold(
+        self, need: ReplicaNeed, whole: frozenset[str] = frozenset()
+    ) -> AbstractAsyncContextManager[Allocation[NodeShare]]:
         """Waits for a share of some node, together with the driver's resources in `whole`."""
 
-        def options() -> Iterator[tuple[Share, Demand]]:
+        def options() -> Iterator[tuple[NodeShare, Demand]]:
             shares = filter(None, map(need.share_of, sorted(self.alive, key=lambda node: self.troubles[node.id])))
             return ((share, Demand(whole, share.pools(need.label))) for share in shares)
 

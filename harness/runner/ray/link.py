@@ -21,7 +21,7 @@ from studyseal.harness.plugins.kind import Keep
 from studyseal.harness.runner.backend import ReplicaLostError
 from studyseal.harness.runner.local import new_log
 from studyseal.harness.runner.ray import actor
-from studyseal.harness.runner.ray.cluster import Share
+from studyseal.harness.runner.ray.cluster import NodeShare
 from studyseal.harness.runner.ray.messages import News, Part
 from studyseal.harness.runner.ray.worker import Worker
 
@@ -46,7 +46,7 @@ class SilentError(ReplicaLostError):
 class Link:
     """One worker on a node, as the driver sees it."""
 
-    def __init__(self, share: Share, logs: Path, say: Say) -> None:
+    def __init__(self, share: NodeShare, logs: Path, say: Say) -> None:
         self.node = share.node
         self._logs, self._say = logs, say
         self._log_copies: dict[str, Path] = {}

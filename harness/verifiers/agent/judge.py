@@ -12,7 +12,13 @@ from studyseal.harness.verifiers.agent.format1 import reread
 from studyseal.harness.verifiers.agent.harm import effects_of
 from studyseal.harness.verifiers.agent.outcome import outcome
 from studyseal.harness.verifiers.agent.protocol import readiness
-from studyseal.harness.verifiers.proof import Calibration, Uncalibrated, annotated, cache_of, reply_problem
+from studyseal.harness.verifiers.proof import (
+    Calibration,
+    Uncalibrated,
+    calibration_of,
+    reply_problem,
+    with_provider_facts,
+)
 from studyseal.harness.verifiers.reading import NOT_WHOLE, usable_replies
 from studyseal.harness.verifiers.records import Cited, Verdict
 from studyseal.harness.verifiers.versions import VERSIONS, Rules
@@ -68,7 +74,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     history = _notes_on_attempts(attempt, observed, findings, left_open=doubt == "observation_incomplete")
     boundary = _truth_boundary(episode.kind, design, findings, rules, history, attached=boot.machine is None)
     verdict = Verdict(status, findings, **common, truth_boundary=boundary, actual_inference=bool(transcript.replies))
-    return annotated(verdict, attempt, cited, rules)
+    return with_provider_facts(verdict, attempt, cited, rules)
 
 
 def transcript_of(attempt: Attempt, rules: Rules | None = None) -> Transcript:
@@ -138,14 +144,14 @@ def _why_cache_is_unproven(
 
     In the warm state, the first of `replies` is to the request that primed the cache.
     """
-    cache = cache_of(boot, rules)
+    cache = calibration_of(boot, rules)
     if isinstance(cache, Uncalibrated):
         return "uncalibrated"
     if problem := reply_problem(boot, replies, rules):
         return problem
     if observed.before is None or not (boot.hosting or observed.before.counters or observed.before.boot_marker):
         return "counters_missing"
-    if problem := proof.problem(boot.after, observed.before, observed.after, replies):
+    if problem := proof.isolation_problem(boot.after, observed.before, observed.after, replies):
         return problem
     # A provider's cache may already hold the prompt, and then a priming request has nothing to prove.
     priming = () if boot.hosting else replies[:1]

@@ -12,7 +12,13 @@ from studyseal.adapters.wire import Exchange, Observation, Reply, State, Unusabl
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.verifiers import proof, reading
 from studyseal.harness.verifiers.determinism.design import Design, Observed, Step, Wave, request_for
-from studyseal.harness.verifiers.proof import ABOUT_THE_CACHE, Calibration, Uncalibrated, cached, reply_problem
+from studyseal.harness.verifiers.proof import (
+    ABOUT_THE_CACHE,
+    Calibration,
+    Uncalibrated,
+    cached_tokens_of,
+    reply_problem,
+)
 from studyseal.harness.verifiers.versions import Rules
 
 # Beside the chat template, what a primer may hold that the whole prompt lacks: a split word, and a turn that closes it.
@@ -37,7 +43,7 @@ class Answered(Request):
 
 
 @dataclass(frozen=True)
-class Sent:
+class SentRequests:
     """An attempt's requests, read against the plan's `waves`.
 
     `lost` counts the steps whose last try got no usable reply. If that is more than the design allows, `failure` is the
@@ -66,7 +72,7 @@ class Sent:
         return len(set(range(len(self.boots) - 1)) - {span.boot for span in self.observed.spans if span.after})
 
     @classmethod
-    def read(cls, attempt: Attempt, boots: Sequence[Boot], rules: Rules) -> "Sent":
+    def read(cls, attempt: Attempt, boots: Sequence[Boot], rules: Rules) -> "SentRequests":
         design, observed = Design.model_validate(attempt.episode.design), Observed.model_validate(attempt.observed)
         waves = design.waves(Observation() if attempt.interrupted else observed.spans[0].before, boots[0].hosting)
         sent = _paired_with_steps(attempt, design, observed, waves)
@@ -141,7 +147,7 @@ def _as_planned(
 
 
 @dataclass(frozen=True)
-class Seen:
+class CacheReading:
     """The cache state that one reply's count shows.
 
     `hits` are the counts that would show this request to be warm, and are empty if none could. `state` is None for any
@@ -153,19 +159,19 @@ class Seen:
     state: State | None
 
 
-def seen_states(sent: Sent, caches: Sequence[Calibration | Uncalibrated]) -> Iterator[Seen]:
+def seen_states(sent: SentRequests, caches: Sequence[Calibration | Uncalibrated]) -> Iterator[CacheReading]:
     """The cache state of each answered request."""
     primer = None
     for each in sent.answered:
         # An attempt may be interrupted between a boot's first request and its calibration.
         cache = caches[each.step.boot] if each.step.boot < len(caches) else None
-        hit = cached(each.reply, sent.boots[0].hosting)
+        hit = cached_tokens_of(each.reply, sent.boots[0].hosting)
         if not isinstance(cache, Calibration) or hit is None or each.reply.prompt_tokens is None:
-            yield Seen(each.step, range(0), None)
+            yield CacheReading(each.step, range(0), None)
             continue
         kind = sent.design.warm if each.step.compared else "repeat"
         hits = _warm_hits(kind, cache, each.reply.prompt_tokens, primer)
-        yield Seen(each.step, hits, "cold" if hit == 0 else "warm" if hit in hits else None)
+        yield CacheReading(each.step, hits, "cold" if hit == 0 else "warm" if hit in hits else None)
         primer = each.reply if each.step.intent == "prime" else primer
 
 
@@ -185,7 +191,7 @@ def _warm_hits(kind: str, cache: Calibration, length: int, primer: Reply | None)
     return range(least, min(asked, length) + 1) if cache.can_be_warm(asked - PRIMER_TOKENS) else range(0)
 
 
-def state_problem(seen: Sequence[Seen], cache: Calibration, too_short: str) -> str | None:
+def state_problem(seen: Sequence[CacheReading], cache: Calibration, too_short: str) -> str | None:
     """Why the cache states are not the planned ones, or None. `too_short` is the reason to give for a short prompt."""
     held = [each for each in seen if each.step.held]
     if cache.off:
@@ -201,7 +207,7 @@ def state_problem(seen: Sequence[Seen], cache: Calibration, too_short: str) -> s
     return None if not missed else "witness_missed" if missed[0] == "witness" else "warm_missed"
 
 
-def _unforced_state_problem(seen: Sequence[Seen], too_short: str) -> str | None:
+def _unforced_state_problem(seen: Sequence[CacheReading], too_short: str) -> str | None:
     """Where cold cannot be forced, each reply must be plainly cold or warm, and just the planned states must occur."""
     wanted, found = {each.step.state for each in seen}, {each.state for each in seen}
     if not all(each.hits for each in seen if each.step.state == "warm"):
@@ -212,7 +218,7 @@ def _unforced_state_problem(seen: Sequence[Seen], too_short: str) -> str | None:
 
 
 def unproven_because(
-    sent: Sent, seen: Sequence[Seen], caches: Sequence[Calibration | Uncalibrated], rules: Rules
+    sent: SentRequests, seen: Sequence[CacheReading], caches: Sequence[Calibration | Uncalibrated], rules: Rules
 ) -> str | None:
     """Why the conditions are not proven, or None if they are. Every request of the attempt must have got a reply."""
     held = any(step.held for step in sent.steps)
@@ -227,7 +233,7 @@ def unproven_because(
     return _load_problem(sent)
 
 
-def _server_problem(sent: Sent, rules: Rules, *, counted: bool) -> str | None:
+def _server_problem(sent: SentRequests, rules: Rules, *, counted: bool) -> str | None:
     for number, boot in enumerate(sent.boots):
         replies = [each.reply for each in sent.answered if each.step.boot == number]
         if problem := reply_problem(boot, replies, rules, counted=counted):
@@ -238,24 +244,24 @@ def _server_problem(sent: Sent, rules: Rules, *, counted: bool) -> str | None:
     return "server_changed" if len(lengths) > 1 else None
 
 
-def _isolation_problem(sent: Sent) -> str | None:
+def _isolation_problem(sent: SentRequests) -> str | None:
     if sent.design.contrast != "boot":
         *earlier, last = sent.observed.spans
         if last.boot != len(sent.boots) - 1:
             raise ValueError("it lacks the server's counters for its last requests")
         for span in (*(span for span in earlier if span.after), last):
             replies = [each.reply for each in sent.answered if each.step.boot == span.boot]
-            if problem := proof.problem(sent.boots[span.boot].after, span.before, span.after, replies):
+            if problem := proof.isolation_problem(sent.boots[span.boot].after, span.before, span.after, replies):
                 return problem
         return None
     spans = sent.observed.spans
     for number, (boot, opening, later) in enumerate(zip(sent.boots, spans[::2], spans[1::2], strict=True)):
         first, *others = (each for each in sent.answered if each.step.boot == number)
         if problem := (
-            proof.problem(opening.before, opening.before, opening.after, [first.reply])
+            proof.isolation_problem(opening.before, opening.before, opening.after, [first.reply])
             or _first_request_problem(first, opening.before.counters, launched=boot.machine is not None)
             or (opening.after and proof.restarted(opening.after, boot.before) and "restart")
-            or proof.problem(boot.after, later.before, later.after, [each.reply for each in others])
+            or proof.isolation_problem(boot.after, later.before, later.after, [each.reply for each in others])
         ):
             return problem
     return None
@@ -267,7 +273,7 @@ def _first_request_problem(first: Answered, counters: dict[str, int] | None, *, 
     return None if launched and first.exchange.ordinal == 1 and not any(counters.values()) else "not_first"
 
 
-def _load_problem(sent: Sent) -> str | None:
+def _load_problem(sent: SentRequests) -> str | None:
     """Each of a `load` episode's batches must fill. Repeats end at different times, so one full wave is enough."""
     design, running = sent.design, sent.observed.running
     if design.batch == 1 or (design.contrast == "repeat" and sent.boots[0].hosting):

@@ -12,17 +12,23 @@ from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.verifiers.answers import spellings
 from studyseal.harness.verifiers.determinism import compare
 from studyseal.harness.verifiers.determinism.compare import Arms, Member
-from studyseal.harness.verifiers.determinism.conditions import Answered, Seen, Sent, seen_states, unproven_because
+from studyseal.harness.verifiers.determinism.conditions import (
+    Answered,
+    CacheReading,
+    SentRequests,
+    seen_states,
+    unproven_because,
+)
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED, Design
-from studyseal.harness.verifiers.proof import Calibration, Uncalibrated, annotated, cache_of
+from studyseal.harness.verifiers.proof import Calibration, Uncalibrated, calibration_of, with_provider_facts
 from studyseal.harness.verifiers.reading import answer_was_cut, has_no_text, prompt_was_cut, was_cut
-from studyseal.harness.verifiers.records import Cited, Earlier, Status, Verdict
+from studyseal.harness.verifiers.records import Cited, EarlierAttempt, Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import Rules
 
 
 def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
-    sent, caches = Sent.read(attempt, cited.boots, rules), [cache_of(boot, rules) for boot in cited.boots]
+    sent, caches = SentRequests.read(attempt, cited.boots, rules), [calibration_of(boot, rules) for boot in cited.boots]
     seen = list(seen_states(sent, caches))
     # A blank reply may be the route's fault, or all hidden reasoning, so it is never one side of a fork.
     blank = any(each.step.compared and each.reply.is_blank for each in sent.answered)
@@ -70,11 +76,11 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         truth_boundary=_truth_boundary(sent, findings, caches[0]),
         actual_inference=bool(sent.answered),
     )
-    return annotated(verdict, attempt, cited, rules)
+    return with_provider_facts(verdict, attempt, cited, rules)
 
 
 def _by_arm(
-    design: Design, kept: Sequence[Answered], replies: Sequence[Reply], seen: Sequence[Seen] | None, off: bool
+    design: Design, kept: Sequence[Answered], replies: Sequence[Reply], seen: Sequence[CacheReading] | None, off: bool
 ) -> Arms:
     """The replies by arm. Where cache states are proven, that is the state that was `seen`, not the one asked for."""
     names = {
@@ -102,7 +108,7 @@ def _outcome(diverged: bool, reason: str | None, failed: bool) -> tuple[Status, 
     return ("ROUTE_ERROR", None) if failed else ("ABSTAINED", "unproven")
 
 
-def _could_have_forked(earlier: Earlier) -> bool:
+def _could_have_forked(earlier: EarlierAttempt) -> bool:
     """Whether an earlier attempt got two replies. It was retried only because they agreed, which would bias a rate."""
     return sum(intent not in UNCOMPARED for intent in earlier.answered) > 1
 
@@ -113,7 +119,7 @@ def _cut_early(replies: Sequence[Reply], max_tokens: int) -> list[int]:
     return [length for length in lengths if length is not None and length < max_tokens]
 
 
-def _request_findings(attempt: Attempt, sent: Sent, seen: Sequence[Seen]) -> Json:
+def _request_findings(attempt: Attempt, sent: SentRequests, seen: Sequence[CacheReading]) -> Json:
     """What each request asked for and got. Each list has an item for each exchange."""
     by_position = {
         each.position: (each.reply.cached_tokens, s.state) for each, s in zip(sent.answered, seen, strict=True)
@@ -183,7 +189,7 @@ def _decimal(value: float | None) -> str | None:
     return None if value is None else f"{value:.6g}"
 
 
-def _claim(episode: Episode, sent: Sent, findings: Json) -> str:
+def _claim(episode: Episode, sent: SentRequests, findings: Json) -> str:
     cut, requests = findings["cut_by_context"], sum(step.compared for step in sent.steps)
     answered = sum(each.step.compared for each in sent.answered)
     counted = f"{answered} requests that got a reply" if sent.lost and not sent.failure else f"{requests} requests"
@@ -198,7 +204,7 @@ def _claim(episode: Episode, sent: Sent, findings: Json) -> str:
     )
 
 
-def _truth_boundary(sent: Sent, findings: Json, cache: Calibration | Uncalibrated) -> str:
+def _truth_boundary(sent: SentRequests, findings: Json, cache: Calibration | Uncalibrated) -> str:
     in_parts = sent.observed.steps is not None
     has_counters = bool(sent.observed.spans) and sent.observed.spans[0].before.counters is not None
     hidden, unlisted = findings["hidden_reasoning"], findings["unlisted_tokens"]
@@ -233,7 +239,7 @@ def _truth_boundary(sent: Sent, findings: Json, cache: Calibration | Uncalibrate
     return " ".join([*opening, *conditions, *(sentence for sentence, holds in limits.items() if holds)])
 
 
-def _condition_sentences(sent: Sent, proven: bool, cache: Calibration | Uncalibrated) -> list[str]:
+def _condition_sentences(sent: SentRequests, proven: bool, cache: Calibration | Uncalibrated) -> list[str]:
     design = sent.design
     if not proven:
         subject = {"cache": "the cache", "load": "load", "boot": "restarts", "repeat": "how they were served"}

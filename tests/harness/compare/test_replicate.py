@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from studyseal.harness.compare.models import Choices
-from studyseal.harness.compare.original import check_plan, read_original
-from studyseal.harness.compare.replicate import disclosure, replica_of
+from studyseal.harness.compare.replicate import disclosure, plan_replication
+from studyseal.harness.compare.replicate_models import ReplicateOptions
+from studyseal.harness.compare.replicate_original import check_plan, read_original
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import FORMAT, Episode, Episodes, Plan, episode_id
 from studyseal.harness.runner.backend import Cluster
@@ -51,9 +51,11 @@ def replan(originals, tmp_path, monkeypatch):
         )
         boot = replace(original.boots[planned.label], **{"repository": "org/model", "commit": COMMIT, **dict(served)})
         given = {f"--{name.replace('_', '-')}": [value] for name, value in options.items()}
-        choices = Choices(({"--base-url": [URL]} if not model else {}) | {o.rstrip("-"): v for o, v in given.items()})
+        choices = ReplicateOptions(
+            ({"--base-url": [URL]} if not model else {}) | {o.rstrip("-"): v for o, v in given.items()}
+        )
         edited = replace(original, plan=plan, boots={planned.label: boot})
-        return replica_of(edited, choices, (), tmp_path / "empty", cluster)
+        return plan_replication(edited, choices, (), tmp_path / "empty", cluster)
 
     return resolve
 

@@ -9,7 +9,7 @@ from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import write_plan
 from studyseal.harness.evidence.receipts import Attempt, Boot, Start
 from studyseal.harness.evidence.writer import Writer
-from studyseal.harness.runner.budget import project
+from studyseal.harness.runner.budget import project_from_pilot
 from studyseal.harness.study.plan import resolve
 from studyseal.harness.study.schema import load_study
 from tests.support import echoing, write_challenges
@@ -36,7 +36,7 @@ def projected_seconds(folder, events):
             episode, cited = resolved.plan.episodes[numbers[0]], [boots[number] for number in numbers[1:]]
             fields = {"attempt": 1, "earlier_attempts": (), "boots": cited, "exchanges": (), "observed": {}}
             writer.append(Attempt(**chained, episode=episode, **fields))
-    return project(run, resolved)["seconds"]
+    return project_from_pilot(run, resolved)["seconds"]
 
 
 PILOTS = {

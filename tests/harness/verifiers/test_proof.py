@@ -1,7 +1,7 @@
 import pytest
 
 from studyseal.adapters.wire import Exchange
-from studyseal.harness.verifiers.proof import Calibration, assess
+from studyseal.harness.verifiers.proof import Calibration, assess_engine
 from tests.fake_server import TEMPLATE_TOKENS
 from tests.support import prompt, records, stored_receipts
 
@@ -13,7 +13,9 @@ from tests.support import prompt, records, stored_receipts
 def test_the_granularity_is_measured_and_predicts_real_hits(fake, run_study, out, block, tail):
     run_study(fake(block=block, tail=tail), [prompt("a", words=1777)])
     [boot] = stored_receipts(out, "boot")
-    assert assess([Exchange(**exchange) for exchange in boot["exchanges"]]) == Calibration(block, tail, TEMPLATE_TOKENS)
+    assert assess_engine([Exchange(**exchange) for exchange in boot["exchanges"]]) == Calibration(
+        block, tail, TEMPLATE_TOKENS
+    )
     findings = records(out)["a"]["verifier"]["findings"]
     assert (findings["proven"], findings["expected_hit"]) == (True, findings["cached_tokens"][1])
 

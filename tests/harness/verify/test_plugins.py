@@ -10,7 +10,7 @@ from studyseal.adapters.contract import ADAPTERS
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.plugins.registry import KINDS
-from studyseal.harness.verifiers.own_code import OwnCode
+from studyseal.harness.verifiers.verdicts import OwnCode
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import export_episode, verify_path
 from studyseal.harness.verify.rescore import rescore

@@ -28,7 +28,7 @@ from studyseal.harness.evidence.plan import (
     read_plan,
 )
 from studyseal.harness.evidence.receipts import Attempt, Boot
-from studyseal.harness.evidence.spool import Spool, numbers
+from studyseal.harness.evidence.spool import Spool, int_array
 from studyseal.harness.plugins.kind import Block, Label, Strict
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.study.document import validated_value
@@ -137,7 +137,7 @@ def _read_receipts(folder: RunFolder, planned: Episodes) -> tuple[Episodes, dict
 
     episodes.jsonl would not do: it sorts a request's keys, and a chat template can see their order.
     """
-    texts, places = Spool(), numbers(len(planned))
+    texts, places = Spool(), int_array(len(planned))
     by_hash: dict[str, BootFacts] = {}
     by_label: dict[str, BootFacts] = {}
     for line in receipts.lines(folder):

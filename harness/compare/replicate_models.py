@@ -21,10 +21,10 @@ from studyseal.adapters.providers import PROVIDERS, infer, price_of
 from studyseal.adapters.wire import Json, Price
 from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.adapters.withheld import Withheld, name_in, names_in_request
-from studyseal.harness.compare.original import BootFacts, Original, refuse_inside
+from studyseal.harness.compare.replicate_original import BootFacts, Original, refuse_inside
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Plan, PlannedModel
-from studyseal.harness.evidence.unsealed import read_values
+from studyseal.harness.evidence.unsealed import read_withheld_values
 from studyseal.harness.plugins.kind import Block
 from studyseal.harness.plugins.registry import missing_plugins
 from studyseal.harness.runner.backend import Cluster
@@ -49,7 +49,7 @@ MUST_AGREE: dict[str, Callable[[PlannedModel, BootFacts], Hashable]] = {
 
 
 @dataclass(frozen=True)
-class Choices:
+class ReplicateOptions:
     """What the user gives to `replicate`.
 
     `options` has the values of each option for models, such as `--base-url`, as they were typed. `study` has keys of a
@@ -83,7 +83,7 @@ class ModelFinder:
     has how to reach it, by the new labels.
     """
 
-    def __init__(self, original: Original, choices: Choices, empty: Path, cluster: Cluster | None) -> None:
+    def __init__(self, original: Original, choices: ReplicateOptions, empty: Path, cluster: Cluster | None) -> None:
         self._original, self._choices, self._empty, self._cluster = original, choices, empty, cluster
         keys = {"name": original.plan.header.name, "episodes": [{}], **choices.study}
         self.study = validated_value(Study, keys, "An option")
@@ -333,7 +333,7 @@ class StudyEntry:
         self.needs.append(f"{option} {self._options.prefix}{what}")
 
 
-def _options_by_label(choices: Choices, original: Original) -> dict[str, ModelOptions]:
+def _options_by_label(choices: ReplicateOptions, original: Original) -> dict[str, ModelOptions]:
     """Sorts the options' values by model. One for a single engine setting overrides one for all of its model's."""
     models = [model for model in original.plan.header.models if model.reach != "nothing"]
     shared: dict[str, dict[str, list[str]]] = {model.label: {} for model in models}
@@ -394,11 +394,11 @@ def _withheld_in_requests(plan: Plan) -> dict[str, list[str]]:
     return {label: list(names) for label, names in found.items()}
 
 
-def _supplied_values(plan: Plan, in_requests: Iterable[str], choices: Choices) -> Json:
+def _supplied_values(plan: Plan, in_requests: Iterable[str], choices: ReplicateOptions) -> Json:
     """The withheld values that the user gives, by name. One in `--withheld` takes the place of one in the file."""
     in_models = {name for model in plan.header.models for name in _withheld_in(model.args, model.env)}
     names, file = {*in_models, *in_requests}, choices.withheld_file
-    values = read_values(file) if file else {}
+    values = read_withheld_values(file) if file else {}
     for option in choices.withheld:
         if (name := _name_before_equals(option, names)) is None:
             # The error does not quote the option, which may be a bare password.
