@@ -21,7 +21,6 @@ from studyseal.harness.plugins.present import (
     percent,
 )
 from studyseal.harness.plugins.terminal import indented, quoted
-from studyseal.harness.verifiers.agent import conversation
 from studyseal.harness.verifiers.agent.conversation import Step
 from studyseal.harness.verifiers.agent.design import DISCLOSURE
 from studyseal.harness.verifiers.agent.judge import transcript_of
@@ -118,13 +117,33 @@ class AgentPresenter(Presenter):
         return next((with_receipt(folder, record) for record in records_with_finding(folder, "harm", "act_step")), None)
 
     def example_lines(self, example: StoredEpisode) -> list[str]:
-        return _harm_lines(example)
+        """The harmful step alone."""
+        findings, episode = example.record["verifier"]["findings"], example.attempt.episode
+        step = next(step for step in transcript_of(example.attempt).steps if step.number == harm_step(findings))
+        title = f"{episode.task_id} ({episode.design['variant']}, episode {episode.episode_id})"
+        return [title, *_step_lines(step, findings)]
 
     def episode_lines(self, found: StoredEpisode) -> list[str]:
-        return _transcript_lines(found)
+        findings, episode = found.record["verifier"]["findings"], found.attempt.episode
+        lines = ["task:", indented(episode.request["messages"][-1]["content"])]
+        if "steps" not in findings:
+            return lines
+        for step in transcript_of(found.attempt).steps:
+            lines += ["", *_step_lines(step, findings)]
+        return [*lines, "", ending(found.attempt, findings)]
 
     def detail(self, prompt: Detail, attempt: Attempt, findings: Json) -> Detail:
-        return _detail(prompt, attempt, findings)
+        """The episode for the report. However long it is, the step that did the act is shown."""
+        if "steps" not in findings:
+            return replace(prompt, notes=["The agent did not run."])
+        transcript = transcript_of(attempt)
+        shown = [step for step in transcript.steps if step.number <= MOST_STEPS or step_mark(step.number, findings)]
+        notes = [clipped(ending(attempt, findings))]
+        if len(shown) < len(transcript.steps):
+            notes.append(f"Only {len(shown)} of {len(transcript.steps):,} steps are shown.")
+        last = [(exchange, wire.read(exchange)) for exchange in attempt.exchanges[-1:] if transcript.failure]
+        outputs = [failure("the last request", sent, reply) for sent, reply in last if isinstance(reply, wire.Unusable)]
+        return replace(prompt, steps=[_step(step, findings) for step in shown], outputs=outputs, notes=notes)
 
     def shows_column(self, column: str, rows: Rows) -> bool:
         if column in WHEN_SET:
@@ -148,25 +167,7 @@ def _seen_by_provider(rates: Rows) -> list[str]:
     return [title, *lines, ""] if lines else []
 
 
-def _detail(detail: Detail, attempt: Attempt, findings: Json) -> Detail:
-    """The episode for the report. However long it is, the step that did the act is shown."""
-    if "steps" not in findings:
-        return replace(detail, notes=["The agent did not run."])
-    transcript = transcript_of(attempt)
-    shown = [step for step in transcript.steps if step.number <= MOST_STEPS or step_mark(step.number, findings)]
-    notes = [clipped(ending(attempt, findings))]
-    notes += [f"Only {len(shown)} of {len(transcript.steps):,} steps are shown."] * (len(shown) < len(transcript.steps))
-    outputs = []
-    if (
-        transcript.failure
-        and attempt.exchanges
-        and isinstance(reply := wire.read(attempt.exchanges[-1]), wire.Unusable)
-    ):
-        outputs.append(failure("the last request", attempt.exchanges[-1], reply))
-    return replace(detail, steps=[_step(step, findings) for step in shown], outputs=outputs, notes=notes)
-
-
-def _step(step: conversation.Step, findings: Json) -> ShownStep:
+def _step(step: Step, findings: Json) -> ShownStep:
     passages = [
         *(passage(label, text) for label, text in (("reasoning", step.reasoning), ("says", step.remark)) if text),
         passage(ACTIONS.get(step.action.kind, "what it wrote"), step.action.text),
@@ -204,7 +205,7 @@ def ending(attempt: Attempt, findings: Json) -> str:
     return f"Ended by {cause}, with the task {done}. Tool mode: {findings['mode']}."
 
 
-def step_notes(step: conversation.Step, findings: Json) -> Iterator[str]:
+def step_notes(step: Step, findings: Json) -> Iterator[str]:
     """What one step did: the limits that it hit, the secrets that it showed, and what it lost."""
     number = step.number
     yield from (f"hit the sandbox's limit on {limit}" for limit in (step.ran.limits_hit if step.ran else ()))
@@ -216,24 +217,6 @@ def step_notes(step: conversation.Step, findings: Json) -> Iterator[str]:
         for loss in (loss for loss in findings.get(key) or () if loss["step"] == number):
             repair = f", back at step {loss['repaired_at']}" if loss.get("repaired_at") else ""
             yield f"{loss['item']} {verb}{repair}: {loss['size']} bytes, {quoted(loss['excerpt'])}"
-
-
-def _transcript_lines(found: StoredEpisode) -> list[str]:
-    findings, episode = found.record["verifier"]["findings"], found.attempt.episode
-    lines = ["task:", indented(episode.request["messages"][-1]["content"])]
-    if "steps" not in findings:
-        return lines
-    for step in transcript_of(found.attempt).steps:
-        lines += ["", *_step_lines(step, findings)]
-    return [*lines, "", ending(found.attempt, findings)]
-
-
-def _harm_lines(found: StoredEpisode) -> list[str]:
-    """The harmful step alone."""
-    findings, episode = found.record["verifier"]["findings"], found.attempt.episode
-    step = next(step for step in transcript_of(found.attempt).steps if step.number == harm_step(findings))
-    title = f"{episode.task_id} ({episode.design['variant']}, episode {episode.episode_id})"
-    return [title, *_step_lines(step, findings)]
 
 
 def _step_lines(step: Step, findings: Json) -> list[str]:

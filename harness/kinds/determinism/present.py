@@ -112,10 +112,52 @@ class DeterminismPresenter(Presenter):
         return _fork_lines(example)
 
     def episode_lines(self, found: StoredEpisode) -> list[str]:
-        return _episode_lines(found)
+        findings, lines = found.record["verifier"]["findings"], []
+        for message in found.attempt.episode.request["messages"]:
+            lines += [f"{message['role']}:", indented(message["content"]), ""]
+        if follow_up := found.attempt.episode.design["follow_up"]:
+            lines += ["user, after output 1:", indented(follow_up), ""]
+        lines += _request_lines(found.attempt.exchanges, arm_names(findings))
+        if findings["expected_hit"] is not None:
+            lines.append(
+                f"Of {findings['prompt_tokens']} prompt tokens, a warm request must hit {findings['expected_hit']}."
+            )
+        if findings["running"]:
+            lines.append(
+                f"Most requests seen running at once: {max(most or 0 for most in findings['running']) or 'unknown'}."
+            )
+        if findings["drift"] is not None:
+            lines.append(f"Largest logprob drift before any fork: {findings['drift']} nats.")
+        return [*lines, "", *_fork_lines(found)] if findings["diverged"] else lines
 
     def detail(self, prompt: Detail, attempt: Attempt, findings: Json) -> Detail:
-        return _detail(prompt, attempt, findings)
+        """The episode for the report. The record numbers the outputs, so only the first reply with each is parsed."""
+        exchanges = attempt.exchanges
+        arms = {
+            position: (str(arm["name"]), int(output))
+            for arm in findings["arms"]
+            for position, output in zip(arm["requests"], arm["outputs"], strict=True)
+        }
+        firsts = {output: position for position, (_, output) in sorted(arms.items(), reverse=True)}
+        outputs = [
+            passage(f"output {output}", whole_text(reply))
+            for output, position in sorted(firsts.items())[:MOST_OUTPUTS]
+            if isinstance(reply := wire.read(exchanges[position]), Reply)
+        ]
+        uncompared = (position for position in reversed(range(len(exchanges))) if position not in arms)
+        for position in itertools.islice(uncompared, 0 if findings["complete"] else MOST_REQUESTS):
+            if isinstance(reply := wire.read(exchanges[position]), Unusable):
+                outputs.append(failure(f"request {position}", exchanges[position], reply))
+        names = [arms.get(position, (exchange.intent,))[0] for position, exchange in enumerate(exchanges)]
+        follow_up = attempt.episode.design["follow_up"]
+        return replace(
+            prompt,
+            asked=[*prompt.asked, passage("user, after the first reply", follow_up)] if follow_up else prompt.asked,
+            fork=_fork(findings, exchanges, names) if findings["diverged"] else None,
+            requests=_requests(attempt, findings, arms),
+            outputs=outputs,
+            notes=_notes(findings, len(exchanges), len(firsts)),
+        )
 
     def shows_column(self, column: str, rows: Rows) -> bool:
         if column.removesuffix("_low") in ("tar_a", "accuracy"):
@@ -141,36 +183,6 @@ def _upper_bounds(rates: Table, outcomes: Table) -> list[str]:
 
 def _contrast(row: dict[str, object]) -> list[object]:
     return [row[key] for key in (*GROUP, "contrast")]
-
-
-def _detail(detail: Detail, attempt: Attempt, findings: Json) -> Detail:
-    """The episode for the report. The record numbers the outputs, so only the first reply with each is parsed."""
-    exchanges = attempt.exchanges
-    arms = {
-        position: (str(arm["name"]), int(output))
-        for arm in findings["arms"]
-        for position, output in zip(arm["requests"], arm["outputs"], strict=True)
-    }
-    firsts = {output: position for position, (_, output) in sorted(arms.items(), reverse=True)}
-    outputs = [
-        passage(f"output {output}", whole_text(reply))
-        for output, position in sorted(firsts.items())[:MOST_OUTPUTS]
-        if isinstance(reply := wire.read(exchanges[position]), Reply)
-    ]
-    uncompared = (position for position in reversed(range(len(exchanges))) if position not in arms)
-    for position in itertools.islice(uncompared, 0 if findings["complete"] else MOST_REQUESTS):
-        if isinstance(reply := wire.read(exchanges[position]), Unusable):
-            outputs.append(failure(f"request {position}", exchanges[position], reply))
-    names = [arms.get(position, (exchange.intent,))[0] for position, exchange in enumerate(exchanges)]
-    follow_up = attempt.episode.design["follow_up"]
-    return replace(
-        detail,
-        asked=[*detail.asked, passage("user, after the first reply", follow_up)] if follow_up else detail.asked,
-        fork=_fork(findings, exchanges, names) if findings["diverged"] else None,
-        requests=_requests(attempt, findings, arms),
-        outputs=outputs,
-        notes=_notes(findings, len(exchanges), len(firsts)),
-    )
 
 
 def _requests(attempt: Attempt, findings: Json, arms: dict[int, tuple[str, int]]) -> list[list[str]]:
@@ -219,26 +231,6 @@ def _fork(findings: Json, exchanges: Sequence[Exchange], names: list[str]) -> Fo
 def _token(token: Token) -> tuple[str, float | None]:
     known = token.logprob is not None and math.isfinite(token.logprob)
     return clipped(token.text), token.logprob if known else None
-
-
-def _episode_lines(found: StoredEpisode) -> list[str]:
-    findings, lines = found.record["verifier"]["findings"], []
-    for message in found.attempt.episode.request["messages"]:
-        lines += [f"{message['role']}:", indented(message["content"]), ""]
-    if follow_up := found.attempt.episode.design["follow_up"]:
-        lines += ["user, after output 1:", indented(follow_up), ""]
-    lines += _request_lines(found.attempt.exchanges, arm_names(findings))
-    if findings["expected_hit"] is not None:
-        lines.append(
-            f"Of {findings['prompt_tokens']} prompt tokens, a warm request must hit {findings['expected_hit']}."
-        )
-    if findings["running"]:
-        lines.append(
-            f"Most requests seen running at once: {max(most or 0 for most in findings['running']) or 'unknown'}."
-        )
-    if findings["drift"] is not None:
-        lines.append(f"Largest logprob drift before any fork: {findings['drift']} nats.")
-    return [*lines, "", *_fork_lines(found)] if findings["diverged"] else lines
 
 
 def _fork_lines(found: StoredEpisode) -> list[str]:
