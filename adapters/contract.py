@@ -100,7 +100,10 @@ class Diagnosis:
 
 
 class Server(Protocol):
-    """What answers a model's requests. `reported` holds only what the server said about itself."""
+    """What answers a model's requests. `reported` holds only what the server said about itself.
+
+    A subclass that leaves out the last three methods has no counters, and is taken to be up.
+    """
 
     reported: Json
 
@@ -109,15 +112,18 @@ class Server(Protocol):
 
     async def check(self) -> None:
         """Raise unless the server is up and accepts our key."""
+        return
 
     async def observe(self) -> Observation:
         """The server's counters now. Raises EngineError when it cannot be reached."""
+        return Observation()
 
     async def count_tokens(self, request: Json) -> int | None:
         """The length of the templated prompt, or None if the server will not say."""
+        return None
 
 
-class SilentServer:
+class SilentServer(Server):
     """The base of servers that say nothing about themselves, and so are not calibrated as an engine is."""
 
     def __init__(self) -> None:
@@ -126,18 +132,9 @@ class SilentServer:
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
         raise TypeError("a claim without a model sends no request")
 
-    async def check(self) -> None:
-        return
-
-    async def observe(self) -> Observation:
-        return Observation()
-
-    async def count_tokens(self, request: Json) -> int | None:
-        return None
-
 
 @dataclass
-class EngineServer:
+class EngineServer(Server):
     """An engine with OpenAI's routes. It has no cache controls or counters until a subclass adds them."""
 
     client: "Client"
@@ -149,12 +146,6 @@ class EngineServer:
 
     async def check(self) -> None:
         await self.client.models()
-
-    async def observe(self) -> Observation:
-        return Observation()
-
-    async def count_tokens(self, request: Json) -> int | None:
-        return None
 
 
 class Adapter(Protocol):

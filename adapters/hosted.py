@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 from studyseal.adapters import providers, wire
 from studyseal.adapters.contract import ADAPTERS, Model, SilentServer
 from studyseal.adapters.privacy import WITHHELD, Redactor, without_error_text
-from studyseal.adapters.providers import price_of, provider_of
 from studyseal.adapters.transport import REPLY_BYTES, Call, Transport, encoded, reply_limit
 from studyseal.adapters.wire import Exchange, Hosting, Json, State
 from studyseal.adapters.wire.stored import LOGPROBS, SETTINGS, missing_fields
@@ -52,7 +51,8 @@ class Sdk(Protocol):
         """The call that the SDK would make. Raises RefusedError if it will make none."""
 
     async def render(self, request: Json, reply: bytes) -> str | None:
-        """A reply in a provider's own format, as a chat completion."""
+        """A reply in a provider's own format, as a chat completion. Only an SDK that translates gives one."""
+        return None
 
 
 async def intercept(request: Any) -> bytes:
@@ -92,7 +92,7 @@ class Hosted(SilentServer):
         self.left_out: dict[str, str] = {}
         self._model, self._sdk, self._transport = model, sdk, transport
         self._translates = ADAPTERS[model.adapter].translates
-        self._provider = provider_of(model)
+        self._provider = providers.provider_of(model)
         self._key = providers.key_of(model)
         self._route: Route | None = None
 
@@ -102,7 +102,7 @@ class Hosted(SilentServer):
             cold=None if "prompt_cache_options" in self.left_out else self._provider.cold,
             omits_zero=self._provider.omits_zero,
             left_out=self.left_out,
-            price=price_of(self._model),
+            price=providers.price_of(self._model),
         )
 
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:

@@ -7,12 +7,12 @@ import os
 import warnings
 from importlib.metadata import version
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any
 
 from studyseal.adapters import providers
 from studyseal.adapters.contract import Adapter, Model
 from studyseal.adapters.errors import ModelError
-from studyseal.adapters.hosted import ANSWER, RefusedError, built_by, intercept
+from studyseal.adapters.hosted import ANSWER, RefusedError, Sdk, built_by, intercept
 from studyseal.adapters.transport import Call
 from studyseal.adapters.wire import Json
 
@@ -46,8 +46,8 @@ class LiteLlm(Adapter):
         return LiteLlmSdk(model)
 
 
-class LiteLlmSdk:
-    name: Literal["openai", "litellm"] = "litellm"
+class LiteLlmSdk(Sdk):
+    name = "litellm"
 
     def __init__(self, model: Model) -> None:
         self._litellm = _offline_litellm()

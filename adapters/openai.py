@@ -3,12 +3,11 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
 
 from studyseal.adapters import providers
 from studyseal.adapters.contract import Adapter, Model
 from studyseal.adapters.errors import ModelError
-from studyseal.adapters.hosted import RefusedError, built_by, intercept
+from studyseal.adapters.hosted import RefusedError, Sdk, built_by, intercept
 from studyseal.adapters.providers import provider_of
 from studyseal.adapters.transport import Call
 from studyseal.adapters.wire import Json, stored
@@ -33,14 +32,14 @@ class OpenAi(Adapter):
         return OpenAiSdk(model)
 
 
-class OpenAiSdk:
+class OpenAiSdk(Sdk):
     """Builds requests with OpenAI's SDK, which is slow beside a short reply.
 
     Its address and headers do not depend on the body. So once it has written a body exactly as `_BODY` does, they are
     reused for that path, and the SDK is not called again.
     """
 
-    name: Literal["openai", "litellm"] = "openai"
+    name = "openai"
 
     def __init__(self, model: Model) -> None:
         import httpx2
@@ -75,9 +74,6 @@ class OpenAiSdk:
         if call.body == written:
             self._built[path] = call
         return call
-
-    async def render(self, request: Json, reply: bytes) -> str | None:
-        return None
 
 
 def _routing(model: Model) -> Json:

@@ -209,13 +209,13 @@ def _sealed_body(exchange: Exchange) -> str | None:
     if exchange.status is None:
         return WITHHELD
     if exchange.status != 200:
-        sealed = _json({"error": _classifying(text, text)})
+        sealed = json.dumps({"error": _classifying(text, text)}, ensure_ascii=False)
         # That it is a page, and not an API's answer, classifies it too.
         return f"<html>{sealed}" if re.match(r"\s*<", text[:READ_CHARACTERS]) else sealed
     with suppress(ValueError, TypeError, AttributeError, RecursionError):
         body = json.loads(text)
         if error_inside(body):
-            return _json({"error": _sealed_error(body["error"], text)})
+            return json.dumps({"error": _sealed_error(body["error"], text)}, ensure_ascii=False)
         # Some gateways send a reply's keys with nothing in them, and the error under a key of their own.
         if read.reason != "malformed_reply":
             failed = [choice for choice in body.get("choices") or () if choice.get("error")]
@@ -238,7 +238,3 @@ def _classifying(error: str, body: str) -> Json:
     phrases = dict.fromkeys(re.sub(r"\W", " ", match[0]).strip() for match in found if match)
     delay = _DELAY.search(body[:READ_CHARACTERS])
     return {"message": "; ".join(filter(None, [*phrases, WITHHELD])), **({"retryDelay": delay[1]} if delay else {})}
-
-
-def _json(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False)

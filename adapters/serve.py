@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from studyseal.adapters import command
+from studyseal.adapters import command, transport
 from studyseal.adapters.contract import ADAPTERS, Launch, Model, Placement, Server, SilentServer
 from studyseal.adapters.engine import hardware, process
 from studyseal.adapters.engine.hardware import describe_machine
@@ -20,15 +20,7 @@ from studyseal.adapters.files import sha256_of
 from studyseal.adapters.hosted import Hosted
 from studyseal.adapters.privacy import Redactor, environment_secrets, public_name, without_error_text, without_paths
 from studyseal.adapters.providers import key_of
-from studyseal.adapters.transport import (
-    Call,
-    Client,
-    NoReplyError,
-    Transport,
-    open_client,
-    open_transport,
-    reply_limit,
-)
+from studyseal.adapters.transport import Call, Client, NoReplyError, Transport
 from studyseal.adapters.wire import Exchange, Json, State
 from studyseal.adapters.wire.stored import routed
 from studyseal.adapters.withheld import INHERITED, inherited_variables, placeholder
@@ -69,7 +61,7 @@ async def attached(model: Model) -> AsyncIterator[Serving]:
     """The server of any model that is neither launched nor at a provider."""
     asked: Json = {"model": public_name(model.name), "revision": model.revision}
     if model.reach == "nothing":
-        yield Serving(SilentServer(), {}, describe_machine(None))
+        yield Serving(SilentServer(), {}, describe_machine())
     elif model.reach == "program":
         program = Path(ADAPTERS[model.adapter].executable(model))
         asked = {
@@ -80,11 +72,11 @@ async def attached(model: Model) -> AsyncIterator[Serving]:
             "argument_files": [sha256_of(path) for path in input_files(model)],
             "env": dict(model.withheld.env),
         }
-        yield Serving(command.Program(model), asked, describe_machine(None))
+        yield Serving(command.Program(model), asked, describe_machine())
     elif model.reach == "backend":
         yield Serving(Backend(model), asked)
     else:
-        async with open_client(str(model.base_url), key_of(model), model.timeout, model.withheld) as client:
+        async with transport.open_client(str(model.base_url), key_of(model), model.timeout, model.withheld) as client:
             yield Serving(await _connect(client, model, None, ""), asked)
 
 
@@ -93,8 +85,8 @@ async def hosted(model: Model) -> AsyncIterator[tuple[Hosted, Json]]:
     """A provider's model as a server, and what was asked of it."""
     sdk = ADAPTERS[model.adapter].sdk(model)
     asked = {"model": public_name(model.name), "upstream": model.upstream, "sdk": f"{sdk.name} {sdk.version}"}
-    async with open_transport(model.timeout) as transport:
-        yield Hosted(model, sdk, transport), asked
+    async with transport.open_transport(model.timeout) as opened:
+        yield Hosted(model, sdk, opened), asked
 
 
 @asynccontextmanager
@@ -103,7 +95,7 @@ async def launched(model: Model, launch: Launch, log: Path, placement: Placement
     # Loopback is open to everyone on a shared node, so each boot gets a key that only this process knows.
     port, key = process.free_port(), secrets.token_hex(24)
     cores = len(placement.cores) if placement.cores else hardware.usable_cores()
-    if launch.threads_flag and (placement.cores or hardware.is_confined()):
+    if launch.threads_flag and (placement.cores or cores < (os.cpu_count() or 1)):
         # Its own default counts the machine's cores, and far too many threads for the allowed ones is very slow.
         launch = replace(launch, command=(*launch.command, launch.threads_flag, str(cores)))
     arguments = (*launch.command, *model.args, *(word.replace("{port}", str(port)) for word in launch.listen))
@@ -119,7 +111,7 @@ async def launched(model: Model, launch: Launch, log: Path, placement: Placement
     asked = _asked(model, launch)
     async with (
         process.start(arguments, env, model.folder, log, placement.cores) as engine,
-        open_client(f"http://127.0.0.1:{port}", key, model.timeout, model.withheld) as client,
+        transport.open_client(f"http://127.0.0.1:{port}", key, model.timeout, model.withheld) as client,
     ):
         # It takes a second, which passes while the engine starts.
         machine = await asyncio.to_thread(describe_machine, env.get("CUDA_VISIBLE_DEVICES")) | {"cores": cores}
@@ -132,27 +124,21 @@ async def _connect(client: Client, model: Model, launch: Launch | None, log: str
     return ADAPTERS.guarded(model.adapter, await ADAPTERS[model.adapter].connect(client, model, launch, log))
 
 
-class Backend(SilentServer):
+class Backend(Transport, SilentServer):
     """A plug-in's `send`, as a server. It has no cache controls or counters, so it can prove no cache state."""
 
     def __init__(self, model: Model) -> None:
-        self.reported = _description(model)
-        self._model, self._transport = model, _BackendTransport(model)
+        super().__init__(model.timeout)
+        self._model, self.reported = model, _description(model)
         self._redact = Redactor([key_of(model), *environment_secrets().values()], model.name, model.withheld.echoes)
 
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
         call = Call.with_withheld("", {}, {"model": self._model.name, **routed(request)[1]}, self._model.withheld)
         try:
-            exchange = await self._transport.record(call, "plug-in", intent, reply_limit(request), self._redact)
+            exchange = await self.record(call, "plug-in", intent, transport.reply_limit(request), self._redact)
         except PluginError as error:
             raise PluginError(self._redact.text(str(error))) from None
         return without_error_text(exchange)
-
-
-class _BackendTransport(Transport):
-    def __init__(self, model: Model) -> None:
-        super().__init__(model.timeout)
-        self._model = model
 
     async def send(self, call: Call, seconds: float, limit: int) -> tuple[int, Mapping[str, str], bytes]:
         name = self._model.adapter

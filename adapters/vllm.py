@@ -206,13 +206,10 @@ def _fetch_weights(model: Model, say: Say) -> "Files":
 
 def _tool_arguments(folder: Path) -> tuple[str, ...]:
     """The flags that turn on tool calls, if a parser fits the model's chat template."""
-    template = _template(folder)
+    if (folder / "chat_template.jinja").exists():
+        template = (folder / "chat_template.jinja").read_text("utf-8")
+    else:
+        config = folder / "tokenizer_config.json"
+        template = str(json.loads(config.read_bytes()).get("chat_template")) if config.exists() else ""
     parser = next((name for name, marks in PARSERS if all(mark in template for mark in marks)), None)
     return ("--enable-auto-tool-choice", "--tool-call-parser", parser) if parser else ()
-
-
-def _template(folder: Path) -> str:
-    if (folder / "chat_template.jinja").exists():
-        return (folder / "chat_template.jinja").read_text("utf-8")
-    config = folder / "tokenizer_config.json"
-    return str(json.loads(config.read_bytes()).get("chat_template")) if config.exists() else ""

@@ -82,12 +82,6 @@ class Rope:
     linear_factor: float | None = None
     divisors: tuple[float, ...] = ()  # one for each frequency; llama.cpp reads them from the tensor rope_freqs
 
-    def describe(self, writer: gguf.GGUFWriter) -> None:
-        writer.add_rope_freq_base(self.theta)
-        if self.linear_factor:
-            writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-            writer.add_rope_scaling_factor(self.linear_factor)
-
 
 def read_rope(source: Source, head_dim: int) -> Rope:
     config = source.parse("config.json", _RopeConfig)
@@ -182,7 +176,10 @@ class Architecture:
         writer.add_key_length(self.head_dim)
         writer.add_value_length(self.head_dim)
         writer.add_rope_dimension_count(self.head_dim)
-        self.rope.describe(writer)
+        writer.add_rope_freq_base(self.rope.theta)
+        if self.rope.linear_factor:
+            writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+            writer.add_rope_scaling_factor(self.rope.linear_factor)
 
 
 def read_architecture(source: Source) -> Architecture:

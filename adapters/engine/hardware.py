@@ -52,10 +52,6 @@ def usable_cores() -> int:
     return len(allowed_cores())
 
 
-def is_confined() -> bool:
-    return usable_cores() < (os.cpu_count() or 1)
-
-
 @functools.cache
 def processor() -> str | None:
     """The CPU's model name. Cached, since py-cpuinfo takes a second."""

@@ -35,17 +35,16 @@ _PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 
 @dataclass(frozen=True)
 class Files:
-    """Some of a model's files. Only those from the Hub have a `repository` and a `commit`."""
+    """Some of a model's files. Those from the Hub lie in a `folder` that is named for their commit."""
 
+    model: Model
     folder: Path
     paths: tuple[Path, ...]
-    repository: str | None = None
-    commit: str | None = None
 
     def describe(self) -> Json:
         return {
-            "repository": self.repository,
-            "commit": self.commit,
+            "repository": None if self.model.path else repository_of(self.model),
+            "commit": None if self.model.path else self.folder.name,
             "files": {path.name: sha256_of(path) for path in self.paths},
         }
 
@@ -60,15 +59,14 @@ def fetch(model: Model, patterns: Sequence[str]) -> Files:
     folder = model.path or _download(model, patterns, ignore=["*/*"])
     names = sorted(path.name for path in folder.iterdir() if path.is_file())
     paths = tuple(folder / name for name in names if any(fnmatch.fnmatch(name, pattern) for pattern in patterns))
-    return Files(folder, paths) if model.path else Files(folder, paths, repository_of(model), folder.name)
+    return Files(model, folder, paths)
 
 
 def fetch_gguf(model: Model, name: str) -> Files:
     """One GGUF, or all the parts of a split one. `name` is its path in the repository or on this machine."""
     pattern = _PART.sub(r"-*-of-\1.gguf", glob.escape(Path(name).name if model.path else name))
     folder = Path(name).parent if model.path else _download(model, [pattern])
-    paths = tuple(sorted(folder.glob(pattern)))
-    return Files(folder, paths) if model.path else Files(folder, paths, repository_of(model), folder.name)
+    return Files(model, folder, tuple(sorted(folder.glob(pattern))))
 
 
 def list_ggufs(model: Model) -> list[str]:
