@@ -29,7 +29,6 @@ from studyseal.harness.evidence.plan import (
     PlannedModel,
     Statement,
     episode_id,
-    episodes_sha256,
 )
 from studyseal.harness.plugins.present import GROUP
 from studyseal.harness.plugins.registry import KINDS, pin_plugins
@@ -172,7 +171,7 @@ def _replanned(original: Plan, models: Mapping[str, PlannedModel]) -> Plan:
         episodes = Episodes(_for_model(each, original.model(each.model), models[each.model]) for each in episodes)
     changed: Json = {
         "models": tuple(models.values()),
-        "episodes_sha256": episodes_sha256(episodes),
+        "episodes_sha256": episodes.sha256(),
         "retry": RETRY,
         "plugins": pin_plugins(kinds=header.verifiers, adapters=(model.adapter for model in models.values())),
     }

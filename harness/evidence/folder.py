@@ -68,9 +68,12 @@ class RunFolder:
         """The names of the files of receipts, in order."""
         return self._visible(RECEIPTS)
 
+    def tables(self) -> list[str]:
+        return self._visible(TABLES)
+
     def sealable(self) -> list[str]:
         """The names of the files that a seal covers."""
-        return [PLAN, EPISODES, *self.shards(), RECORDS, *self._visible(TABLES)]
+        return [PLAN, EPISODES, *self.shards(), RECORDS, *self.tables()]
 
     def attachments(self) -> list[str]:
         return [name.partition("/")[2] for name in self._visible(ATTACHMENTS)]
@@ -89,7 +92,7 @@ class RunFolder:
         return [f"{name} is not a plain file. {advice}" for name in links or odd] or self._oversized_files()
 
     def _oversized_files(self) -> list[str]:
-        names = (name for name in (PLAN, SEAL, SIGNATURE, *self._visible(TABLES)) if (self / name).exists())
+        names = (name for name in (PLAN, SEAL, SIGNATURE, *self.tables()) if (self / name).exists())
         large = (name for name in names if (self / name).stat().st_size > LARGEST_FILE)
         problems = [f"{name} has over {LARGEST_FILE // 2**30} GiB, which is the limit." for name in large]
         return problems or overlong_lines(self / RECORDS) or overlong_lines(self / EPISODES)

@@ -84,7 +84,10 @@ def find_episode(folder: RunFolder, name: str, describe: Callable[[Episode], str
     if not matches:
         raise InputError(f"{folder.root} has no episode or task {name}. `studyseal query` lists the `episodes` view.")
     if len(matches) > 1:
-        choices = "".join(_choice(episodes[n], describe) for n in matches[:20])
+        choices = "".join(
+            f"\n  {each.episode_id}  {each.task_id}, {each.model}, {each.condition}, {each.block}, {describe(each)}"
+            for each in (episodes[n] for n in matches[:20])
+        )
         raise InputError(f"{name} matches {len(matches)} episodes. Name one:{choices}")
     episode_id = episodes.ids[matches[0]]
     with _damage_reported(folder):
@@ -149,11 +152,6 @@ def whole_lines(path: Path) -> Iterator[tuple[int, bytes]]:
             if line.endswith(b"\n"):
                 yield offset, line
             offset += len(line)
-
-
-def _choice(episode: Episode, describe: Callable[[Episode], str]) -> str:
-    facts = (episode.task_id, episode.model, episode.condition, episode.block, describe(episode))
-    return f"\n  {episode.episode_id}  {', '.join(facts)}"
 
 
 def _records_with(folder: RunFolder, text: str) -> Iterator[Json]:

@@ -105,6 +105,13 @@ class Episodes(Selection):
         positions = self.by_model.get(label, ())
         return Selection(self._spool, array("i", filter(keep, positions)) if keep else positions)
 
+    def sha256(self) -> str:
+        """The digest that episodes.jsonl has once these are written to it."""
+        digest = hashlib.sha256()
+        for episode in self:
+            digest.update(episode_line(episode))
+        return digest.hexdigest()
+
 
 class PlannedModel(Stored):
     """A model as the plan holds it. It is `attached` if Studyseal does not start its server.
@@ -218,14 +225,6 @@ def episode_id(inputs: Json) -> str:
     return sha256(canonical({key: value for key, value in inputs.items() if key != "episode_id"}))[:16]
 
 
-def episodes_sha256(episodes: Episodes) -> str:
-    """The digest that episodes.jsonl has once these are written to it."""
-    digest = hashlib.sha256()
-    for episode in episodes:
-        digest.update(episode_line(episode))
-    return digest.hexdigest()
-
-
 def write_plan(folder: RunFolder, plan: Plan) -> None:
     folder.replace(PLAN, [plan.header_bytes])
     folder.replace(EPISODES, map(episode_line, plan.episodes))
@@ -257,13 +256,16 @@ def parse_header(stored: bytes) -> Header:
 
 def read_plan(folder: RunFolder) -> Plan:
     """A run's plan. Raises EvidenceError if its two files are damaged or do not fit each other."""
-    header = read_header(folder)
+    header, episodes = read_header(folder), Episodes()
     try:
         with (folder / EPISODES).open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != header.episodes_sha256:
                 raise EvidenceError(f"{EPISODES} does not match its digest in {PLAN}.")
             file.seek(0)
-            episodes = _read_episodes(file)
+            for line in file:
+                if episode_line(episode := Episode.model_validate_json(line)) != line:
+                    raise EvidenceError(f"{EPISODES} is not in the form that Studyseal writes.")
+                episodes.append(episode, line)
     except (OSError, ValueError) as error:
         raise EvidenceError(f"{EPISODES} cannot be read: {first_problem(error)}") from error
     if not len(episodes) == len(episodes.ids) == header.episodes:
@@ -271,15 +273,6 @@ def read_plan(folder: RunFolder) -> Plan:
     if episodes.by_model.keys() - {model.label for model in header.models}:
         raise EvidenceError(f"{EPISODES} names a model that {PLAN} lacks.")
     return Plan(header, episodes)
-
-
-def _read_episodes(lines: Iterable[bytes]) -> Episodes:
-    episodes = Episodes()
-    for line in lines:
-        if episode_line(episode := Episode.model_validate_json(line)) != line:
-            raise EvidenceError(f"{EPISODES} is not in the form that Studyseal writes.")
-        episodes.append(episode, line)
-    return episodes
 
 
 def first_problem(error: Exception) -> str:

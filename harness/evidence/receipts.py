@@ -106,7 +106,7 @@ class Part(ReceiptBase):
 
 
 class Attempt(ReceiptBase):
-    """Ends an attempt. Its line holds only the evidence that came after its `parts`; see `Joined`.
+    """Ends an attempt. Its line holds only the evidence that came after its `parts`; see `JoinedParts`.
 
     `earlier_attempts` cites each earlier attempt's last line, or its start line if it has no last one.
     An attempt that was `interrupted` gets this line when the run is resumed, so that its parts are judged.

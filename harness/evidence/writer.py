@@ -7,7 +7,6 @@ rewriting as a heartbeat. A file that has stopped changing belongs to a dead wri
 
 import asyncio
 import fcntl
-import hashlib
 import os
 import secrets
 import socket
@@ -22,6 +21,7 @@ from pathlib import Path
 
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.evidence import receipts
+from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import LOGS, RECEIPTS, RECORDS, RunFolder, sync_folder
 from studyseal.harness.evidence.receipts import Line, Receipt
 from studyseal.harness.evidence.shards import Packer
@@ -34,7 +34,7 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 def machine() -> str:
     """A name for this machine that changes when it restarts, since its file locks end then."""
     boot = BOOT_ID.read_text() if BOOT_ID.exists() else ""
-    return hashlib.sha256(f"{socket.gethostname()} {boot}".encode()).hexdigest()[:12]
+    return sha256(f"{socket.gethostname()} {boot}".encode())[:12]
 
 
 @contextmanager

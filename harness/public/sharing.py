@@ -13,8 +13,7 @@ from studyseal.harness.evidence.folder import SIGNATURE, RunFolder
 from studyseal.harness.plugins.terminal import indented, plain_lines
 from studyseal.harness.share import gate as gating
 from studyseal.harness.study.hub import Address
-from studyseal.harness.verify import rescore as rescoring
-from studyseal.harness.verify import signature
+from studyseal.harness.verify import attachment, signature
 from studyseal.harness.verify.checks import Changes
 from studyseal.harness.verify.paths import verify_path
 from studyseal.querying import Tables
@@ -120,7 +119,7 @@ def rescore(run: StrPath, *, verifier: Repeated = None, name: str | None = None)
     function = next((match[1] for given in names if (match := re.search(r":(\w+)$", given))), None)
     if function and len(files) > 1:
         raise InputError("A --verifier FILE.py:FUNCTION judges every episode, so give no other --verifier beside it.")
-    done = rescoring.rescore(folder, (files[0], function) if function else None, name, () if function else files)
+    done = attachment.rescore(folder, (files[0], function) if function else None, name, () if function else files)
     if done.left_out:
         note(done.left_out)
     statuses = [dict(zip(STATUS_COLUMNS, (*key, count), strict=True)) for key, count in sorted(done.statuses.items())]

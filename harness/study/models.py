@@ -21,6 +21,11 @@ from studyseal.harness.study.schema import LoadedStudy, ModelEntry
 
 # The `replicas` of a model on a cluster, where the study gives none.
 AS_MANY_AS_FIT = 0
+# The keys of a study's model that its adapter gets as they are.
+PASSED_ON = (
+    *("revision", "dtype", "args", "inference", "prefix_caching", "replicas"),
+    *("base_url", "api_key_env", "provider", "upstream", "unload", "price"),
+)
 
 
 @dataclass(frozen=True)
@@ -87,20 +92,9 @@ def reachable(entry: ModelEntry, loaded: LoadedStudy) -> Model:
         startup_timeout=loaded.study.startup_timeout,
         concurrency=loaded.study.concurrency,
         path=path,
-        revision=entry.revision,
-        dtype=entry.dtype,
         executable=str(path_from_study(folder, executable)) if executable and "/" in executable else executable,
-        args=entry.args,
         env=entry.env | (dict(adapter.batch_invariant_env) if entry.batch_invariant else {}),
-        base_url=entry.base_url,
-        api_key_env=entry.api_key_env,
-        provider=entry.provider,
-        upstream=entry.upstream,
-        unload=entry.unload,
-        price=entry.price,
-        inference=entry.inference,
-        prefix_caching=entry.prefix_caching,
-        replicas=entry.replicas,
+        **{key: getattr(entry, key) for key in PASSED_ON},
     )
     try:
         model = adapter.configured(model)

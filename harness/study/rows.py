@@ -359,6 +359,7 @@ class _Window:
 
 
 def _read_parquet(path: Path, wanted: Collection[str]) -> Iterator[Row]:
+    import duckdb
     import polars
 
     try:
@@ -370,7 +371,7 @@ def _read_parquet(path: Path, wanted: Collection[str]) -> Iterator[Row]:
             for n, row in enumerate(frame.slice(start, PARQUET_ROWS).collect().iter_rows(named=True), start + 1):
                 files.refuse_long_row(sum(len(v) for v in row.values() if isinstance(v, str | bytes)), path, f"row {n}")
                 yield by_column(str(path), f"row {n}", ((k, _spelt(v)) for k, v in row.items()), wanted)
-    except (polars.exceptions.PolarsError, OSError) as error:
+    except (polars.exceptions.PolarsError, duckdb.Error, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
 
 
@@ -380,11 +381,8 @@ def _refuse_large_when_unpacked(path: Path) -> None:
 
     sized = """SELECT max(total_uncompressed_size // greatest(row_group_num_rows, 1)), max(total_uncompressed_size)
         FROM parquet_metadata(?)"""
-    try:
-        with duckdb.connect() as connection:
-            [(row, column)] = connection.execute(sized, [glob.escape(str(path.absolute()))]).fetchall()
-    except duckdb.Error as error:
-        raise InputError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from error
+    with duckdb.connect() as connection:
+        [(row, column)] = connection.execute(sized, [glob.escape(str(path.absolute()))]).fetchall()
     files.refuse_long_row(row or 0, path, "unpacked")
     if (column or 0) > files.DATA_BYTES:
         raise InputError(

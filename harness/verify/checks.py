@@ -5,14 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from studyseal.analysis.compute import Table
-from studyseal.harness.evidence.plan import Header
-from studyseal.harness.plugins.registry import missing_plugins
 from studyseal.harness.verifiers.verdicts import OwnCode
-
-# What even a verification that passes cannot show.
-NOT_THE_SERVER = "that the server told the truth"
-NOT_THE_ONLY_RUN = "that no other run was made"
-NOT_UNCHANGED = "that receipts were not rewritten, without a trusted signature or a seal digest held elsewhere"
 
 
 @dataclass(frozen=True)
@@ -22,6 +15,13 @@ class VerifyOptions:
     own: tuple[OwnCode, ...] = ()
     signers: Path | None = None
     plan_sha256: str | None = None
+
+    def check_plan_hash(self, found: set[str], summary: str = "it is the plan that was given") -> "list[Check]":
+        """The check of the plan hashes that were `found` against the reader's, if the reader gave one."""
+        if (given := self.plan_sha256) is None:
+            return []
+        problems = [f"The plan hash is {other}, not {given}." for other in sorted(found - {given})]
+        return [checked("plan", problems if found else ["There is no plan hash to compare."], summary)]
 
 
 @dataclass(frozen=True)
@@ -107,20 +107,3 @@ def checked(name: str, problems: list[str], summary: str = "") -> Check:
 
 def unchecked(name: str, *reasons: str, needed: bool = True) -> Check:
     return Check(name, "not checked", reasons, needed)
-
-
-def check_plan_hash(
-    options: VerifyOptions, found: set[str], summary: str = "it is the plan that was given"
-) -> list[Check]:
-    """The check of the plan hashes that were `found` against the reader's, if the reader gave one."""
-    if (given := options.plan_sha256) is None:
-        return []
-    problems = [f"The plan hash is {other}, not {given}." for other in sorted(found - {given})]
-    return [checked("plan", problems if found else ["There is no plan hash to compare."], summary)]
-
-
-def note_missing_adapters(header: Header) -> list[Check]:
-    """A line for adapter plug-ins that are not installed. No verdict depends on one, so it blocks nothing."""
-    missing = missing_plugins(header.plugins, "adapters")
-    notes = [f"No check needs this, but running the study again does. {each}" for each in missing]
-    return [unchecked("adapters", *notes, needed=False)] if notes else []

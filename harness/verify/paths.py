@@ -23,18 +23,9 @@ from studyseal.harness.evidence.plan import Episodes, Plan, episode_id, first_pr
 from studyseal.harness.evidence.receipts import Line
 from studyseal.harness.verifiers.records import RESULTS, Evidence, evidence_of
 from studyseal.harness.verify.attachment import is_attachment, verify_attachment
-from studyseal.harness.verify.checks import (
-    NOT_THE_SERVER,
-    Check,
-    Verification,
-    VerifyOptions,
-    check_plan_hash,
-    checked,
-    note_missing_adapters,
-    unchecked,
-)
+from studyseal.harness.verify.checks import Check, Verification, VerifyOptions, checked, unchecked
 from studyseal.harness.verify.replay import UNJUDGEABLE, derived_record, difference, verifiers_of
-from studyseal.harness.verify.run import verify_run
+from studyseal.harness.verify.run import NOT_THE_SERVER, note_missing_adapters, verify_run
 from studyseal.harness.verify.time_limit import in_a_main_thread, time_limit
 
 if TYPE_CHECKING:
@@ -119,7 +110,7 @@ def verify_records(values: Sequence[Placed], options: VerifyOptions) -> Verifica
     cited_plans = {str(_part(record, "provenance").get("dataset_revision")) for record in records}
     checks = (
         *_check_form(values),
-        *check_plan_hash(options, cited_plans, "the records cite it, and no plan was seen"),
+        *options.check_plan_hash(cited_plans, "the records cite it, and no plan was seen"),
         *(unchecked(name, "it needs the run's receipts", needed=False) for name in ("coverage", "verdicts", "tables")),
         _no_signature(options),
     )
@@ -220,7 +211,7 @@ def verify_episode(value: object, options: VerifyOptions) -> Verification:
     if all(check.outcome == "passed" for check in checks) and isinstance(record := values[0][1], dict):
         checks += _check_receipts(file, plan, record["execution"]["receipt_sha256"], options)
     checks += [unchecked(name, "it needs the whole run", needed=False) for name in ("coverage", "tables")]
-    checks += [_no_signature(options), *check_plan_hash(options, {plan.sha256}), *note_missing_adapters(plan.header)]
+    checks += [_no_signature(options), *options.check_plan_hash({plan.sha256}), *note_missing_adapters(plan.header)]
     return Verification(tuple(checks), "Verified, as one episode.", EPISODE_CANNOT_SHOW, plan_sha256=plan.sha256)
 
 

@@ -11,20 +11,10 @@ from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.canonical import DECODER, bundle_sha256, canonical, sha256
 from studyseal.harness.evidence.folder import ATTACHMENTS, EPISODES, PLAN, RECEIPTS, RECORDS, SEAL, TABLES, RunFolder
-from studyseal.harness.evidence.plan import FORMAT, Plan, first_problem, read_header, read_plan
+from studyseal.harness.evidence.plan import FORMAT, Header, Plan, first_problem, read_header, read_plan
 from studyseal.harness.evidence.receipts import Line
-from studyseal.harness.verify.checks import (
-    NOT_THE_ONLY_RUN,
-    NOT_THE_SERVER,
-    NOT_UNCHANGED,
-    Check,
-    Verification,
-    VerifyOptions,
-    check_plan_hash,
-    checked,
-    note_missing_adapters,
-    unchecked,
-)
+from studyseal.harness.plugins.registry import missing_plugins
+from studyseal.harness.verify.checks import Check, Verification, VerifyOptions, checked, unchecked
 from studyseal.harness.verify.replay import newer_verifier, replay
 from studyseal.harness.verify.signature import check_signature
 from studyseal.harness.verify.time_limit import in_a_main_thread
@@ -32,6 +22,10 @@ from studyseal.harness.verify.time_limit import in_a_main_thread
 # The checks that a run must pass to be verified.
 NEEDED = ("hashes", "coverage", "verdicts", "tables")
 NO_OPTIONS = VerifyOptions()
+# What even a verification that passes cannot show.
+NOT_THE_SERVER = "that the server told the truth"
+NOT_THE_ONLY_RUN = "that no other run was made"
+NOT_UNCHANGED = "that receipts were not rewritten, without a trusted signature or a seal digest held elsewhere"
 
 
 @in_a_main_thread
@@ -50,7 +44,7 @@ def verify_run(
     sound = with_newer_verifier and all(check.outcome == "passed" for check in checks)
     newer = newer_verifier(folder, plan, options) if plan and sound else None
     signature = check_signature(folder.root, options.signers, folder.root)
-    checks += [signature, *check_plan_hash(options, {plan.sha256} if plan else set())]
+    checks += [signature, *options.check_plan_hash({plan.sha256} if plan else set())]
     checks += note_missing_adapters(plan.header) if plan else []
     if names := folder.attachments():
         checks.append(unchecked(ATTACHMENTS, f"verify each by its own folder: {', '.join(names)}", needed=False))
@@ -71,17 +65,24 @@ def _needed_checks(folder: RunFolder, options: VerifyOptions) -> tuple[list[Chec
     replayed = replay(folder, plan, options)
     problems = check_hashes(folder, replayed.chained_to, records_derived=replayed.records_derived)
     hashes = checked("hashes", problems, f"{len(folder.sealable())} files, each record and the chain of receipts")
+    recomputed, tables = check_tables(folder)
+    return [hashes, *replayed.checks, recomputed], plan, tables
+
+
+def note_missing_adapters(header: Header) -> list[Check]:
+    """A line for adapter plug-ins that are not installed. No verdict depends on one, so it blocks nothing."""
+    missing = missing_plugins(header.plugins, "adapters")
+    notes = [f"No check needs this, but running the study again does. {each}" for each in missing]
+    return [unchecked("adapters", *notes, needed=False)] if notes else []
+
+
+def check_tables(folder: RunFolder) -> tuple[Check, Sequence[Table]]:
+    """Compares the stored CSV files of a run or an attachment with the tables that its SQL gives, and returns those."""
     try:
-        tables = compute_tables(folder.root, partial=False)
+        computed = compute_tables(folder.root, partial=False)
     except TableError as error:
-        return [hashes, *replayed.checks, checked("tables", [str(error)])], plan, ()
-    return [hashes, *replayed.checks, check_tables(folder, tables)], plan, tables
-
-
-def check_tables(folder: RunFolder, computed: Sequence[Table]) -> Check:
-    """Compares the stored CSV files of a run or an attachment with the tables that its SQL gives."""
-    tables = {f"{TABLES}/{table.name}.csv": table for table in computed}
-    stored = [name for name in folder.sealable() if name.startswith(f"{TABLES}/")]
+        return checked("tables", [str(error)]), ()
+    tables, stored = {f"{TABLES}/{table.name}.csv": table for table in computed}, folder.tables()
     problems = [f"{name} has no SQL in the plan." for name in stored if name not in tables]
     for name, table in tables.items():
         try:
@@ -92,7 +93,7 @@ def check_tables(folder: RunFolder, computed: Sequence[Table]) -> Check:
         except (UnicodeDecodeError, csv.Error):
             problems.append(f"{name} is not a CSV file in UTF-8.")
     names = ", ".join(table.name + (" (custom SQL)" if table.custom else "") for table in tables.values())
-    return checked("tables", problems, f"recomputed from the records: {names or 'none is planned'}")
+    return checked("tables", problems, f"recomputed from the records: {names or 'none is planned'}"), computed
 
 
 def check_hashes(folder: RunFolder, chained_to: Line | None = None, *, records_derived: bool = False) -> list[str]:

@@ -23,9 +23,9 @@ from studyseal.harness.study import rows as row_files
 from studyseal.harness.study.plan import resolve
 from studyseal.harness.study.schema import load_study
 from studyseal.harness.verifiers.ledger import Ledger
+from studyseal.harness.verify.attachment import rescore
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import verify_path
-from studyseal.harness.verify.rescore import rescore
 from studyseal.progress import Progress
 from tests.benchmarks.contenders import instant_server
 from tests.support import edit_shard, write_blocks

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.verify.rescore import Scoring, attachment_seal
+from studyseal.harness.verify.attachment import Scoring, attachment_seal
 from tests.support import ROOT, echoing, read_lines, records, sealed_bytes, write_challenges, write_records
 
 CHECK = """

@@ -11,9 +11,9 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.verifiers.verdicts import OwnCode
+from studyseal.harness.verify.attachment import rescore
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import export_episode, verify_path
-from studyseal.harness.verify.rescore import rescore
 from tests.support import read_lines, records, reseal, write_blocks, write_records
 
 PLUGIN = """

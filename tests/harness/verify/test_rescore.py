@@ -14,8 +14,8 @@ from studyseal.harness.evidence import folder as lines
 from studyseal.harness.evidence.canonical import indented
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.verify import replay
+from studyseal.harness.verify.attachment import Scoring, attachment_seal
 from studyseal.harness.verify.replay import counts_differently
-from studyseal.harness.verify.rescore import Scoring, attachment_seal
 from tests.support import ROOT, echoing, read_lines, records, sealed_bytes, table, write_challenges
 
 GOLDEN = ROOT / "tests/golden"
