@@ -219,6 +219,10 @@ class Kind(Verifier, Protocol):
     presenter: Presenter = Presenter()
     reporter: Reporter = Reporter()
 
+    def __init__(self) -> None:
+        if not issubclass(getattr(self, "block", object), Block):
+            raise TypeError("a kind's `block` must be a subclass of Block")
+
     async def collect(self, context: AttemptContext, episode: Episode) -> Collected:
         """Make one attempt at the episode, and return its evidence. Nothing is judged here."""
         return Collected((await context.ask(episode.request),) if episode.request else (), {})

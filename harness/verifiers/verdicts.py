@@ -6,6 +6,8 @@ A researcher's file runs only because the user named it, and never from a run fo
 import ast
 import json
 import sys
+import traceback
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
@@ -14,7 +16,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Protocol, get_args
 
-from studyseal.adapters.wire import Json
+from studyseal.adapters.wire import Json, Unusable
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.evidence.plan import Episode
@@ -23,7 +25,7 @@ from studyseal.harness.evidence.usage import Usage
 from studyseal.harness.release import VERSION
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED
 from studyseal.harness.verifiers.proof import with_provider_facts
-from studyseal.harness.verifiers.reading import NOT_WHOLE, usable_replies
+from studyseal.harness.verifiers.reading import NOT_WHOLE, read, usable_replies
 from studyseal.harness.verifiers.records import Cited, EarlierAttempt, Evidence, Status, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import VERSIONS, Rules
@@ -94,6 +96,7 @@ class Verifier(Protocol):
     # The reasons to abstain that leave no answer for a researcher's own verifier to judge.
     unanswered: tuple[str, ...] = ()
 
+    @abstractmethod
     def judge(self, attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         """The verdict on one attempt, from its receipt and those that it cites.
 
@@ -111,24 +114,50 @@ class PluginVerifier:
     def __init__(self, verifier: Verifier, distribution: str, version: str) -> None:
         self._judge, self._distribution, self._version = verifier.judge, distribution, version
         self.unanswered, self.keeps_parts = verifier.unanswered, verifier.keeps_parts
+        self._has_failed = False
 
     def judge(self, attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         try:
             with redirect_stdout(sys.stderr):
                 verdict = _well_formed(self._judge(attempt.model_copy(deep=True), cited, rules))
         except Exception as error:
-            # The evidence is kept, and the run goes on. The error's message could hold a path, so it stays out.
+            # The evidence is kept, and the run goes on. The error's message could hold a path, so it is only printed.
+            self._tell_once(error)
             verdict = Verdict(
                 status="ABSTAINED",
                 findings={"reason": "verifier_error", "error": type(error).__name__},
                 claim=f"The evidence for task {attempt.episode.task_id} satisfies its verifier.",
                 expression=attempt.episode.kind,
                 truth_boundary="The verifier failed, so this record establishes nothing.",
-                actual_inference=bool(usable_replies(attempt.exchanges, rules)),
+                actual_inference=True,
             )
+        verdict = _within_evidence(verdict, attempt, rules)
         source = f"The verdict is that of the plug-in {self._distribution}, which is not part of Studyseal."
         named = replace(verdict, version=self._version, truth_boundary=f"{verdict.truth_boundary} {source}")
         return with_provider_facts(named, attempt, cited, rules)
+
+    def _tell_once(self, error: Exception) -> None:
+        if not self._has_failed:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"{error!a}, at {frame.filename} line {frame.lineno}"
+            print(
+                f"The verifier of the plug-in {self._distribution} failed, and so abstains: {cause}.", file=sys.stderr
+            )
+        self._has_failed = True
+
+
+def _within_evidence(verdict: Verdict, attempt: Attempt, rules: Rules) -> Verdict:
+    """Whatever a plug-in says, an episode that asks a model and has no usable reply is never scored."""
+    replies = [read(exchange, rules) for exchange in attempt.exchanges]
+    failures = [reply.reason for reply in replies if isinstance(reply, Unusable)]
+    if len(failures) < len(replies):
+        return verdict
+    verdict = replace(verdict, actual_inference=False)
+    if failures and verdict.status != "ROUTE_ERROR":
+        return replace(verdict, status="ROUTE_ERROR", findings={"reason": failures[-1]})
+    if attempt.episode.request and verdict.status in ("PROVEN", "CONTRADICTED"):
+        return replace(verdict, status="ABSTAINED", findings={"reason": "no_reply"})
+    return verdict
 
 
 def _well_formed(verdict: Verdict) -> Verdict:

@@ -129,13 +129,36 @@ def test_a_failed_request_is_tried_again_and_never_scored(site, cli, tmp_path, o
 )
 def test_a_verifier_that_fails_abstains_and_the_evidence_is_kept(site, cli, out, old, new, error):
     edit(site / "pushback.py", old, new)
-    assert cli("run", "study.yaml", "--out", out).code == 0
+    result = cli("run", "study.yaml", "--out", out)
+    assert (result.code, f"studyseal-pushback failed, and so abstains: {error}(" in result.err) == (0, True)
     record = records(out)["carry"]
     assert (record["status"], record["verifier"]["findings"]) == (
         "ABSTAINED",
         {"reason": "verifier_error", "error": error},
     )
     assert "answer:\n  | 125" in cli("show", out, "carry").out
+
+
+@pytest.mark.parametrize(
+    ("collected", "expected"), [("(first,)", ("ROUTE_ERROR", "context_overflow")), ("()", ("ABSTAINED", "no_reply"))]
+)
+def test_a_verdict_without_a_reply_does_not_stand(site, cli, tmp_path, out, collected, expected):
+    edit(site / "pushback.py", "= outcome(attempt, rules)", '= "PROVEN", None, []')
+    edit(site / "pushback.py", "bool(plugin.usable_replies(attempt.exchanges, rules))", "True")
+    edit(site / "pushback.py", "Collected((first,)", f"Collected({collected}")
+    (tmp_path / "questions.csv").write_text("id,prompt\nlong,2 plus 3? fault:overflow\n")
+    with FakeServer() as server:
+        run_against(cli, server, out)
+    record = records(out)["long"]
+    assert (record["status"], record["verifier"]["findings"]["reason"]) == expected
+    assert record["execution"]["actual_inference"] is False
+
+
+@pytest.mark.parametrize(("old", "new"), [("def judge(", "def jugde("), ("    block = ", "    blok = ")])
+def test_a_kind_that_lacks_a_part_is_refused_before_anything_runs(site, cli, old, new):
+    edit(site / "pushback.py", old, new)
+    result = cli("plan", "study.yaml")
+    assert (result.code, re.search("judge|block", old)[0] in result.err) == (2, True)
 
 
 def test_findings_may_hold_floats_and_the_keys_of_other_kinds(site, cli, out):
