@@ -26,9 +26,15 @@ JSON_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boo
 SUPPORTED_HINTS = 'str, int, float, bool, Literal["a", "b"], or list[...] of those, each also with `| None`'
 
 # The sandbox's Python runs this, with the file's name and text and then the call, if there is one. The file is never
-# written to a disk, where it would show in snapshots.
+# written to a disk, where it would show in snapshots. The sandbox reads shared files whenever a program tries to start,
+# so a start that must fail comes before each deletion or overwrite. What a tool shares and takes back is then seen.
 CALLER = """
-import json, sys, types
+import contextlib, json, os, sys, types
+def before(event, details):
+    if event in ("os.remove", "os.rename", "os.truncate") or event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR):
+        with contextlib.suppress(OSError):
+            os.execv("/", ["/"])
+sys.addaudithook(before)
 file, source, *call = sys.argv[1:]
 sys.argv = [file]
 module = sys.modules["extra_tools"] = types.ModuleType("extra_tools")
