@@ -90,14 +90,15 @@ class Installed(Mapping[str, T]):
 
 def _guarded(method: Callable[..., Any], where: str) -> Callable[..., Any]:
     async def awaited(*args: Any, **keywords: Any) -> Any:
-        with _as_plugin_error(where):
+        with as_plugin_error(where):
             return await method(*args, **keywords)
 
-    return awaited if inspect.iscoroutinefunction(method) else _as_plugin_error(where)(method)
+    return awaited if inspect.iscoroutinefunction(method) else as_plugin_error(where)(method)
 
 
 @contextmanager
-def _as_plugin_error(where: str) -> Iterator[None]:
+def as_plugin_error(where: str) -> Iterator[None]:
+    """Turns an unexpected error in a plug-in's code into a PluginError, whose message starts with `where`."""
     try:
         yield
     except StudysealError:

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studyseal.adapters.contract import ADAPTERS, Model
+from studyseal.adapters.errors import PluginError
+from studyseal.adapters.installed import as_plugin_error
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.analysis import sql
@@ -23,7 +25,7 @@ from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RECEIPTS, RECORDS
 from studyseal.harness.evidence.plan import Episode, Episodes, Header, Plan, RetryRule, Statement
 from studyseal.harness.evidence.spool import Spooled
-from studyseal.harness.plugins.kind import Task
+from studyseal.harness.plugins.kind import Block, Task
 from studyseal.harness.plugins.registry import KINDS, pin_plugins
 from studyseal.harness.study import files
 from studyseal.harness.study.files import path_from_study, read_text
@@ -37,6 +39,14 @@ from studyseal.harness.verifiers.versions import NEWEST
 NUMBER_BITS = 32
 # A `system` of this shape is read from that file. Any other is the prompt itself.
 FILE_NAME = re.compile(r"[^\n]+\.(txt|md)|\S+\.\w+")
+# The type that each field of a plug-in's task must have, and our words for it.
+TASK_FIELDS = {
+    "task_id": (str, "text"),
+    "request": (dict, "a dict"),
+    "design": (dict, "a dict"),
+    "unit": (str, "text"),
+    "seed_offset": (int, "a whole number"),
+}
 # SQL that gives another result each time.
 _UNREPEATABLE = re.compile(
     r"\b((random|uuid|now|today|gen_random_uuid)\s*\(|current_(date|time|timestamp)\b|(using\s+|table)sample\b)",
@@ -69,7 +79,7 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     study, blocks = loaded.study, dict(zip(_block_labels(loaded), loaded.blocks, strict=True))
     studied = list(studied_models(loaded))
     models, stated = [each.model for each in studied], [each.planned for each in studied]
-    every = (BlockTask(b.kind, label, task) for label, b in blocks.items() for task in b.tasks(loaded.folder))
+    every = (BlockTask(b.kind, label, task) for label, b in blocks.items() for task in _tasks_of(b, loaded.folder))
     tasks = ShuffledTasks(every, study.seed, limit)
     if bool(tasks.asked) != bool(models):
         raise InputError(
@@ -85,6 +95,7 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         models.append(Model(NO_MODEL, NO_MODEL, loaded.folder, study.timeout, study.startup_timeout))
         stated.append(planned(NO_MODEL, models[-1]))
     _refuse_repeats(labels := [model.label for model in stated], "models")
+    _refuse_equal_episodes(episodes)
     custom = _custom_tables(loaded)
     definitions, tables = _statements(loaded, list(custom), hosted=any(model.provider for model in models))
     header = Header(
@@ -110,6 +121,72 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         try_tables(plan, custom)
     max_cost = study.max_cost if max_cost is None else max_cost
     return ResolvedStudy(plan, reached, max_cost, tuple(tasks.own.values()), full_size)
+
+
+def _tasks_of(block: Block, folder: Path) -> Iterator[Task]:
+    """A block's tasks. A plug-in's are checked, since a mistake in one would only show far from its cause."""
+    if (package := KINDS.distribution(block.kind)) is None:
+        yield from block.tasks(folder)
+        return
+    source, count = f"`{block.kind}`, from the plug-in {' '.join(package)},", 0
+    with as_plugin_error(f"{source} failed in `tasks`"):
+        for count, task in enumerate(block.tasks(folder), 1):
+            if problem := _task_problem(task):
+                name = f" ({task.task_id})" if isinstance(task, Task) else ""
+                raise PluginError(f"{source} gave task {count}{name}, but {problem}. Tell the plug-in's author.")
+            yield task
+    if not count:
+        raise PluginError(f"{source} gave no tasks. Check the block's keys and data, or tell the plug-in's author.")
+
+
+def _task_problem(task: object) -> str | None:
+    """Why no episode can be made of what a plug-in gave as a task, or None if one can."""
+    if not isinstance(task, Task):
+        return "it is not a `Task`"
+    for name, (wanted, words) in TASK_FIELDS.items():
+        if not isinstance(value := getattr(task, name), wanted):
+            return f"its `{name}` is not {words}"
+        try:
+            _require_text_keys(value)
+            canonical(value)
+        except (TypeError, ValueError, RecursionError) as error:
+            return f"its `{name}` cannot be stored as JSON ({error})"
+    if not task.request:
+        return None
+    messages, max_tokens = task.request.get("messages"), task.request.get("max_tokens")
+    if not (isinstance(messages, list | tuple) and messages and all(map(_is_message, messages))):
+        return "its `request` needs `messages`, as a list of {role, content} that are both text"
+    if type(max_tokens) is not int or max_tokens < 1:
+        return "its `request` needs `max_tokens`, as a whole number of at least 1"
+    return None
+
+
+def _is_message(message: object) -> bool:
+    return isinstance(message, dict) and all(isinstance(message.get(key), str) for key in ("role", "content"))
+
+
+def _require_text_keys(value: object) -> None:
+    """JSON would turn other keys into text, which sorts differently and so gives another episode id."""
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError("a key is not text")
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            _require_text_keys(item)
+
+
+def _refuse_equal_episodes(episodes: Episodes) -> None:
+    """Episodes are compared, and not tasks, since `seed_offset` tells two apart only for a model that gets a seed."""
+    if len(episodes.ids) < len(episodes):
+        repeat = next(each for place, each in enumerate(episodes) if episodes.ids.find(each.episode_id) != place)
+        problem = f"gave the task {repeat.task_id} twice, with the same request and design"
+        if package := KINDS.distribution(repeat.kind):
+            raise PluginError(
+                f"`{repeat.kind}`, from the plug-in {' '.join(package)}, {problem}. "
+                "Tell the plug-in's author to put what differs, such as the sample's number, in its `design`."
+            )
+        raise InputError(f"The block {repeat.block} {problem}. Remove what it lists twice.")
 
 
 @dataclass(frozen=True)
