@@ -2,64 +2,104 @@
 
 import sys
 from collections.abc import Callable
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
 import studyseal
-from studyseal.harness.cli import options as o
-from studyseal.harness.cli.options import ONE_MODEL, Text, Texts, argument, flag, option
+
+ONE_MODEL = "For a model. Of several, write NUMBER=VALUE or LABEL=VALUE"
+Text = str | None
+Texts = list[str] | None
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
+def option(metavar: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+# The arguments and options of the commands, with their help. The API checks their values.
+AsJson = Annotated[bool, flag("--json", "Print JSON.")]
+Run = Annotated[str, argument("RUN", "A run folder.")]
+
+Study = Annotated[str, argument("STUDY", "A study file, or the name of a shipped study.")]
+Model = Annotated[Texts, option("ADAPTER/MODEL", "Use this model instead of the study's. May be repeated.")]
+BaseUrl = Annotated[Text, option("URL", "Attach each --model to the server at this address.")]
+Limit = Annotated[int | None, option("N", "Run a pilot: a seeded draw of N prompts or instances from each block.")]
+Out = Annotated[Text, option("DIR", "The run's folder. By default, one under results/.")]
+MaxCost = Annotated[float | None, option("DOLLARS", "Stop before spending more US dollars than this in all.")]
+RetryErrors = Annotated[bool, flag("--retry-errors", "Make a new run from the sealed one, and retry only its errors.")]
+Ray = Annotated[Text, option("ADDRESS", "Spread the run over this Ray cluster: HOST:PORT, or auto.")]
+Cache = Annotated[Text, option("DIR", "Keep engines, weights, data and sandbox tools in this folder.")]
+Offline = Annotated[bool, flag("--offline", "Fetch nothing. Only the study's own endpoints are called.")]
+
+Verifier = Annotated[Texts, option("FILE.py", "Run this file if the evidence pins its digest. May be repeated.")]
+Signers = Annotated[Text, option("FILE", "Demand a signature by one of the SSH public keys in this file.")]
+PlanHash = Annotated[Text, option("HASH", "Demand that the run has this plan hash.")]
+Allow = Annotated[Texts, option("MARK", "The string with this mark is no real credential. May be repeated.")]
+Format = Annotated[Literal["text", "latex"], option("text|latex", "latex gives booktabs tables with the seal digest.")]
+
+FailOn = Annotated[Text, option("changed,worse", "Exit with 1 if an output changed, a rate got worse, or either.")]
+Tolerance = Annotated[float, option("SHARE", "The rise in a rate that is not yet worse, from 0 to 1.")]
+MinScored = Annotated[float, option("SHARE", "The share of the baseline that must be scored, from 0 to 1.")]
 
 
 def run(
-    study: o.Study,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    out: o.Out = None,
-    limit: o.Limit = None,
-    max_cost: o.MaxCost = None,
-    retry_errors: o.RetryErrors = False,
-    ray: o.Ray = None,
-    cache: o.Cache = None,
-    offline: o.Offline = False,
-    as_json: o.AsJson = False,
+    study: Study,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    out: Out = None,
+    limit: Limit = None,
+    max_cost: MaxCost = None,
+    retry_errors: RetryErrors = False,
+    ray: Ray = None,
+    cache: Cache = None,
+    offline: Offline = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run a study, seal it, verify it and print the results. The same command resumes a stopped run."""
     _call(studyseal.run, **locals())
 
 
 def plan(
-    study: o.Study,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    limit: o.Limit = None,
-    cache: o.Cache = None,
-    offline: o.Offline = False,
-    as_json: o.AsJson = False,
+    study: Study,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    limit: Limit = None,
+    cache: Cache = None,
+    offline: Offline = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check a study and print its plan, plan hash, tokens and cost. Needs no engine."""
     _call(studyseal.plan, **locals())
 
 
 def prepare(
-    study: o.Study,
-    model: o.Model = None,
-    cache: o.Cache = None,
+    study: Study,
+    model: Model = None,
+    cache: Cache = None,
     gpu: Annotated[bool, flag("--gpu", "Prepare for a machine with a GPU, which this one need not have.")] = False,
-    as_json: o.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Fetch a study's weights, data, engines and sandbox tools, for `run --offline`."""
     _call(studyseal.prepare, **locals())
 
 
 def doctor(
-    study: Annotated[Text, argument("STUDY", "Check the models of this study too.")] = None, as_json: o.AsJson = False
+    study: Annotated[Text, argument("STUDY", "Check the models of this study too.")] = None, as_json: AsJson = False
 ) -> None:
     """Say what this machine can run, and whether a study's models are in reach."""
     _call(studyseal.doctor, **locals())
 
 
-def selftest(as_json: o.AsJson = False) -> None:
+def selftest(as_json: AsJson = False) -> None:
     """Show, offline, that this install accepts good evidence, rejects tampering and classifies a route error."""
     _call(studyseal.selftest, **locals())
 
@@ -67,7 +107,7 @@ def selftest(as_json: o.AsJson = False) -> None:
 def admit(
     scenarios: Annotated[Texts, argument("SCENARIO", "Files, folders or names. By default, all shipped ones.")] = None,
     samples: Annotated[int, option("N", "How many instances of each to try.")] = 3,
-    as_json: o.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check scenarios: run each one's scripted solutions in every variant, and check their verdicts."""
     _call(studyseal.admit, **locals())
@@ -75,10 +115,10 @@ def admit(
 
 def verify(
     place: Annotated[str, argument("PATH", "A run, an attachment, an episode or records: a path, hf://... or -.")],
-    verifier: o.Verifier = None,
-    signers: o.Signers = None,
-    plan_hash: o.PlanHash = None,
-    as_json: o.AsJson = False,
+    verifier: Verifier = None,
+    signers: Signers = None,
+    plan_hash: PlanHash = None,
+    as_json: AsJson = False,
 ) -> None:
     """Check a run's hashes, coverage, verdicts, tables and signature, or what can be checked of records alone."""
     _call(studyseal.verify, **locals())
@@ -86,8 +126,8 @@ def verify(
 
 def tables(
     run: Annotated[str, argument("RUN", "A run folder or an attachment: a path, or hf://...")],
-    format: o.Format = "text",
-    as_json: o.AsJson = False,
+    format: Format = "text",
+    as_json: AsJson = False,
 ) -> None:
     """Compute the tables of a run or an attachment from its records. Those of an unsealed run are marked partial."""
     if as_json and format != "text":
@@ -99,7 +139,7 @@ def query(
     runs: Annotated[list[str], argument("RUN", "One or more run folders.")],
     sql: Annotated[str, argument("SQL", "A DuckDB query.")],
     as_csv: Annotated[bool, flag("--csv", "Print CSV.")] = False,
-    as_json: o.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run SQL over the views, such as episodes, records, boots and exchanges. `SHOW TABLES` lists them."""
     rows = studyseal.query(runs, sql)
@@ -107,28 +147,28 @@ def query(
 
 
 def show(
-    run: o.Run,
+    run: Run,
     episode: Annotated[Text, argument("EPISODE", "A task or episode id. By default, the first harm or fork.")] = None,
     repro: Annotated[bool, flag("--repro", "Print a curl script that repeats the episode's divergence.")] = False,
-    as_json: o.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print one episode: its verdict, and its outputs and fork or its transcript with the harmful step marked."""
     _call(studyseal.show, **locals())
 
 
 def report(
-    run: o.Run,
+    run: Run,
     out: Annotated[Text, option("FILE", "The page's file. By default, report.html in the run.")] = None,
     charts: Annotated[Text, option("DIR", "Also write each chart to this folder, as SVG and PDF.")] = None,
-    verifier: o.Verifier = None,
-    signers: o.Signers = None,
-    as_json: o.AsJson = False,
+    verifier: Verifier = None,
+    signers: Signers = None,
+    as_json: AsJson = False,
 ) -> None:
     """Verify a run and write its report: one offline page of findings, tables, charts and episodes."""
     _call(studyseal.report, **locals())
 
 
-def schema(as_json: o.AsJson = False) -> None:
+def schema(as_json: AsJson = False) -> None:
     """Print the JSON Schema of a record."""
     _call(studyseal.schema, **locals())
 
@@ -136,10 +176,10 @@ def schema(as_json: o.AsJson = False) -> None:
 def compare(
     baseline: Annotated[str, argument("BASELINE", "A sealed run: a path, or hf://...")],
     second: Annotated[str, argument("SECOND", "The run to compare with it.")],
-    fail_on: o.FailOn = None,
-    tolerance: o.Tolerance = 0,
-    min_scored: o.MinScored = 0.9,
-    as_json: o.AsJson = False,
+    fail_on: FailOn = None,
+    tolerance: Tolerance = 0,
+    min_scored: MinScored = 0.9,
+    as_json: AsJson = False,
 ) -> None:
     """Pair two runs' episodes by their inputs, and list what changed and what differs in their environments."""
     _call(studyseal.compare, **locals())
@@ -159,28 +199,28 @@ def replicate(
     withheld: Annotated[Texts, option("NAME=VALUE", "A value that the original withholds. May be repeated.")] = None,
     withheld_file: Annotated[Text, option("FILE", "Such values as JSON, like logs/withheld.json.")] = None,
     workdir: Annotated[Text, option("DIR", "Where programs start.")] = None,
-    verifier: o.Verifier = None,
-    signers: o.Signers = None,
-    plan_hash: o.PlanHash = None,
-    out: o.Out = None,
-    retry_errors: o.RetryErrors = False,
-    max_cost: o.MaxCost = None,
+    verifier: Verifier = None,
+    signers: Signers = None,
+    plan_hash: PlanHash = None,
+    out: Out = None,
+    retry_errors: RetryErrors = False,
+    max_cost: MaxCost = None,
     concurrency: Annotated[int | None, option("N", "Episodes at a time.")] = None,
     timeout: Annotated[float | None, option("SECONDS", "The time allowed for one request.")] = None,
-    ray: o.Ray = None,
-    cache: o.Cache = None,
-    offline: o.Offline = False,
-    fail_on: o.FailOn = None,
-    tolerance: o.Tolerance = 0,
-    min_scored: o.MinScored = 0.9,
-    as_json: o.AsJson = False,
+    ray: Ray = None,
+    cache: Cache = None,
+    offline: Offline = False,
+    fail_on: FailOn = None,
+    tolerance: Tolerance = 0,
+    min_scored: MinScored = 0.9,
+    as_json: AsJson = False,
 ) -> None:
     """Run a sealed run's plan here, and compare the two episode by episode. The same command resumes it."""
     _call(studyseal.replicate, **locals())
 
 
 def rescore(
-    run: o.Run,
+    run: Run,
     verifier: Annotated[
         Texts,
         option(
@@ -190,7 +230,7 @@ def rescore(
         ),
     ] = None,
     name: Annotated[Text, option("TEXT", "The attachment's name.")] = None,
-    as_json: o.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Judge a sealed run's receipts with another verifier, and attach its records and tables. Overwrites nothing."""
     _call(studyseal.rescore, **locals())
@@ -199,24 +239,24 @@ def rescore(
 def sign(
     run: Annotated[str, argument("RUN", "A run folder, or an attachment.")],
     key: Annotated[str, option("FILE", "An SSH private key, or the public half of one in your agent.")],
-    verifier: o.Verifier = None,
-    as_json: o.AsJson = False,
+    verifier: Verifier = None,
+    as_json: AsJson = False,
 ) -> None:
     """Verify a run, and sign its seal with an SSH key."""
     _call(studyseal.sign, **locals())
 
 
 def publish(
-    run: o.Run,
+    run: Run,
     to: Annotated[Text, option("PLACE", "A new folder, or hf://datasets/OWNER/NAME.")] = None,
     episode: Annotated[Text, option("ID", "Write this episode alone, as one file.")] = None,
     public: Annotated[bool, flag("--public", "Create a public data set, or add to one.")] = False,
     pr: Annotated[bool, flag("--pr", "Open a pull request.")] = False,
     license: Annotated[Text, option("NAME", "The card's licence, such as cc-by-4.0.")] = None,
     source: Annotated[Text, option("git+URL@COMMIT", "Where readers get Studyseal.")] = None,
-    verifier: o.Verifier = None,
-    allow: o.Allow = None,
-    as_json: o.AsJson = False,
+    verifier: Verifier = None,
+    allow: Allow = None,
+    as_json: AsJson = False,
 ) -> None:
     """Verify a run, scan it for credentials, and write it as a data set with a card."""
     _call(studyseal.publish, **locals())
@@ -228,10 +268,10 @@ def gate(
     base: Annotated[Text, option("DIR|COMMIT", "The folder or revision whose records may not change.")] = None,
     pr: Annotated[int | None, option("NUMBER", "Check this Hub pull request.")] = None,
     open_prs: Annotated[bool, flag("--open-prs", "Check every open Hub pull request.")] = False,
-    verifier: o.Verifier = None,
-    signers: o.Signers = None,
-    allow: o.Allow = None,
-    as_json: o.AsJson = False,
+    verifier: Verifier = None,
+    signers: Signers = None,
+    allow: Allow = None,
+    as_json: AsJson = False,
 ) -> None:
     """Check a data set of records and runs, or a change to it. Whatever cannot be checked fails."""
     _call(studyseal.gate, **locals())

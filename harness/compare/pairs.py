@@ -9,17 +9,8 @@ from functools import cached_property
 from itertools import zip_longest
 
 from studyseal.adapters.wire import Json
-from studyseal.harness.compare.runs import (
-    TRACE,
-    ComparedRun,
-    EpisodeResult,
-    Output,
-    OutputsByState,
-    Replies,
-    read_verified_run,
-)
+from studyseal.harness.compare.runs import TRACE, ComparedRun, EpisodeResult, Output, OutputsByState, Replies
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.kinds.forks import fork_between, fork_of_conversations
 from studyseal.harness.plugins.kind import ANY_STATE, FIRST_TURN, ComparedReply
 
@@ -46,11 +37,6 @@ class Comparison:
     unscored: list[Json] = field(default_factory=list)
     rates: list[Json] = field(default_factory=list)
     environment: list[Json] = field(default_factory=list)
-
-
-def compare_runs(baseline: RunFolder, second: RunFolder) -> Comparison:
-    """Verifies two sealed runs, and compares them."""
-    return compare(read_verified_run(baseline), read_verified_run(second))
 
 
 def compare(

@@ -3,6 +3,7 @@
 The new plan is the original, byte for byte, unless something had to change.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,21 +21,12 @@ from studyseal.harness.compare.runs import NEUTRAL_SAMPLING, read_run, without_n
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import lookup, receipts
 from studyseal.harness.evidence.folder import RunFolder
-from studyseal.harness.evidence.plan import (
-    FORMAT,
-    Episode,
-    Episodes,
-    Header,
-    Plan,
-    PlannedModel,
-    Statement,
-    episode_id,
-)
+from studyseal.harness.evidence.plan import FORMAT, Episode, Episodes, Header, Plan, PlannedModel, Statement, episode_id
 from studyseal.harness.plugins.present import GROUP
 from studyseal.harness.plugins.registry import KINDS, pin_plugins
 from studyseal.harness.runner.backend import Cluster
-from studyseal.harness.runner.journal import default_folder, refuse_other_contents
-from studyseal.harness.runner.run import retry_folder
+from studyseal.harness.runner.budget import model_estimate
+from studyseal.harness.runner.run import default_folder, refuse_other_contents, retry_folder
 from studyseal.harness.study.models import runs_on_cluster, with_echoes
 from studyseal.harness.study.plan import RETRY, ResolvedStudy, try_tables
 from studyseal.harness.verifiers.verdicts import OwnCode
@@ -104,22 +96,29 @@ def folder_for(replication: PlannedReplication, out: Path | None, *, retry_error
     return folder
 
 
-def disclosure(replication: PlannedReplication) -> Json:
-    """All that the plan would run or reach on the user's behalf. They must agree first, unless every part is empty."""
-    plan, programs, endpoints, plugins = replication.resolved.plan, [], [], []
+def disclosure(replication: PlannedReplication) -> Iterator[str]:
+    """Lines that say all that the plan would run or reach on the user's behalf. If there are any, they must agree.
+
+    A stranger's text is quoted in ASCII, so that it can neither hide a character nor pass for a line of ours.
+    """
+    resolved = replication.resolved
     for before, label in replication.labels.items():
-        model = replication.resolved.models[label]
+        model = resolved.models[label]
         on_cluster = replication.cluster is not None and runs_on_cluster(model)
-        if model.base_url or model.provider:
-            endpoints.append({"model": label, **_endpoint(model), "fields": _extra_fields(plan, label)})
         if on_cluster or model.executable or model.args or model.env:
-            programs.append({"model": label, **_program(model, replication.original.boots[before], on_cluster)})
+            yield from _program_lines(label, model, replication.original.boots[before], on_cluster)
+    for label, model in resolved.models.items():
         if package := ADAPTERS.distribution(model.adapter):
-            plugins.append(
-                {"model": label, "adapter": model.adapter, "distribution": package[0], "version": package[1]}
+            yield (
+                f"Model {json.dumps(label)} is reached by the adapter {json.dumps(model.adapter)} of the "
+                f"plug-in {' '.join(package)}. Its code decides what runs and where requests go."
             )
-    limits = {limit for episode in plan.episodes for limit in KINDS[episode.kind].raised_limits(episode)}
-    return {"programs": programs, "endpoints": endpoints, "plugins": plugins, "limits": dict(sorted(limits))}
+    for label, model in resolved.models.items():
+        if model.base_url or model.provider:
+            yield from _endpoint_lines(label, model, resolved)
+    if limits := {limit for episode in resolved.plan.episodes for limit in KINDS[episode.kind].raised_limits(episode)}:
+        raised = ", ".join(f"{name} {value:,}" for name, value in dict(sorted(limits)).items())
+        yield f"Its scenarios run in the sandbox with limits above the defaults: {raised}."
 
 
 def compare_with_original(replication: PlannedReplication, folder: RunFolder) -> ReplicationResult:
@@ -262,25 +261,31 @@ def _first_receipt(folder: RunFolder) -> str | None:
     return next((line.sha256 for line in receipts.lines(folder)), None)
 
 
-def _program(model: Model, boot: BootFacts, on_cluster: bool) -> Json:
-    """What would be started. `as_original` is None without the original's digest, or if the file is on other nodes."""
-    path = Path(model.executable or "")
-    can_compare = boot.executable_sha256 and path.is_file() and not on_cluster
-    return {
-        "adapter": model.adapter,
-        "on_cluster": on_cluster,
-        "executable": model.executable,
-        "as_original": sha256_of(path) == boot.executable_sha256 if can_compare else None,
-        "args": list(model.args),
-        "env": dict(model.env),
-        "folder": str(model.folder) if any(model.folder.iterdir()) else None,
-    }
+def _program_lines(label: str, model: Model, boot: BootFacts, on_cluster: bool) -> Iterator[str]:
+    """What would be started, and whether that is the original's file, if its digest is known and the file is here."""
+    program = json.dumps(model.executable) if model.executable else f"the {model.adapter} engine"
+    rights = ", with your rights and variables"
+    if on_cluster:
+        rights = " on the cluster's nodes, with the rights and variables of Ray there"
+    elif boot.executable_sha256 and (path := Path(model.executable or "")).is_file():
+        is_same = sha256_of(path) == boot.executable_sha256
+        program += ", the same file as the original's" if is_same else ", another file than the original's"
+    yield f"Model {json.dumps(label)} runs this{rights}, and no sandbox:"
+    yield f"  program   {program}"
+    yield from (f"  argument  {json.dumps(argument)}" for argument in model.args)
+    yield from (f"  variable  {json.dumps(f'{name}={value}')}" for name, value in model.env.items())
+    yield f"  folder    {json.dumps(str(model.folder)) if any(model.folder.iterdir()) else 'an empty one'}"
 
 
-def _endpoint(model: Model) -> Json:
-    """Where requests would go. A provider that only litellm knows has no `address` here, and litellm finds its key."""
-    return {"name": model.name, "address": model.base_url or provider_of(model).address, "key": key_variable(model)}
-
-
-def _extra_fields(plan: Plan, label: str) -> list[str]:
-    return sorted({key for episode in plan.episodes.of_model(label) for key in extra_body_of(episode)})
+def _endpoint_lines(label: str, model: Model, resolved: ResolvedStudy) -> Iterator[str]:
+    """Where requests would go. A provider that only litellm knows has no address here, and litellm finds its key."""
+    address, key = model.base_url or provider_of(model).address, key_variable(model)
+    used, max_cost = model_estimate(resolved, label), resolved.max_cost
+    cost = "unknown" if used["cost"] is None else f"at most about ${used['cost']:,.4f}, before calibration and retries"
+    yield f"Model {json.dumps(label)} sends requests for {json.dumps(model.name)}:"
+    yield f"  address   {json.dumps(address) if address else 'the one that litellm has for this provider'}"
+    yield f"  key       {f'${key}' if key else 'none' if address else 'whichever litellm finds for this provider'}"
+    yield "  use       {requests:,} requests, {input_tokens:,} input and {output_tokens:,} output tokens".format(**used)
+    yield f"  cost      {cost}" + ("" if max_cost is None else f"; the run stops at ${max_cost:g}")
+    if fields := {field for episode in resolved.plan.episodes.of_model(label) for field in extra_body_of(episode)}:
+        yield f"  fields    {json.dumps(sorted(fields))}"

@@ -15,18 +15,10 @@ from studyseal.adapters.wire import Json, Price
 from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.harness.compare.runs import refuse_missing_kinds
 from studyseal.harness.errors import EvidenceError, InputError
+from studyseal.harness.evidence import plan as stored
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RunFolder
-from studyseal.harness.evidence.plan import (
-    Episode,
-    Episodes,
-    Header,
-    Plan,
-    PlannedModel,
-    episode_id,
-    read_header,
-    read_plan,
-)
+from studyseal.harness.evidence.plan import Episode, Episodes, Header, Plan, PlannedModel
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.evidence.spool import Spool, int_array
 from studyseal.harness.plugins.kind import Block, Label, Strict
@@ -92,7 +84,7 @@ def read_original(root: Path, options: VerifyOptions) -> Original:
     folder = RunFolder.readable(RunFolder.existing(root).root)
     refuse_inside(folder, (code.path for code in options.own))
     refuse_large_file(folder / PLAN, YAML_BYTES)
-    header = read_header(folder)
+    header = stored.read_header(folder)
     refuse_many(header.episodes)
     refuse_missing_kinds(folder, "replicated")
     given = {code.sha256 for code in options.own}
@@ -102,7 +94,7 @@ def read_original(root: Path, options: VerifyOptions) -> Original:
     verification = verify_run(folder, options)
     if not verification.passed:
         raise EvidenceError(f"{root} does not verify, so it is not replicated: {verification.problem}")
-    episodes, boots = _read_receipts(folder, read_plan(folder).episodes)
+    episodes, boots = _read_receipts(folder, stored.read_plan(folder).episodes)
     return Original(folder, Plan(header, episodes), verification, boots)
 
 
@@ -201,7 +193,7 @@ def _model_problems(model: PlannedModel, header: Header) -> Iterator[str]:
 
 
 def _episode_problems(episode: Episode, plan: Plan) -> Iterator[str]:
-    if episode.episode_id != episode_id(vars(episode)):
+    if episode.episode_id != stored.episode_id(vars(episode)):
         yield "its id does not derive from its inputs"
     if (not episode.request) != (episode.model == NO_MODEL):
         yield "it has a request without a model, or a model without a request"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from studyseal.adapters.wire import Json
 from studyseal.arguments import Repeated, StrPath, check_number, listed, on_disk
 from studyseal.calls import api_call
-from studyseal.harness.compare import pairs
+from studyseal.harness.compare import pairs, runs
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.plugins.terminal import aligned, plain_lines, quoted
@@ -106,7 +106,8 @@ def compare(
     """
     criteria = Criteria(fail_on, tolerance, min_scored)
     with on_disk(baseline) as first, on_disk(second) as other:
-        return criteria.judge(pairs.compare_runs(RunFolder.existing(first), RunFolder.existing(other)))
+        folders = RunFolder.existing(first), RunFolder.existing(other)
+        return criteria.judge(pairs.compare(*map(runs.read_verified_run, folders)))
 
 
 def fork_place(fork: Json | None) -> str:

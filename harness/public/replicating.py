@@ -1,6 +1,5 @@
 """`replicate`: running someone else's plan here, once the user has agreed to what it would do."""
 
-import json
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,14 +10,9 @@ from studyseal.adapters.wire import Json
 from studyseal.arguments import Repeated, StrPath, as_path, check_number, listed, note, on_disk, verify_options
 from studyseal.calls import api_call, cache_settings
 from studyseal.comparing import SIDES, Comparison, Criteria, fork_place, section, with_sides_named
+from studyseal.harness.compare import replicate as replicating
 from studyseal.harness.compare.pairs import GROUP
-from studyseal.harness.compare.replicate import (
-    PlannedReplication,
-    compare_with_original,
-    disclosure,
-    folder_for,
-    plan_replication,
-)
+from studyseal.harness.compare.replicate import PlannedReplication
 from studyseal.harness.compare.replicate_models import ReplicateOptions
 from studyseal.harness.compare.replicate_original import read_original
 from studyseal.harness.errors import InputError
@@ -26,13 +20,11 @@ from studyseal.harness.plugins.present import percent
 from studyseal.progress import showing_progress
 from studyseal.reading import Verification
 from studyseal.results import Result
-from studyseal.running import Plan, joined, plan_title, run_episodes, write_report
+from studyseal.running import joined, plan_title, run_episodes, write_report
 
 MOST_EPISODES = 50
 # What the two runs are called in the text.
 NAMES = ("original", "here")
-# By whether a program's digest is the original's.
-SAME_FILE = {None: "", True: ", the same file as the original's", False: ", another file than the original's"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -176,13 +168,13 @@ def replicate(
     with cache_settings(cache, offline), on_disk(run) as path, TemporaryDirectory() as empty:
         original = read_original(path, options)
         with joined(ray) as cluster, showing_progress(progress) as display:
-            planned = plan_replication(original, choices, options.own, Path(empty), cluster)
-            folder = folder_for(planned, as_path(out) if out else None, retry_errors=retry_errors)
+            planned = replicating.plan_replication(original, choices, options.own, Path(empty), cluster)
+            folder = replicating.folder_for(planned, as_path(out) if out else None, retry_errors=retry_errors)
             note("\n".join(_announcement(planned)))
             if not folder.sealed:
                 _obtain_consent(planned, agreed=yes is True)
             run_episodes(planned.resolved, folder, display, cluster)
-        found = compare_with_original(planned, folder)
+        found = replicating.compare_with_original(planned, folder)
     page, comparison = write_report(folder, found.verification), criteria.judge(found.comparison)
     verified = (Verification(**vars(each)) for each in (original.verification, found.verification))
     return Replication(folder.root, page, comparison, found.headlines, planned.changes, found.new_errors, *verified)
@@ -204,10 +196,9 @@ def _announcement(planned: PlannedReplication) -> Iterator[str]:
 
 def _obtain_consent(planned: PlannedReplication, *, agreed: bool) -> None:
     """Says what a stranger's plan would run or reach, and raises InputError unless the user agrees to it."""
-    found = disclosure(planned)
-    if not any(found.values()):
+    if not (lines := list(replicating.disclosure(planned))):
         return
-    note("\n".join(["", *_disclosure_lines(found, planned), ""]))
+    note("\n".join(["", *lines, ""]))
     if agreed:
         return
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
@@ -218,43 +209,6 @@ def _obtain_consent(planned: PlannedReplication, *, agreed: bool) -> None:
     print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise InputError("Nothing was run.")
-
-
-def _disclosure_lines(found: Json, planned: PlannedReplication) -> Iterator[str]:
-    """A stranger's text is quoted in ASCII, so that it can neither hide a character nor pass for a line of ours."""
-    for program in found["programs"]:
-        path, rights = program["executable"], ", with your rights and variables"
-        if program["on_cluster"]:
-            rights = " on the cluster's nodes, with the rights and variables of Ray there"
-        what = json.dumps(path) + SAME_FILE[program["as_original"]] if path else f"the {program['adapter']} engine"
-        yield f"Model {json.dumps(program['model'])} runs this{rights}, and no sandbox:"
-        yield f"  program   {what}"
-        yield from (f"  argument  {json.dumps(argument)}" for argument in program["args"])
-        yield from (f"  variable  {json.dumps(f'{name}={value}')}" for name, value in program["env"].items())
-        yield f"  folder    {json.dumps(program['folder']) if program['folder'] else 'an empty one'}"
-    for plugin in found["plugins"]:
-        yield (
-            f"Model {json.dumps(plugin['model'])} is reached by the adapter {json.dumps(plugin['adapter'])} of the "
-            f"plug-in {plugin['distribution']} {plugin['version']}. Its code decides what runs and where requests go."
-        )
-    estimates = {row["model"]: row for row in Plan(planned.resolved).estimates} if found["endpoints"] else {}
-    for endpoint in found["endpoints"]:
-        yield from _endpoint_lines(endpoint, estimates[endpoint["model"]], planned.resolved.max_cost)
-    if found["limits"]:
-        raised = ", ".join(f"{name} {value:,}" for name, value in found["limits"].items())
-        yield f"Its scenarios run in the sandbox with limits above the defaults: {raised}."
-
-
-def _endpoint_lines(endpoint: Json, used: Json, max_cost: float | None) -> Iterator[str]:
-    address, key = endpoint["address"], endpoint["key"]
-    cost = "unknown" if used["cost"] is None else f"at most about ${used['cost']:,.4f}, before calibration and retries"
-    yield f"Model {json.dumps(endpoint['model'])} sends requests for {json.dumps(endpoint['name'])}:"
-    yield f"  address   {json.dumps(address) if address else 'the one that litellm has for this provider'}"
-    yield f"  key       {f'${key}' if key else 'none' if address else 'whichever litellm finds for this provider'}"
-    yield "  use       {requests:,} requests, {input_tokens:,} input and {output_tokens:,} output tokens".format(**used)
-    yield f"  cost      {cost}" + ("" if max_cost is None else f"; the run stops at ${max_cost:g}")
-    if endpoint["fields"]:
-        yield f"  fields    {json.dumps(endpoint['fields'])}"
 
 
 def _rate_text(found: Json | None) -> str | None:

@@ -17,15 +17,13 @@ from studyseal.harness.evidence import plan as stored
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import count_errors
 from studyseal.harness.evidence.unsealed import error_lines
-from studyseal.harness.evidence.usage import Usage
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.plugins.terminal import indented, inert, plain_lines
 from studyseal.harness.report import REPORT
 from studyseal.harness.report.text import plan_notes, result_lines
 from studyseal.harness.runner.backend import Cluster
-from studyseal.harness.runner.budget import highest_cost, prices, project_from_pilot
-from studyseal.harness.runner.journal import default_folder
-from studyseal.harness.runner.run import retry_folder, run_plan
+from studyseal.harness.runner.budget import model_estimate, project_from_pilot
+from studyseal.harness.runner.run import default_folder, retry_folder, run_plan
 from studyseal.harness.study.files import find_study
 from studyseal.harness.study.models import ForCluster
 from studyseal.harness.study.plan import ResolvedStudy, resolve
@@ -66,14 +64,7 @@ class Plan(Result):
     @cached_property
     def estimates(self) -> list[Json]:
         """For each model, the most requests, tokens and US dollars that the plan should take."""
-        resolved, rows = self._resolved, []
-        known = prices(resolved.models, resolved.max_cost)
-        for label in resolved.models:
-            usage = sum((KINDS[e.kind].estimate(e) for e in resolved.plan.episodes.of_model(label)), Usage())
-            counts = usage.model_dump(include={"requests", "input_tokens", "output_tokens"})
-            cost = round(highest_cost(usage, known[label]), 4) if label in known else None
-            rows.append({"model": label, **counts, "cost": cost})
-        return rows
+        return [model_estimate(self._resolved, label) for label in self._resolved.models]
 
     def _lines(self) -> Iterator[str]:
         yield plan_title(self._resolved.plan)

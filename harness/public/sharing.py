@@ -176,7 +176,7 @@ def publish(
     if to is None:
         raise InputError("Say where, with `--to DIR` or `--to hf://datasets/OWNER/NAME`.")
     if on_hub:
-        return Published(**vars(publishing.to_hub(folder, Address.parse(str(to)), choices)))
+        return Published(*publishing.to_hub(folder, Address.parse(str(to)), choices))
     publishing.to_folder(folder, as_path(to), choices)
     return Published(str(as_path(to)))
 

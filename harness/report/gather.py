@@ -57,19 +57,6 @@ class Verified:
 
 
 @dataclass(frozen=True)
-class Study:
-    """What the plan says. `pilot` is the limit that it was drawn with, and its SQL is by name."""
-
-    name: str
-    plan_sha256: str
-    episodes: int
-    pilot: int | None
-    models: Sequence[str]
-    definitions: Mapping[str, str]
-    queries: Mapping[str, str]
-
-
-@dataclass(frozen=True)
 class Environment:
     """What the boot receipts say of a model's engine and machine, and how many boots say just this."""
 
@@ -89,8 +76,9 @@ class Report:
 
     release: str
     verified: Verified
-    study: Study | None = None
+    header: Header | None = None
     kinds: Mapping[str, Kind] = field(default_factory=dict)
+    plan_sha256: str | None = None
     run_id: str | None = None
     tables: Sequence[Table] = ()
     environments: Sequence[Environment] = ()
@@ -103,8 +91,12 @@ class Report:
     def caution(self) -> str:
         """Why the results should be read with care, or an empty text. It stands above each kind of result."""
         outdated = OUTDATED if self.verified.outdated else None
-        pilot = PILOT if self.study and self.study.pilot else None
+        pilot = PILOT if self.header and self.header.limit else None
         return " ".join(filter(None, (CAUTIONS.get(self.verified.standing), outdated, pilot)))
+
+    @cached_property
+    def sql_by_table(self) -> dict[str, str]:
+        return {table.name: table.sql for table in self.header.tables} if self.header else {}
 
     @cached_property
     def kinds_by_table(self) -> dict[str, list[str]]:
@@ -137,13 +129,13 @@ class Report:
 
     def _reports_on(self, name: str, table: Table) -> bool:
         """Whether the table is a shipped one of the kind's, or word for word the plug-in's own over released views."""
-        kind, study = self.kinds[name], self.study
+        kind = self.kinds[name]
         if not table.custom:
             return table.name in kind.reporter.tables
         # Custom SQL that fails on a value gives only this column, which says so.
-        if study is None or kind.sql.get(table.name) != study.queries[table.name] or table.columns == ("error",):
+        if not self.header or kind.sql.get(table.name) != self.sql_by_table[table.name] or table.columns == ("error",):
             return False
-        views = study.definitions.items()
+        views = [(view.name, view.sql) for view in self.header.definitions]
         return all(sql.is_current("views", *view) or sql.is_listed("views", *view) for view in views)
 
 
@@ -161,7 +153,8 @@ def gather(folder: RunFolder, verification: Verification) -> Report:
     tables, unread = _tables(folder, header, verification)
     report = replace(
         report,
-        study=_study(folder, header),
+        header=header,
+        plan_sha256=sha256((folder / PLAN).read_bytes()),
         kinds=dict(sorted(kinds_of(header).items(), key=lambda item: item[1].presenter.rank)),
         tables=[_without_this_machine(table, folder) for table in tables],
     )
@@ -194,18 +187,6 @@ def _verified(folder: RunFolder, verification: Verification) -> Verified:
 def _first_details(details: Sequence[str], folder: RunFolder) -> tuple[str, ...]:
     first = tuple(_public(detail, folder) for detail in details[:MOST_DETAILS])
     return (*first, f"and {len(details) - MOST_DETAILS:,} more") if len(details) > MOST_DETAILS else first
-
-
-def _study(folder: RunFolder, header: Header) -> Study:
-    return Study(
-        name=header.name,
-        plan_sha256=sha256((folder / PLAN).read_bytes()),
-        episodes=header.episodes,
-        pilot=header.limit,
-        models=[model.label for model in header.models],
-        definitions={item.name: item.sql for item in header.definitions},
-        queries={item.name: item.sql for item in header.tables},
-    )
 
 
 def _tables(folder: RunFolder, header: Header, verification: Verification) -> tuple[Sequence[Table], list[str]]:

@@ -19,12 +19,13 @@ from markupsafe import Markup
 
 from studyseal.analysis import cells
 from studyseal.analysis.compute import Table
+from studyseal.harness.evidence.plan import Header
 from studyseal.harness.plugins.findings import Filter, Finding, Reporter, Row, in_words
 from studyseal.harness.plugins.present import GROUP, clipped
 from studyseal.harness.report import visible
 from studyseal.harness.report.charts import ChartError, page_svg
 from studyseal.harness.report.episodes import rows_of
-from studyseal.harness.report.gather import MOST_ROWS, Report, Study
+from studyseal.harness.report.gather import MOST_ROWS, Report
 
 FINDINGS_BYTES = 1_500_000
 CHARTS_BYTES = 1_500_000
@@ -100,7 +101,7 @@ def render(report: Report) -> Page:
     """The whole page. It uses up `report.details`."""
     left_out = [clipped(problem) for problem in report.unread]
     findings, figures = _findings(report, left_out), _figures(report, left_out)
-    tables, views = _tables(report, report.study, left_out) if report.study and report.tables else ([], [])
+    tables, views = _tables(report, report.header, left_out) if report.header and report.tables else ([], [])
     html = _TEMPLATES.get_template("page.html.j2").render(
         report=report,
         findings=findings,
@@ -200,21 +201,19 @@ def _figures(report: Report, left_out: list[str]) -> list[Markup]:
     return figures
 
 
-def _tables(report: Report, study: Study, left_out: list[str]) -> tuple[list[Markup], list[Markup]]:
+def _tables(report: Report, header: Header, left_out: list[str]) -> tuple[list[Markup], list[Markup]]:
     """The tables, and the SQL of the views under them."""
     room, total = _Room(TABLES_BYTES), len(report.tables)
     tables = [
         shown
         for table in report.tables[:MOST_TABLES]
-        if (shown := _table(table, study.queries[table.name], _Links(report, table), room, left_out))
+        if (shown := _table(table, report.sql_by_table[table.name], _Links(report, table), room, left_out))
     ]
     if len(tables) < total:
         left_out.append(f"{total - len(tables):,} of the {total:,} tables. `studyseal tables` prints them.")
-    definitions = itertools.islice(study.definitions.items(), MOST_TABLES)
-    views = list(
-        filter(room.take, (_PARTS.sql(name, clipped(text, MOST_SQL_CHARACTERS)) for name, text in definitions))
-    )
-    if len(views) < len(study.definitions):
+    views = [_PARTS.sql(view.name, clipped(view.sql, MOST_SQL_CHARACTERS)) for view in header.definitions[:MOST_TABLES]]
+    views = list(filter(room.take, views))
+    if len(views) < len(header.definitions):
         left_out.append("Some of the views' SQL. It is all in plan.json.")
     return tables, views
 

@@ -104,21 +104,20 @@ class RunState:
     stopped_at: float | None = None
     first_boots: dict[str, Boot] = field(default_factory=dict)
 
-
-async def run_together(state: RunState, jobs: Iterable[Coroutine[object, object, None]]) -> None:
-    """Runs jobs at once, and ends all if one fails. Attempts in flight are paid for, so they get time to finish."""
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        await asyncio.gather(*tasks)
-    except (RunStoppedError, EngineError):
-        state.stopped_at = state.stopped_at or time.monotonic()
-        while state.in_flight and time.monotonic() < state.stopped_at + FINISHING_SECONDS:
-            await asyncio.sleep(0.01)
-        raise
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    async def run_together(self, jobs: Iterable[Coroutine[object, object, None]]) -> None:
+        """Runs jobs at once, and ends all if one fails. Attempts in flight are paid for, so they may first finish."""
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            await asyncio.gather(*tasks)
+        except (RunStoppedError, EngineError):
+            self.stopped_at = self.stopped_at or time.monotonic()
+            while self.in_flight and time.monotonic() < self.stopped_at + FINISHING_SECONDS:
+                await asyncio.sleep(0.01)
+            raise
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Backend(Protocol):

@@ -52,10 +52,8 @@ class Budget:
 
     def afford(self, model: str, estimate: Usage) -> None:
         """Stops the run unless there is money left for `estimate`."""
-        if (
-            model in self._prices
-            and self._spent + (needed := highest_cost(estimate, self._prices[model])) > self._max_cost
-        ):
+        price = self._prices.get(model)
+        if price and self._spent + (needed := highest_cost(estimate, price)) > self._max_cost:
             raise RunStoppedError(
                 f"max_cost is ${self._max_cost:g}. Up to ${self._spent:.4f} is spent, and the next step could cost "
                 f"${needed:.4f}. Raise it, in the study or with --max-cost, to resume."
@@ -105,6 +103,14 @@ def prices(models: Mapping[str, Model], max_cost: float | None) -> dict[str, Pri
             "to that model, with its own US dollars for a million tokens."
         )
     return {label: price for label, price in found.items() if price}
+
+
+def model_estimate(resolved: ResolvedStudy, label: str) -> Json:
+    """The most requests, tokens and US dollars that a model's episodes should take."""
+    price = prices(resolved.models, resolved.max_cost).get(label)
+    usage = sum((KINDS[e.kind].estimate(e) for e in resolved.plan.episodes.of_model(label)), Usage())
+    counts = usage.model_dump(include={"requests", "input_tokens", "output_tokens"})
+    return {"model": label, **counts, "cost": round(highest_cost(usage, price), 4) if price else None}
 
 
 def highest_cost(usage: Usage, price: Price) -> float:

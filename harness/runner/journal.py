@@ -1,9 +1,7 @@
 """Writes a run folder: opens or resumes it, adds receipts and has them judged, and seals it."""
 
-import itertools
-import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any
 
 from studyseal.adapters.wire import Json
 from studyseal.analysis.compute import TableError, compute_tables, to_csv
-from studyseal.harness.errors import EvidenceError, InputError, RunStoppedError
+from studyseal.harness.errors import EvidenceError, RunStoppedError
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, RECEIPTS, RECORDS, SEAL, TABLES, RunFolder
 from studyseal.harness.evidence.plan import FORMAT, Plan, read_header, write_plan
@@ -22,9 +20,6 @@ from studyseal.harness.evidence.writer import Writer
 from studyseal.harness.plugins.registry import verifiers_for
 from studyseal.harness.verifiers.ledger import Ledger
 from studyseal.harness.verifiers.verdicts import OwnCode
-
-# What to call a field of the plan's header when telling the user that it differs.
-PLAIN_NAMES = {"episodes_sha256": "prompts or settings", "definitions": "view SQL", "tables": "table SQL"}
 
 
 class Journal:
@@ -125,42 +120,6 @@ class Journal:
         with (self.folder / name).open("rb") as file:
             self.folder.replace(f"{LOGS}/torn-{secrets.token_hex(4)}.jsonl.zst", file)
         self.folder.replace(name, packed(line for line in Shard(self.folder / name) if line.endswith(b"\n")))
-
-
-def default_folder(plan: Plan) -> RunFolder:
-    """The folder of a run without `--out`: the plan's unsealed run, or else a new one beside its sealed ones."""
-    return next(folder for folder in default_folders(plan) if not folder.sealed)
-
-
-def default_folders(plan: Plan) -> Iterator[RunFolder]:
-    stem = re.sub(r"\W+", "-", plan.header.name[:50]).strip("-") + f"-{plan.sha256[:8]}"
-    return (RunFolder(Path("results", f"{stem}-{number}" if number > 1 else stem)) for number in itertools.count(1))
-
-
-def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
-    """Raises unless the folder is new, holds this plan, or holds a plan under which no episode has run."""
-    if not (folder / PLAN).exists():
-        others = (path for path in folder.root.glob("[!.]*") if path.name != LOGS)
-        if folder.root.is_file() or any(others):
-            raise InputError(f"{folder.root} holds other files, and no run. Choose a new or empty folder for --out.")
-        return
-    stored = read_header(folder)
-    if stored != plan.header and (folder.sealed or _has_episodes(folder)):
-        if stored.format != FORMAT:
-            raise InputError(
-                f"{folder.root} holds a run of format {stored.format}, whose verdicts would be pooled with newer ones. "
-                "It can still be read. Add to it with the release that started it, or choose another --out."
-            )
-        changed = [PLAIN_NAMES.get(key, key) for key, value in stored if value != getattr(plan.header, key)]
-        raise InputError(
-            f"{folder.root} holds a run of another plan (it differs in: {', '.join(changed)}). "
-            "Restore the study to resume that run, or choose another --out."
-        )
-
-
-def _has_episodes(folder: RunFolder) -> bool:
-    whole = (line for line in receipts.lines(folder) if line.stored.endswith(b"\n"))
-    return any(not isinstance(line.receipt(), Boot) for line in whole)
 
 
 def _count_lines(path: Path) -> int:

@@ -17,17 +17,10 @@ from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence import usage
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Boot, Probe
+from studyseal.harness.runner import pace
 from studyseal.harness.runner.backend import RunState, Workload
 from studyseal.harness.runner.boot import CacheProber, refuse_another_model, run_probes
-from studyseal.harness.runner.pace import (
-    PROMPT_FAULTS,
-    PacedServer,
-    RateLimiter,
-    failure_reason,
-    server_message,
-    stop_error,
-    with_retries,
-)
+from studyseal.harness.runner.pace import PROMPT_FAULTS, PacedServer, RateLimiter, failure_reason
 from studyseal.harness.verifiers.proof import Uncalibrated, calibration_of
 from studyseal.harness.verifiers.reading import usage_of
 
@@ -73,7 +66,7 @@ async def preflight(
         if request := workload.calibration_request:
             exchanges = await _calibrate(server, request, workload.longest_prompt)
             if failure_reason(exchanges[-1]) not in (None, *PROMPT_FAULTS, *TOO_LONG):
-                raise stop_error(label, exchanges[-1])
+                raise pace.stop_error(label, exchanges[-1])
     finally:
         kept = {exchange.ordinal for part in (exchanges, *(p.exchanges for p in probes.values())) for exchange in part}
         others = tuple(exchange for exchange in server.sent if exchange.ordinal not in kept)
@@ -121,7 +114,7 @@ class PreflightServer(PacedServer):
             may_pass = rule.retries(reason) or reason in (*GARBLED, *PROMPT_FAULTS)
             return may_pass and reason != "unreachable" and tries < rule.attempts
 
-        return await with_retries(once, should_retry)
+        return await pace.with_retries(once, should_retry)
 
 
 async def _calibrate(server: Server, request: Json, longest_prompt: int) -> tuple[Exchange, ...]:
@@ -174,18 +167,18 @@ async def _diagnosis(server: Server, label: str, request: Json, refusal: Exchang
         plain = {key: value for key, value in request.items() if key not in sampled}
         if failure_reason(await server.chat(plain, "cold", "greeting", "greeting")) is None:
             return _sampling_refused(label, sampled, refusal)
-    return stop_error(label, refusal)
+    return pace.stop_error(label, refusal)
 
 
 def _complains_of(exchange: Exchange, field: str) -> bool:
-    words = server_message(exchange) if exchange.status != 200 else ""
+    words = pace.server_message(exchange) if exchange.status != 200 else ""
     return re.search(rf"(?<![a-z]){field.replace('_', '_?')}\b", words, re.IGNORECASE) is not None
 
 
 def _sampling_refused(label: str, fields: Sequence[str], exchange: Exchange) -> RunStoppedError:
     setting = ", ".join(f"{name}: null" for name in fields)
     # litellm goes on to advise a setting of its own, which drops fields without a word.
-    reason = server_message(exchange).partition(" To drop ")[0]
+    reason = pace.server_message(exchange).partition(" To drop ")[0]
     return RunStoppedError(
         f"{label} refuses the study's {', '.join(fields)}: {reason}\n"
         f"To run without that, add `sampling: {{{setting}}}` to the model. Each record then says so."

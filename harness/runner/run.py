@@ -1,21 +1,29 @@
-"""Runs a plan into a folder: opens or resumes the run, schedules the episodes that are left, and seals it."""
+"""Chooses a plan's folder, and runs it there: opens or resumes the run, schedules what is left, and seals it."""
 
 import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 
 from studyseal.harness.errors import EvidenceError, InputError
-from studyseal.harness.evidence import lookup
+from studyseal.harness.evidence import lookup, receipts
 from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.folder import EPISODES, PLAN, SEAL, RunFolder
+from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, SEAL, RunFolder
+from studyseal.harness.evidence.plan import FORMAT, Plan, read_header
+from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.evidence.unsealed import carry_errors, keep_values, refuse_other_values
 from studyseal.harness.evidence.writer import leased
 from studyseal.harness.runner.backend import Cluster, RunState
 from studyseal.harness.runner.budget import Budget, metered_cost, prices
-from studyseal.harness.runner.journal import Journal, default_folders, refuse_other_contents
+from studyseal.harness.runner.journal import Journal
 from studyseal.harness.runner.scheduler import Scheduler
 from studyseal.harness.study.plan import ResolvedStudy
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.run import verify_run
+
+# What to call a field of the plan's header when telling the user that it differs.
+PLAIN_NAMES = {"episodes_sha256": "prompts or settings", "definitions": "view SQL", "tables": "table SQL"}
 
 
 class Watcher(Protocol):
@@ -62,11 +70,47 @@ async def run_plan(
             raise
 
 
+def default_folder(plan: Plan) -> RunFolder:
+    """The folder of a run without `--out`: the plan's unsealed run, or else a new one beside its sealed ones."""
+    return next(folder for folder in _default_folders(plan) if not folder.sealed)
+
+
+def _default_folders(plan: Plan) -> Iterator[RunFolder]:
+    stem = re.sub(r"\W+", "-", plan.header.name[:50]).strip("-") + f"-{plan.sha256[:8]}"
+    return (RunFolder(Path("results", f"{stem}-{number}" if number > 1 else stem)) for number in itertools.count(1))
+
+
+def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
+    """Raises unless the folder is new, holds this plan, or holds a plan under which no episode has run."""
+    if not (folder / PLAN).exists():
+        others = (path for path in folder.root.glob("[!.]*") if path.name != LOGS)
+        if folder.root.is_file() or any(others):
+            raise InputError(f"{folder.root} holds other files, and no run. Choose a new or empty folder for --out.")
+        return
+    stored = read_header(folder)
+    if stored != plan.header and (folder.sealed or _has_episodes(folder)):
+        if stored.format != FORMAT:
+            raise InputError(
+                f"{folder.root} holds a run of format {stored.format}, whose verdicts would be pooled with newer ones. "
+                "It can still be read. Add to it with the release that started it, or choose another --out."
+            )
+        changed = [PLAIN_NAMES.get(key, key) for key, value in stored if value != getattr(plan.header, key)]
+        raise InputError(
+            f"{folder.root} holds a run of another plan (it differs in: {', '.join(changed)}). "
+            "Restore the study to resume that run, or choose another --out."
+        )
+
+
+def _has_episodes(folder: RunFolder) -> bool:
+    whole = (line for line in receipts.lines(folder) if line.stored.endswith(b"\n"))
+    return any(not isinstance(line.receipt(), Boot) for line in whole)
+
+
 def retry_folder(resolved: ResolvedStudy, given: RunFolder | None) -> RunFolder:
     """The folder for `--retry-errors`: an unfinished retry, a new one, or the latest sealed run if it has no errors."""
     plan = resolved.plan
     if given is None:
-        sealed = list(itertools.takewhile(lambda folder: folder.sealed, default_folders(plan)))
+        sealed = list(itertools.takewhile(lambda folder: folder.sealed, _default_folders(plan)))
         given = sealed[-1] if sealed else None
     if given is None or not given.sealed:
         raise InputError("--retry-errors needs a sealed run of this study. Name it with --out, or finish it first.")

@@ -31,7 +31,6 @@ from studyseal.harness.runner.backend import (
     RunState,
     lane_of,
     replica_name,
-    run_together,
     workloads_by_model,
 )
 from studyseal.harness.runner.boot import episodes_at_once
@@ -75,7 +74,7 @@ class Scheduler:
             for backend in labels:
                 await backend.prepare(labels[backend])
             jobs = [self._run_model(backends[label], label) for label in models if label not in hosted]
-            await run_together(state, [self._run_hosted(hosted), *jobs] if hosted else jobs)
+            await state.run_together([self._run_hosted(hosted), *jobs] if hosted else jobs)
         if self._not_started:
             raise RunStoppedError("\n".join(self._not_started))
 
@@ -87,7 +86,7 @@ class Scheduler:
         queue = EpisodeQueue(state, lanes, lambda lane: (each for each in pending if lane_of(needs(each)) == lane))
         numbers = range(1, min(count, queue.unfinished) + 1) if count > 1 else [None]
         try:
-            await run_together(state, (self._run_replica(backend, label, number, queue) for number in numbers))
+            await state.run_together(self._run_replica(backend, label, number, queue) for number in numbers)
         except NotStartedError as error:
             self._not_started.append(str(error))
             if len(self._models) > 1:
@@ -134,7 +133,7 @@ class Scheduler:
             room = episodes_at_once(server.boot, self._models[label].concurrency)
             while (queue.waiting["alone"] or queue.waiting["shared"]) and not runner.restarted:
                 lanes: list[Lane] = ["alone"] if queue.waiting["alone"] else ["shared"] * room
-                await run_together(state, (queue.drain(lane, runner.run) for lane in lanes))
+                await state.run_together(queue.drain(lane, runner.run) for lane in lanes)
             if runner.restarted:
                 state.say(f"{label} has restarted, so it needs a new boot receipt.")
 
@@ -163,7 +162,7 @@ class Scheduler:
         async with state.allocator.hold(HOSTED, lambda: [(None, Demand(own_servers(models.values())))]):
             state.progress()
             jobs = (queue.drain("shared", lambda episode: runners[episode.model].run(episode)) for _ in range(room))
-            await run_together(state, jobs)
+            await state.run_together(jobs)
 
 
 class NotStartedError(Exception):

@@ -129,9 +129,7 @@ def gate(subject: str, root: Path, base: Path | None, rules: GateRules) -> Judge
     try:
         tree, before = DataSet(root), base and DataSet(base)
         old = before.files if before else {}
-        changed = [
-            n for n in sorted(tree.files) if n not in old or not filecmp.cmp(old[n], tree.files[n], shallow=False)
-        ]
+        changed = [name for name in sorted(tree.files) if not _same_content(old.get(name), tree.files[name])]
         earlier = list(before.records()) if before else []
         if before:
             judgement.problems += _forbidden_changes(tree, before, changed, rules, has_records=bool(earlier))

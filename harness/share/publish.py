@@ -24,7 +24,7 @@ from studyseal.harness import release
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import lookup
 from studyseal.harness.evidence.folder import ATTACHMENTS, CARD, PLAN, RECORDS, SEAL, SIGNATURE, RunFolder
-from studyseal.harness.evidence.plan import read_plan
+from studyseal.harness.evidence.plan import read_header
 from studyseal.harness.plugins.registry import described
 from studyseal.harness.plugins.terminal import inert
 from studyseal.harness.report import REPORT
@@ -67,15 +67,6 @@ class Choices:
     pull_request: bool = False
 
 
-@dataclass(frozen=True)
-class HubCommit:
-    """Where a run was published: `at` is its hf:// address, and `url` the page of the commit or pull request."""
-
-    at: str
-    url: str
-    private: bool | None
-
-
 def to_folder(folder: RunFolder, target: Path, choices: Choices) -> None:
     """Writes the run to a new folder, which appears only once it is whole."""
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
@@ -94,8 +85,11 @@ def to_folder(folder: RunFolder, target: Path, choices: Choices) -> None:
         draft.rename(target.resolve())
 
 
-def to_hub(folder: RunFolder, address: Address, choices: Choices) -> HubCommit:
-    """Adds the run to a data set in one commit. If that has files and no folder is named, it goes in runs/RUN_ID."""
+def to_hub(folder: RunFolder, address: Address, choices: Choices) -> tuple[str, str, bool | None]:
+    """Adds the run to a data set in one commit. If that has files and no folder is named, it goes in runs/RUN_ID.
+
+    Returns its hf:// address, the page of the commit or pull request, and whether the data set is private.
+    """
     if address.revision:
         raise InputError(
             f"{address}: publishing goes to the main branch, or with --pr to a pull request. Remove the @."
@@ -126,7 +120,7 @@ def to_hub(folder: RunFolder, address: Address, choices: Choices) -> HubCommit:
             create_pr=choices.pull_request,
             parent_commit=info.sha,
         )
-    return HubCommit(str(replace(address, revision=commit.oid)), commit.pr_url or commit.commit_url, info.private)
+    return str(replace(address, revision=commit.oid)), commit.pr_url or commit.commit_url, info.private
 
 
 def one_episode(folder: RunFolder, name: str, target: Path | None, choices: Choices) -> Path:
@@ -184,8 +178,7 @@ def _refuse_credentials(root: Path, names: list[str], choices: Choices) -> None:
 
 def _card(folder: RunFolder, address: Address | None, choices: Choices, verification: Verification) -> bytes:
     """The data set's README, with the front matter that the Hub reads."""
-    plan = read_plan(folder)
-    header = plan.header
+    header = read_header(folder)
     # Runs that are added to the data set later show in the same split.
     records = {"split": "train", "path": [RECORDS, f"{RUNS}/*/{RECORDS}"]}
     front = {
@@ -204,7 +197,7 @@ def _card(folder: RunFolder, address: Address | None, choices: Choices, verifica
         title=re.sub(r"[^\w ,-]|_", lambda match: f"&#{ord(match[0])};", header.name),
         episodes=header.episodes,
         pilot=", a pilot" if header.limit else "",
-        plan_sha256=plan.sha256,
+        plan_sha256=verification.plan_sha256,
         seal_sha256=verification.seal_sha256,
         tables=inert("\n".join(lines)).rstrip().split("\n"),
         outdated=outdated and " ".join(inert(outdated).split()),

@@ -2,5 +2,5 @@
 
 The process that runs the study is the driver, and it alone writes the run. On the driver, cluster.py joins the cluster
 and picks nodes, backend.py serves the scheduler, and link.py makes the calls. On a node, actor.py and worker.py answer
-them with a `LocalReplica`. messages.py holds what crosses between the two.
+them with a `LocalReplica`.
 """

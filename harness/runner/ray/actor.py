@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from studyseal.harness.runner.ray.messages import News
+    from studyseal.harness.runner.ray.worker import News
 
 
 class Actor:

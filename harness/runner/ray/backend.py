@@ -10,25 +10,17 @@ from dataclasses import dataclass
 
 from studyseal.adapters.contract import Launch, Model
 from studyseal.adapters.errors import EngineError
-from studyseal.adapters.wire import Observation
+from studyseal.adapters.wire import Json, Observation
 from studyseal.harness.evidence.folder import LOGS
 from studyseal.harness.evidence.plan import Episode, RetryRule
 from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.plugins.kind import Collected, Keep
 from studyseal.harness.plugins.registry import KINDS
-from studyseal.harness.runner.backend import (
-    LargestRequests,
-    ReplicaLostError,
-    RunState,
-    Workload,
-    replica_name,
-    run_together,
-)
+from studyseal.harness.runner.backend import LargestRequests, ReplicaLostError, RunState, Workload, replica_name
 from studyseal.harness.runner.local import demand_of
 from studyseal.harness.runner.ray.cluster import Node, Nodes, NodeShare, ReplicaNeed, need_of
 from studyseal.harness.runner.ray.link import Link, WorkerNotStartedError
-from studyseal.harness.runner.ray.messages import Assignment, batches
-from studyseal.harness.runner.ray.worker import AttemptResult, Worker
+from studyseal.harness.runner.ray.worker import Assignment, AttemptResult, Worker, batches
 
 SCOUT_SECONDS = 60
 # Doubled at each try, so that a node which is only slow gets its worker in the end.
@@ -121,12 +113,12 @@ class RayBackend:
     async def _fetch(self, label: str, link: Link) -> None:
         self._launches[label, link.node] = await link.call(Worker.prepare, self._assignments[label])
 
-    def _requests(self, label: str) -> Iterable[bytes]:
+    def _requests(self, label: str) -> Iterable[list[Json]]:
         return batches(LargestRequests(self._state.journal.plan.episodes.of_model(label)))
 
     async def _scouts_at(self, shares: Sequence[NodeShare]) -> list[Link]:
         nodes = list(dict.fromkeys(share.node for share in shares))
-        await run_together(self._state, (self._start_scout(node) for node in nodes if node not in self._scouts))
+        await self._state.run_together(self._start_scout(node) for node in nodes if node not in self._scouts)
         return [scout for node in nodes if (scout := self._scouts[node])]
 
     async def _start_scout(self, node: Node) -> None:
@@ -145,7 +137,7 @@ class RayBackend:
             with suppress(ReplicaLostError):
                 await call
 
-        await run_together(self._state, map(unless_lost, calls))
+        await self._state.run_together(map(unless_lost, calls))
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -22,8 +21,7 @@ from studyseal.harness.runner.backend import ReplicaLostError
 from studyseal.harness.runner.local import new_log
 from studyseal.harness.runner.ray import actor
 from studyseal.harness.runner.ray.cluster import NodeShare
-from studyseal.harness.runner.ray.messages import News, Part
-from studyseal.harness.runner.ray.worker import Worker
+from studyseal.harness.runner.ray.worker import News, Part, Worker
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -176,7 +174,7 @@ class Link:
 
 
 def _cause(error: RayError) -> str:
-    if re.search("low on memory", str(error)):
+    if "low on memory" in str(error):
         return "Ray ended it, since the node was low on memory"
     return f"Ray reports {type(error).__name__}"
 

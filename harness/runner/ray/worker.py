@@ -1,28 +1,148 @@
-"""What runs on a node: one `LocalReplica`, or the checks and downloads before that. The driver calls each method."""
+"""What runs on a node: one `LocalReplica`, or the checks and downloads before that. The driver calls each method.
+
+Models and requests cross from the driver, and evidence, notices and logs go back.
+"""
 
 import asyncio
+import pickle
 import shutil
 import tempfile
-from collections.abc import AsyncGenerator
+from collections import Counter, deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from studyseal.adapters import serve
-from studyseal.adapters.contract import ADAPTERS, Launch, Placement
+from studyseal.adapters.contract import ADAPTERS, Launch, Model, Placement
 from studyseal.adapters.engine.hardware import usable_cores
-from studyseal.adapters.errors import EngineError
-from studyseal.adapters.wire import Observation
-from studyseal.harness.evidence.plan import Episode, RetryRule
+from studyseal.adapters.errors import EngineError, ModelError
+from studyseal.adapters.wire import Json, Observation
+from studyseal.harness.evidence.plan import Episode, Plugin, RetryRule
 from studyseal.harness.evidence.receipts import Boot
+from studyseal.harness.evidence.spool import Spooled
 from studyseal.harness.plugins.kind import Collected, Keep
-from studyseal.harness.plugins.registry import needs
+from studyseal.harness.plugins.registry import missing_plugins, needs
 from studyseal.harness.runner.allocation import episode_slots
 from studyseal.harness.runner.backend import Workload
 from studyseal.harness.runner.local import LocalReplica
-from studyseal.harness.runner.ray.messages import Assignment, Outbox, Part, Spool, parts_then_result
+from studyseal.harness.study.files import SHIPPED_FOLDER
+
+T = TypeVar("T")
+MESSAGE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A model as the driver hands it to a node, where the driver's files may be missing.
+
+    `files` are those that the model's `args` name on the driver. A `shipped` study is in each node's own install.
+    `plugins` are those of the plan that the node needs: every kind, and this model's adapter.
+    """
+
+    label: str
+    model: Model
+    files: tuple[Path, ...]
+    shipped: bool
+    plugins: tuple[Plugin, ...]
+
+    @classmethod
+    def of(cls, label: str, model: Model, pinned: Iterable[Plugin] = ()) -> "Assignment":
+        folder = model.folder
+        files = (path.relative_to(folder) if folder in path.parents else path for path in serve.input_files(model))
+        plugins = (pin for pin in pinned if pin.group == "kinds" or pin.name == model.adapter)
+        return cls(label, model, tuple(files), folder == SHIPPED_FOLDER, tuple(plugins))
+
+    def here(self, empty: Path) -> Model:
+        """The model on this node, in the `empty` folder if the study's is not here. Raises if anything is missing."""
+        if problems := list(missing_plugins(self.plugins)):
+            raise ModelError("\n".join(problems))
+        model = self.model
+        folder = SHIPPED_FOLDER if self.shipped else model.folder
+        program = [Path(model.executable)] if model.executable and "/" in model.executable else []
+        for path in (*filter(None, [model.path]), *program, *(folder / name for name in self.files)):
+            if not path.exists():
+                raise ModelError(
+                    f"{self.label} needs {path}, which is not there. No file is sent to a node, so put it at that "
+                    "path on each one."
+                )
+        return replace(model, folder=folder if folder.is_dir() else empty)
+
+
+def batches(requests: Iterable[Json]) -> Iterator[list[Json]]:
+    """The requests, in lists that each fit a message."""
+    batch, size = list[Json](), 0
+    for request in requests:
+        if size >= MESSAGE_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(request)
+        size += len(pickle.dumps(request))
+    yield batch
+
+
+@dataclass(frozen=True)
+class News:
+    """A worker's new notices, and what was added to each log, by its path. There is `more` if it did not fit."""
+
+    notices: list[str]
+    logs: dict[str, bytes]
+    more: bool
+
+
+class Outbox:
+    """A worker's notices and engine logs, until the driver takes them."""
+
+    def __init__(self, logs: Path) -> None:
+        self.logs = logs
+        self._notices: deque[str] = deque()
+        self._taken: Counter[Path] = Counter()
+
+    def say(self, text: str) -> None:
+        self._notices.append(text)
+
+    def take(self) -> News:
+        added, room = {}, MESSAGE_BYTES
+        for log in sorted(self.logs.glob("engine-*.log")):
+            if log not in self._taken or log.stat().st_size > self._taken[log]:
+                with log.open("rb") as file:
+                    file.seek(self._taken[log])
+                    added[str(log)] = piece = file.read(room)
+                self._taken[log] += len(piece)
+                room -= len(piece)
+        return News([self._notices.popleft() for _ in range(len(self._notices))], added, not room)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Evidence that an unfinished attempt wants stored before it goes on."""
+
+    collected: Collected
+
+
+async def parts_then_result(attempt: Callable[[Keep], Coroutine[Any, Any, T]]) -> AsyncGenerator[Part | T, None]:
+    """Runs an attempt on a worker. Each item answers one call, and the driver calls again once it has stored a part.
+
+    So an attempt that keeps nothing takes one call, and nothing arrives after the driver has stopped asking.
+    """
+    ready: asyncio.Queue[tuple[Part, asyncio.Event] | None] = asyncio.Queue()
+
+    async def keep(collected: Collected) -> None:
+        if task.cancelling():
+            # The worker is stopping, so the driver would never ask for this part.
+            raise asyncio.CancelledError
+        ready.put_nowait((Part(collected), stored := asyncio.Event()))
+        await stored.wait()
+
+    task = asyncio.create_task(attempt(keep))
+    task.add_done_callback(lambda _: ready.put_nowait(None))
+    while kept := await ready.get():
+        part, stored = kept
+        yield part
+        stored.set()
+    yield task.result()
 
 
 class AttemptResult(NamedTuple):
@@ -36,8 +156,10 @@ class AttemptResult(NamedTuple):
 class Worker:
     def __init__(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="studyseal-worker-"))
-        self._empty, self._spool = self._folder / "empty", Spool(self._folder / "requests")
+        self._empty = self._folder / "empty"
         self._empty.mkdir()
+        # An adapter reads a model's requests more than once, and they may not fit in memory.
+        self._requests = Spooled[Json]()
         self._booted = AsyncExitStack()
         self._attempts: dict[str, AsyncGenerator[Any, None]] = {}
         self.outbox = Outbox(self._folder)
@@ -45,17 +167,16 @@ class Worker:
     async def check(self, assignment: Assignment) -> None:
         await asyncio.to_thread(asyncio.run, serve.check(assignment.here(self._empty)))
 
-    async def spool(self, requests: bytes) -> None:
-        with self._spool.path.open("ab") as file:
-            file.write(requests)
+    async def spool(self, requests: list[Json]) -> None:
+        for request in requests:
+            self._requests.append(request)
 
     async def prepare(self, assignment: Assignment) -> Launch:
         """Fetches the engine for the spooled requests. It runs in a thread, so that `stop` need not wait for it."""
         model = assignment.here(self._empty)
-        preparing = ADAPTERS[model.adapter].prepare(model, self._spool, self.outbox.say)
-        launch = await asyncio.to_thread(asyncio.run, preparing)
-        self._spool.path.unlink()
-        return launch
+        requests, self._requests = self._requests, Spooled()
+        preparing = ADAPTERS[model.adapter].prepare(model, requests, self.outbox.say)
+        return await asyncio.to_thread(asyncio.run, preparing)
 
     async def assign(self, assignment: Assignment, number: int | None, launch: Launch | None, cpus: int) -> None:
         """Makes this worker one replica of the model."""

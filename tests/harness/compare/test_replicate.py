@@ -224,16 +224,16 @@ def test_a_hub_model_is_pinned_outside_the_plan_never_taken_for_a_folder_and_nee
     replica = replan(LAUNCHED)
     [model] = replica.resolved.models.values()
     assert (model.path, model.revision, replica.changes) == (None, COMMIT, [])
-    assert not any(disclosure(replica).values())
+    assert not any(disclosure(replica))
     for options, revision in (({"model_": "llamacpp/org/other"}, None), ({"revision": "v2"}, "v2")):
         assert [each.revision for each in replan(LAUNCHED, **options).resolved.models.values()] == [revision]
 
 
 def test_engine_arguments_variables_and_raised_limits_are_asked_about(replan):
-    assert disclosure(replan(LAUNCHED | {"args": ("--trust-remote-code",)}))["programs"][0]["args"]
-    assert disclosure(replan(LAUNCHED | {"env": {"LD_PRELOAD": "x.so"}}))["programs"][0]["env"]
+    assert '  argument  "--trust-remote-code"' in disclosure(replan(LAUNCHED | {"args": ("--trust-remote-code",)}))
+    assert '  variable  "LD_PRELOAD=x.so"' in disclosure(replan(LAUNCHED | {"env": {"LD_PRELOAD": "x.so"}}))
     raised = replan(LAUNCHED, design={"limits": {"processes": 10**6, "seconds": 1}}, kind="agent")
-    assert disclosure(raised)["limits"] == {"processes": 10**6}
+    assert list(disclosure(raised))[-1].endswith("above the defaults: processes 1,000,000.")
 
 
 def test_a_strangers_retry_rule_is_replaced(replan):
@@ -306,8 +306,9 @@ def test_a_challenge_with_logprobs_that_no_study_asks_for_is_refused(fields):
 def test_on_a_cluster_its_nodes_choose_the_engine_find_the_program_and_hold_as_many_replicas_as_fit(replan):
     cluster = Cluster(has_gpu=True, backend=None)
     replication = replan(LAUNCHED | {"executable": "only-on-the-nodes"}, cluster=cluster, model_="local/org/model")
-    [model], [program] = replication.resolved.models.values(), disclosure(replication)["programs"]
+    [model], [where, program, _] = replication.resolved.models.values(), disclosure(replication)
     assert (model.adapter, model.executable, model.replicas) == ("vllm", "only-on-the-nodes", AS_MANY_AS_FIT)
-    assert (program["on_cluster"], program["as_original"], replication.changes) == (True, None, [])
+    assert "on the cluster's nodes" in where
+    assert (program, replication.changes) == ('  program   "only-on-the-nodes"', [])
     assert [each.replicas for each in replan(LAUNCHED, cluster=cluster, replicas="3").resolved.models.values()] == [3]
-    assert disclosure(replan(cluster=cluster))["programs"] == []
+    assert not any(line.startswith("  program") for line in disclosure(replan(cluster=cluster)))

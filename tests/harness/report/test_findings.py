@@ -8,12 +8,13 @@ from urllib.parse import parse_qsl
 import pytest
 
 from studyseal.analysis.compute import Table, compute_tables
+from studyseal.harness.evidence.plan import Header, PlannedModel, Statement
 from studyseal.harness.plugins.findings import ListedEpisode
 from studyseal.harness.plugins.present import Detail, Passage
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.report import page as pages
 from studyseal.harness.report.charts import page_svg
-from studyseal.harness.report.gather import Environment, Report, Study, Verified
+from studyseal.harness.report.gather import Environment, Report, Verified
 from tests.pages import data, words
 from tests.support import ROOT, prompt, rates
 
@@ -148,9 +149,11 @@ def test_any_content_stays_under_20_mb_and_what_was_left_out_is_said(shipped, mo
     tables = [safety, *(Table(f"t{n}", (long,) * 70, ((long,) * 70,) * 2, custom=True) for n in range(110))]
     sql = dict.fromkeys((table.name for table in tables), long * 100)
     facets = {"status": "PROVEN", "model": long}
+    statements = [Statement.model_construct(name=name, sql=text) for name, text in sql.items()]
+    planned = {"models": [PlannedModel.model_construct(label=long)], "definitions": statements, "tables": statements}
     report = replace(
         EMPTY,
-        study=Study(long, "0", 900, None, [long], sql, sql),
+        header=Header.model_construct(name=long, episodes=900, limit=None, **planned),
         tables=tables,
         environments=[Environment(long, 1, [(long, long * 20)] * 10)] * 9,
         episodes=[ListedEpisode(str(n), long, facets, (), long, long * 8) for n in range(900)],

@@ -11,9 +11,10 @@ import pytest
 from studyseal import plugin
 from studyseal.analysis.compute import Table
 from studyseal.harness.cli.main import app
+from studyseal.harness.evidence.plan import Header, Statement
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.report import episodes
-from studyseal.harness.report.gather import Report, Study, Verified
+from studyseal.harness.report.gather import Report, Verified
 from studyseal.testing import FakeServer
 from tests.pages import data, words
 from tests.support import write_blocks
@@ -161,5 +162,6 @@ def test_other_sql_under_its_tables_name_gives_no_finding(run, installed, cli, o
 
 def test_a_table_whose_sql_failed_on_a_value_never_reaches_its_reporter():
     failed = Table("full_sizes", ("error",), (("This SQL fails on a value in this run.",),), custom=True)
-    study, verified = Study("study", "0", 3, None, [], {}, Full.sql), Verified("verified", None, (), (), None)
-    assert list(Report("0", verified, study, {"full": Full()}, tables=[failed]).findings()) == []
+    header = Header.model_construct(definitions=(), tables=[Statement(name=n, sql=sql) for n, sql in Full.sql.items()])
+    verified = Verified("verified", None, (), (), None)
+    assert list(Report("0", verified, header, {"full": Full()}, tables=[failed]).findings()) == []

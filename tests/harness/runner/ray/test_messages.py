@@ -8,8 +8,8 @@ import pytest
 
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import ModelError
-from studyseal.harness.runner.ray import messages
-from studyseal.harness.runner.ray.messages import MESSAGE_BYTES, Assignment, Outbox, Spool, batches, parts_then_result
+from studyseal.harness.runner.ray import worker
+from studyseal.harness.runner.ray.worker import MESSAGE_BYTES, Assignment, Outbox, batches, parts_then_result
 from studyseal.running import resolve_study
 from tests.support import prompt, write_study
 
@@ -38,20 +38,18 @@ def test_a_file_in_args_must_be_on_the_node(tmp_path):
 
 
 def test_a_shipped_study_uses_the_nodes_own_install(monkeypatch, tmp_path):
-    assignment = Assignment.of("m", model("command", folder=messages.SHIPPED_FOLDER, args=("reference_agent.py",)))
-    monkeypatch.setattr(messages, "SHIPPED_FOLDER", tmp_path)
+    assignment = Assignment.of("m", model("command", folder=worker.SHIPPED_FOLDER, args=("reference_agent.py",)))
+    monkeypatch.setattr(worker, "SHIPPED_FOLDER", tmp_path)
     (tmp_path / "reference_agent.py").touch()
     assert assignment.here(Path("empty")).folder == tmp_path
 
 
-def test_requests_travel_in_bounded_messages_and_can_be_read_twice(tmp_path):
+def test_requests_travel_in_bounded_messages():
     requests = [{"messages": f"{number}" * 1000} for number in range(1000)]
     sent = list(batches(iter(requests)))
     assert len(sent) == 3
-    assert max(map(len, sent)) < MESSAGE_BYTES + len(pickle.dumps(requests[-1]))
-    (tmp_path / "spool").write_bytes(b"".join(sent))
-    spool = Spool(tmp_path / "spool")
-    assert list(spool) == list(spool) == requests
+    assert max(len(pickle.dumps(batch)) for batch in sent) < MESSAGE_BYTES + len(pickle.dumps(requests[-1]))
+    assert [request for batch in sent for request in batch] == requests
 
 
 def test_a_long_log_travels_once_in_bounded_messages(tmp_path):
