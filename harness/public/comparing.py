@@ -107,7 +107,8 @@ def compare(
     criteria = Criteria(fail_on, tolerance, min_scored)
     with on_disk(baseline) as first, on_disk(second) as other:
         folders = RunFolder.existing(first), RunFolder.existing(other)
-        return criteria.judge(pairs.compare(*map(runs.read_verified_run, folders)))
+        before, after = map(runs.read_verified_run, folders)
+        return criteria.judge(pairs.compare(before, after))
 
 
 def fork_place(fork: Json | None) -> str:

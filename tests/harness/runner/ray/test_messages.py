@@ -44,12 +44,21 @@ def test_a_shipped_study_uses_the_nodes_own_install(monkeypatch, tmp_path):
     assert assignment.here(Path("empty")).folder == tmp_path
 
 
-def test_requests_travel_in_bounded_messages():
+def test_requests_travel_in_bounded_messages_and_can_be_read_twice(monkeypatch, tmp_path):
     requests = [{"messages": f"{number}" * 1000} for number in range(1000)]
     sent = list(batches(iter(requests)))
     assert len(sent) == 3
     assert max(len(pickle.dumps(batch)) for batch in sent) < MESSAGE_BYTES + len(pickle.dumps(requests[-1]))
-    assert [request for batch in sent for request in batch] == requests
+
+    async def read_twice(model, spooled, say):
+        return list(spooled), list(spooled)
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(worker.ADAPTERS["vllm"], "prepare", read_twice)
+    node = worker.Worker()
+    for batch in sent:
+        asyncio.run(node.spool(batch))
+    assert asyncio.run(node.prepare(Assignment.of("m", model("vllm", tmp_path)))) == (requests, requests)
 
 
 def test_a_long_log_travels_once_in_bounded_messages(tmp_path):
