@@ -10,7 +10,7 @@ FOR_LINT := .venv/dev.done .venv/litellm.done .venv/ray.done
 FOR_TESTS := $(FOR_LINT) .venv/notebook.done
 RAY_TESTS := tests/harness/runner/ray
 
-.PHONY: study test check quick-tests ray-tests lint bench litellm notebook ray vllm lock
+.PHONY: study test check test-packages test-downloads quick-tests ray-tests lint bench litellm notebook ray vllm lock
 
 study: .venv/base.done
 	@if $(BIN)/python -c '$(HAS_GPU)'; then $(MAKE) --no-print-directory vllm; fi
@@ -20,15 +20,24 @@ study: .venv/base.done
 litellm notebook ray vllm: %: .venv/%.done
 
 # Compiling all that is installed would take longer than installing it. The tests compile what they import.
-test check: INSTALL += --no-compile
+test check test-packages: INSTALL += --no-compile
 
 # Ray's tests mostly wait, so they run beside the others. A real engine needs all the cores to itself.
-test: $(FOR_TESTS)
+test: .venv/base.done
+	@$(MAKE) --no-print-directory --jobs test-packages test-downloads
 	@$(MAKE) --no-print-directory --jobs lint quick-tests ray-tests
 	$(BIN)/pytest -m alone --ignore $(RAY_TESTS)
 
 check: $(FOR_TESTS)
 	@$(MAKE) --no-print-directory --jobs lint quick-tests
+
+# One pip at a time, since the files of pins overlap.
+test-packages:
+	@$(MAKE) --silent --jobs=1 $(FOR_TESTS) INSTALL="$(INSTALL)"
+
+# The engine, its model and the sandbox's tools, while pip leaves a core idle. The tests report any that is missing.
+test-downloads:
+	-@PYTHONDONTWRITEBYTECODE= $(BIN)/studyseal prepare studies/quickstart.yaml
 
 # Many tests wait on a socket or a process, so three workers are quicker than two even on two cores.
 quick-tests: $(FOR_TESTS)

@@ -5,6 +5,7 @@ A test that is about such work is marked `no_shortcuts`. Tests marked `alone` ta
 
 import functools
 import gc
+import hashlib
 import os
 import sys
 from pathlib import Path
@@ -20,14 +21,18 @@ sys.dont_write_bytecode = False
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Otherwise each process that imports numpy starts a thread for each core, and they spin before they sleep.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Shipped studies start `python3` for each episode. A version manager's script of that name takes longer than they do.
+os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
-LARGEST_REUSED_RUN_BYTES = 2**20
+LARGEST_REUSED_BYTES = 2**20
 TESTS = Path(__file__).parent
 # Here a run's report is written only if a test reads it, through `support.all_text` or `support.report_text`.
 SELDOM_READ_REPORTS = ("adapters", "analysis", "harness/kinds", "harness/runner", "harness/study", "harness/verifiers")
+ABOUT_SQL = ("analysis", "harness/study", "harness/test_streaming.py")
 
 _command_line = functools.cache(typer.main.get_command)
 _passed_sandbox_checks = set()
+_query_results = {}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -50,7 +55,8 @@ def _shortcuts(request):
         # No test cuts the power. Those that check the order of writes put their own function in its place.
         patch.setattr(os, "fsync", lambda descriptor: None)
         patch.setattr(typer.main, "get_command", _command_line)
-        _compute_tables_once(patch)
+        if not _is_in(request, *ABOUT_SQL):
+            _compute_tables_once(patch)
         if not _is_in(request, "harness/sandbox"):
             _test_the_sandbox_once(patch)
         if not _is_in(request, "harness/report"):
@@ -101,29 +107,35 @@ def _test_the_sandbox_once(patch):
 
 
 def _compute_tables_once(patch):
-    """The first verification after a seal gets the tables that were sealed, if no byte that they came from changed."""
-    from studyseal.harness.runner import journal
-    from studyseal.harness.verify import run as verification
+    """SQL that has already run on the same bytes gives the same rows, without DuckDB.
 
-    compute, just_sealed = journal.compute_tables, {}
+    A run computes its tables to seal them and again to verify them, and many tests read copies of one golden run.
+    """
+    from studyseal.analysis import compute, database
 
-    def for_the_seal(folder, **options):
-        tables = compute(folder, **options)
-        if inputs := _inputs(folder):
-            just_sealed[folder] = inputs, options, tables
-        return tables
+    def remembering(function):
+        def remembered(folder, *arguments, **options):
+            digest = _digest_of_inputs(folder, database.run_of(folder))
+            key = digest, repr((arguments, options))
+            if key in _query_results:
+                return _query_results[key]
+            results = function(folder, *arguments, **options)
+            # Each view has a column with the run's path, which a copy of the run does not share.
+            if digest and str(database.run_of(folder)) not in repr(results):
+                _query_results[key] = results
+            return results
 
-    def for_verification(folder, **options):
-        inputs, sealed_options, tables = just_sealed.pop(folder, (None, None, None))
-        return tables if sealed_options == options and inputs == _inputs(folder) else compute(folder, **options)
+        return remembered
 
-    patch.setattr(journal, "compute_tables", for_the_seal)
-    patch.setattr(verification, "compute_tables", for_verification)
+    patch.setattr(database, "_run_released", remembering(database._run_released))
+    patch.setattr(compute, "run_in_child", remembering(compute.run_in_child))
 
 
-def _inputs(folder: Path):
-    """The bytes of each file that tables are computed from, or None for a large run."""
-    files = [folder / "plan.json", *folder.glob("*.jsonl"), *folder.glob("receipts/*")]
-    if sum(path.stat().st_size for path in files) > LARGEST_REUSED_RUN_BYTES:
+def _digest_of_inputs(folder, run):
+    """A digest of all the files that the SQL of a run or an attachment can read. None if they are large or odd."""
+    folder = folder.resolve()
+    files = sorted({*run.glob("*.json*"), *run.glob("receipts/*"), *folder.glob("*.json*")} - {run / "seal.json"})
+    if not all(path.is_file() for path in files) or sum(path.stat().st_size for path in files) > LARGEST_REUSED_BYTES:
         return None
-    return {path: path.read_bytes() for path in files}
+    digests = [(path.relative_to(run), hashlib.sha256(path.read_bytes()).hexdigest()) for path in files]
+    return hashlib.sha256(repr((folder.relative_to(run), digests)).encode()).digest()
