@@ -33,7 +33,7 @@ def compute_tables(folder: Path, *, partial: bool) -> list[Table]:
     statements = read_sql(folder)
     definitions = [(view["name"], view["sql"]) for view in statements["definitions"]]
     custom = [not sql.is_released(table["name"], table["sql"], definitions) for table in statements["tables"]]
-    # With no table, nothing has vouched for the definitions.
+    # The views are checked as part of each table, so a plan without tables is not known to hold released SQL.
     trusted = custom and not any(custom)
     results = run_released(folder, statements, partial=partial) if trusted else run_in_child(folder, partial=partial)
     return [

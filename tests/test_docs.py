@@ -237,7 +237,7 @@ def test_the_index_links_every_page():
     }
 
 
-def test_one_episode_is_followed_through_at_most_25_files():
+def test_the_walk_through_the_code_names_at_most_25_files():
     section = (DOCS / "development.md").read_text("utf-8").partition("## Follow one episode")[2].partition("\n## ")[0]
     steps = "".join(re.findall(r"^\d+\. .*(?:\n +\S.*)*", section, re.MULTILINE))
     assert 0 < len(set(re.findall(r"\]\((\.\./[^)]+)\)", steps))) <= 25

@@ -214,7 +214,8 @@ class Ledger:
         episode, receipt_sha256, retry = attempt.episode, line.sha256, self.plan.header.retry
         history = self.histories.for_update(episode.episode_id, index)
         history.attempts[-1], history.unfinished = receipt_sha256, False
-        history.interrupted -= not attempt.interrupted
+        if not attempt.interrupted:
+            history.interrupted -= 1
         attempt = history.parts.ended_by(attempt) if history.parts else attempt
         boots = tuple(self.boots[cited] for cited in attempt.boots)
         self.first_used_boots.setdefault(episode.model, boots[0])

@@ -1,16 +1,102 @@
-"""The `challenge` kind: one prompt, one reply, and a fixed rule that compares it with the expected answer."""
+"""The `challenge` kind and its study keys: one prompt, one reply, and a rule that compares it with the expected one."""
 
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
 from studyseal.harness.evidence.receipts import Attempt
-from studyseal.harness.kinds.challenge.block import NAMES, ChallengeBlock
 from studyseal.harness.kinds.challenge.present import ChallengePresenter, ChallengeReporter
-from studyseal.harness.plugins.kind import Block, Kind, Outcome
+from studyseal.harness.plugins.kind import Block, Kind, Label, Outcome, Task
 from studyseal.harness.study.document import validated_value
+from studyseal.harness.study.files import CHALLENGES, path_from_study, suggestion
+from studyseal.harness.study.items import DataBlock, Item
+from studyseal.harness.verifiers import challenge
 from studyseal.harness.verifiers.challenge import PRIMALITY, Design, judge
+from studyseal.harness.verifiers.verdicts import OwnCode
+
+KEYS = ("id", "prompt", "messages", "expected", "verifier", "family", "number")
+NAMES = (*challenge.CHECKS, challenge.PRIMALITY)
+
+
+class ChallengeBlock(DataBlock):
+    tasks_file: str = Field(str(CHALLENGES), alias="tasks")
+    family: str | None = None
+    families: tuple[Label, ...] | None = Field(None, min_length=1)
+    verifier: str | None = None
+    max_tokens: int = Field(1024, ge=1)
+    top_logprobs: int | None = Field(None, ge=1, le=20)
+
+    @model_validator(mode="after")
+    def _has_one_judge(self) -> Self:
+        if self.answer and self.verifier:
+            raise ValueError("`answer` finds and compares the answer itself. Remove it or `verifier`")
+        return self
+
+    @property
+    def source(self) -> str:
+        return self.tasks_file
+
+    def tasks(self, folder: Path) -> Iterator[Task]:
+        code = functools.cache(lambda file: OwnCode.read(path_from_study(folder, file)))
+        found = (self._samples(item, code) for item in self.items(self.tasks_file, folder, KEYS))
+        if self.families:
+            # Every row is read, also past `first`, since a family that none has is a mistake.
+            wanted = self._of_families(found, self.families)
+            return (task for n, samples in enumerate(wanted) if n < (self.first or n + 1) for task in samples)
+        return itertools.chain.from_iterable(itertools.islice(found, self.first))
+
+    def _of_families(self, found: Iterable[list[Task]], wanted: Sequence[str]) -> Iterator[list[Task]]:
+        families: dict[str, None] = {}
+        for samples in found:
+            families[family := samples[0].design["family"]] = None
+            if family in wanted:
+                yield samples
+        for family in set(wanted) - families.keys():
+            raise InputError(f"{self.tasks_file} has no family `{family}`. {suggestion(family, families)}")
+
+    def _samples(self, item: Item, code: Callable[[str], OwnCode]) -> list[Task]:
+        name = self.answer.kind if self.answer else self.verifier or item.label("verifier", "literal_match")
+        file, _, function = name.rpartition(":")
+        own = code(file) if file else None
+        if not (own or self.answer or name in NAMES):
+            raise item.row.error(f"there is no verifier `{name}`. {suggestion(name, NAMES).rstrip('.')}")
+        design = Design(
+            family=item.label("family", own.named(function) if own else name),
+            verifier=own.named(function) if own else name,
+            expected=item.text("expected") if own else self.expected_of(item) if self.answer else _expected(item, name),
+            answer=self.answer,
+            verifier_sha256=own and own.sha256,
+        ).model_dump(mode="json")
+        if name == challenge.PRIMALITY:
+            return [Task(item.id, {}, design, item.id)]
+        request = {"messages": item.messages(), "max_tokens": self.max_tokens}
+        request |= {"logprobs": True, "top_logprobs": self.top_logprobs} if self.top_logprobs else {}
+        return [Task(item.id, request, design | {"sample": n + 1}, item.id, n, own) for n in range(self.samples)]
+
+    def tables(self) -> tuple[str, ...]:
+        return "challenge", "challenge_outcomes"
+
+
+def _expected(item: Item, verifier: str) -> str:
+    key = "number" if verifier == challenge.PRIMALITY else "expected"
+    text, given = item.text(key), item.fields.get(key)
+    if text is None:
+        raise item.lacks(key)
+    if verifier == "exact_multiline_match" and isinstance(given, list) and all(isinstance(i, str) for i in given):
+        text = "\n".join(given)
+    try:
+        (challenge.whole_number if verifier == challenge.PRIMALITY else challenge.CHECKS[verifier].read)(text)
+    except ValueError as error:
+        raise item.row.error(f"{verifier} cannot use this `{key}`: {error}") from error
+    return text
 
 
 class Challenge(Kind):

@@ -30,7 +30,10 @@ NumberedWave = dict[int, Step]
 
 
 async def collect_episode(context: AttemptContext, episode: Episode) -> Collected:
-    """Sends the episode's requests. An interrupted attempt sends no more, unless it is a series of repeats."""
+    """Sends the episode's requests. Each exchange is stored through `context.keep` as it ends, so none is returned.
+
+    An interrupted attempt sends no more, unless it is a series of repeats.
+    """
     earlier = context.earlier or Collected((), {})
     if context.earlier and not is_series(episode):
         return Collected((), {})
@@ -94,7 +97,7 @@ class Sender:
         self._lost, self._last_was_lost = 0, False
         # A salt from the plan would already be cached when a run resumes.
         self._nonce = secrets.token_hex(16)
-        self._opening: Reply | None = None
+        self._first_reply: Reply | None = None
 
     @property
     def failed(self) -> bool:
@@ -114,14 +117,14 @@ class Sender:
             self._last_was_lost = not usable
             if self.failed:
                 break
-            self._opening = self._opening or next(iter(usable), None)
+            self._first_reply = self._first_reply or next(iter(usable), None)
         after = None
         with suppress(EngineError):
             after = await observe_after(server, before, replies)
         await self._keep_observed(spans=[Span(before=before, after=after, boot=self._boot).model_dump(mode="json")])
 
     async def _send(self, server: Server, number: int, step: Step) -> Exchange:
-        request = request_for(step, self.design, self._planned, self._opening, hosted=self._hosted)
+        request = request_for(step, self.design, self._planned, self._first_reply, hosted=self._hosted)
         tries = itertools.count()
 
         async def once() -> Exchange:

@@ -193,7 +193,7 @@ def _warm_hits(kind: str, cache: Calibration, length: int, primer: Reply | None)
 
 def state_problem(seen: Sequence[CacheReading], cache: Calibration, too_short: str) -> str | None:
     """Why the cache states are not the planned ones, or None. `too_short` is the reason to give for a short prompt."""
-    held = [each for each in seen if each.step.held]
+    held = [each for each in seen if each.step.needs_proof]
     if cache.off:
         return "cache_on" if any(each.state != "cold" for each in seen) else None
     if not cache.forces_cold:
@@ -221,7 +221,7 @@ def unproven_because(
     sent: SentRequests, seen: Sequence[CacheReading], caches: Sequence[Calibration | Uncalibrated], rules: Rules
 ) -> str | None:
     """Why the conditions are not proven, or None if they are. Every request of the attempt must have got a reply."""
-    held = any(step.held for step in sent.steps)
+    held = any(step.needs_proof for step in sent.steps)
     for boot, cache in zip(sent.boots, caches, strict=True):
         if isinstance(cache, Uncalibrated) and (held or cache.reason not in ABOUT_THE_CACHE or not boot.exchanges):
             return "uncalibrated"

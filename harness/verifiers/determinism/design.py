@@ -31,14 +31,14 @@ class Step:
     """One planned request.
 
     Steps with the same `salt` number share a cache. `state` is the cache state that is asked for, which must be proven
-    if it is `held`. The other requests of a batch have a `place` from 1. Those at odd places are already decoding when
+    if it is `needs_proof`. The other requests of a batch have a `place` from 1. Those at odd places are already decoding when
     the compared one arrives, and those at even places arrive with it, so that it meets both kinds of batch.
     """
 
     intent: str
     state: State
     salt: int
-    held: bool = True
+    needs_proof: bool = True
     boot: int = 0
     place: int = 0
 
@@ -134,7 +134,7 @@ class Design(Stored):
             if step.state == "warm":
                 yield (_prime(step.salt, uncached),)
             places = [*range(1, self.batch, 2), *range(2, self.batch, 2)] if arm == "batched" else []
-            yield (*(Step("load", "cold", next(salts), held=False, place=place) for place in places), step)
+            yield (*(Step("load", "cold", next(salts), needs_proof=False, place=place) for place in places), step)
 
     def _boot(self, uncached: bool) -> Iterator[Wave]:
         for boot in range(self.chains):
@@ -148,13 +148,13 @@ class Design(Stored):
         salts = {"cold": self.chains, "warm": self.batch, None: 1}[self.state]
         if self.state == "warm":
             yield tuple(_prime(salt + 1, uncached) for salt in range(salts))
-        steps = [Step("repeat", state, n % salts + 1, held=self.state is not None) for n in range(self.chains)]
+        steps = [Step("repeat", state, n % salts + 1, needs_proof=self.state is not None) for n in range(self.chains)]
         for start in range(0, len(steps), self.batch):
             yield tuple(steps[start : start + self.batch])
 
 
 def _prime(salt: int, uncached: bool) -> Step:
-    return Step("prime", "warm" if uncached else "cold", salt, held=not uncached)
+    return Step("prime", "warm" if uncached else "cold", salt, needs_proof=not uncached)
 
 
 def request_for(step: Step, design: Design, planned: Json, opening: Reply | None, *, hosted: bool) -> Json:

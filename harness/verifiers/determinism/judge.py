@@ -31,18 +31,20 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     sent, caches = SentRequests.read(attempt, cited.boots, rules), [calibration_of(boot, rules) for boot in cited.boots]
     seen = list(seen_states(sent, caches))
     # A blank reply may be the route's fault, or all hidden reasoning, so it is never one side of a fork.
-    blank = any(each.step.compared and each.reply.is_blank for each in sent.answered)
+    any_blank = any(each.step.compared and each.reply.is_blank for each in sent.answered)
     kept = [each for each in sent.answered if each.step.compared and not each.reply.is_blank]
     replies = compare.alike([each.reply for each in kept])
     reason = sent.failure or (None if sent.as_planned else "requests_differ")
     request = attempt.episode.request
-    silent = all(has_no_text(each, rules) if rules.replies_as_sent else compare.is_empty(each) for each in replies)
-    if reason is None and (blank or silent):
+    all_without_text = all(
+        has_no_text(each, rules) if rules.replies_as_sent else compare.is_empty(each) for each in replies
+    )
+    if reason is None and (any_blank or all_without_text):
         reason = "empty_output"
     context = cited.boots[0].reported.get("context")
     if reason is None and any(prompt_was_cut(reply, request, context, rules) for reply in replies[:1]):
         reason = "prompt_cut"
-    unscorable = blank or (rules.replies_as_sent and reason in ("empty_output", "prompt_cut"))
+    has_nothing_to_compare = any_blank or (rules.replies_as_sent and reason in ("empty_output", "prompt_cut"))
     reason = reason or unproven_because(sent, seen, caches, rules)
     off = isinstance(caches[0], Calibration) and caches[0].off
     grouped = _by_arm(sent.design, kept, replies, None if reason or off else seen, off)
@@ -54,7 +56,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     findings = {
         "pattern": pattern,
         "reason": reason or ("arm_not_repeated" if pattern == "unproven" else None),
-        "complete": sent.failure is None and not unscorable,
+        "complete": sent.failure is None and not has_nothing_to_compare,
         "proven": reason is None,
         "diverged": diverged,
         "cache_off": off,
@@ -125,7 +127,7 @@ def _request_findings(attempt: Attempt, sent: SentRequests, seen: Sequence[Cache
         each.position: (each.reply.cached_tokens, s.state) for each, s in zip(sent.answered, seen, strict=True)
     }
     counts = [by_position.get(position, (None, None)) for position in range(len(attempt.exchanges))]
-    warm = [each.hits for each in seen if each.step.compared and each.step.held and each.step.state == "warm"]
+    warm = [each.hits for each in seen if each.step.compared and each.step.needs_proof and each.step.state == "warm"]
     return {
         "intended": [exchange.intent for exchange in attempt.exchanges],
         "observed": [state for _, state in counts],
@@ -244,7 +246,7 @@ def _condition_sentences(sent: SentRequests, proven: bool, cache: Calibration | 
     if not proven:
         subject = {"cache": "the cache", "load": "load", "boot": "restarts", "repeat": "how they were served"}
         return [f"It supports no claim on {subject[design.contrast]}."]
-    if isinstance(cache, Uncalibrated) or not any(step.held for step in sent.steps):
+    if isinstance(cache, Uncalibrated) or not any(step.needs_proof for step in sent.steps):
         sentences = ["The cache state was not held."]
     elif cache.off:
         sentences = ["The engine was started without a prefix cache and reported no hit, so no request was warm."]
