@@ -30,9 +30,10 @@ HEAD_START_TOKENS = 32
 class Step:
     """One planned request.
 
-    Steps with the same `salt` number share a cache. `state` is the cache state that is asked for, which must be proven
-    if it is `needs_proof`. The other requests of a batch have a `place` from 1. Those at odd places are already decoding when
-    the compared one arrives, and those at even places arrive with it, so that it meets both kinds of batch.
+    Steps with the same `salt` number share a cache. `state` is the cache state that is asked for, and `needs_proof`
+    says whether the server's count must confirm it. The other requests of a batch have a `place` from 1. Those at odd
+    places are already decoding when the compared one arrives, and those at even places arrive with it, so that it meets
+    both kinds of batch.
     """
 
     intent: str
