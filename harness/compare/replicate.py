@@ -26,7 +26,7 @@ from studyseal.harness.plugins.present import GROUP
 from studyseal.harness.plugins.registry import KINDS, pin_plugins
 from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.runner.budget import model_estimate
-from studyseal.harness.runner.run import default_folder, refuse_other_contents, retry_folder
+from studyseal.harness.runner.folders import default_folder, refuse_other_contents, retry_folder
 from studyseal.harness.study.models import runs_on_cluster, with_echoes
 from studyseal.harness.study.plan import RETRY, ResolvedStudy, try_tables
 from studyseal.harness.verifiers.verdicts import OwnCode

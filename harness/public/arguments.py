@@ -3,11 +3,13 @@
 import math
 import os
 import re
+import reprlib
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from studyseal.harness.errors import InputError
 from studyseal.harness.plugins.terminal import inert
@@ -24,32 +26,50 @@ Repeated: TypeAlias = StrPath | Iterable[StrPath] | None
 def listed(values: Repeated | int) -> list[str]:
     """The values of an option that may be repeated."""
     if isinstance(values, Iterable) and not isinstance(values, str):
-        return [str(value) for value in values]
-    return [] if values is None else [str(values)]
+        return list(map(as_text, values))
+    return [] if values is None else [as_text(values)]
+
+
+def as_text(value: object) -> str:
+    """An argument as it would be typed on the command line."""
+    if not isinstance(value, str | os.PathLike | Real):
+        raise InputError(f"A text, a path or a number is needed here, not {reprlib.repr(value)}.")
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
 
 
 def as_path(place: StrPath) -> Path:
     """A path, with `~` expanded, since in Python no shell has done that."""
+    if not isinstance(place, str | os.PathLike):
+        raise InputError(f"A path is needed here, not {reprlib.repr(place)}.")
     return Path(os.path.expanduser(place))  # noqa: PTH111 (Path.expanduser raises on ~word if no user has that name)
 
 
-def check_number(option: str, value: float | None, low: int, high: float = math.inf, *, whole: bool = False) -> None:
-    """Raises InputError unless the value is None or lies between `low` and `high`."""
+def plain_number(value: Any) -> Any:
+    """A number of another library's, such as numpy's, as Python's own. Any other value is left as it is."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value)
+
+
+def check_number(option: str, value: Any, low: int, high: float = math.inf, *, whole: bool = False) -> Any:
+    """The value as a plain number, or None. Raises InputError unless it lies between `low` and `high`."""
+    value = plain_number(value)
     is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
     if value is not None and not (is_number and low <= value <= high):
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise InputError(f"{option} takes a {'whole number' if whole else 'number'} {bounds}, not {value!r}.")
+    return value
 
 
 @contextmanager
 def on_disk(place: StrPath) -> Iterator[Path]:
     """A path as it is, or a temporary copy of what an hf:// address holds."""
-    if not str(place).startswith(HUB):
+    if not as_text(place).startswith(HUB):
         yield as_path(place)
         return
     from studyseal.harness.study import hub
 
-    address = hub.pinned(hub.Address.parse(str(place)))
+    address = hub.pinned(hub.Address.parse(as_text(place)))
     note(f"Reading {address}")
     if not (files := hub.files_at(address)):
         raise InputError(f"There is nothing at {address}.")
@@ -62,7 +82,7 @@ def verify_options(verifier: Repeated, signers: StrPath | None = None, plan_hash
     from studyseal.harness.verifiers.verdicts import OwnCode
     from studyseal.harness.verify.checks import VerifyOptions
 
-    if plan_hash is not None and not re.fullmatch(r"[0-9a-f]{64}", plan_hash := plan_hash.strip().lower()):
+    if plan_hash is not None and not re.fullmatch(r"[0-9a-f]{64}", plan_hash := as_text(plan_hash).strip().lower()):
         raise InputError("--plan-hash takes all 64 hex digits that `studyseal plan` prints.")
     own = tuple(OwnCode.read(as_path(re.sub(r":\w+$", "", name))) for name in listed(verifier))
     return VerifyOptions(own, None if signers is None else as_path(signers), plan_hash)

@@ -9,12 +9,11 @@ import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
 
 from studyseal.adapters.errors import StudysealError
-from studyseal.arguments import StrPath
+from studyseal.arguments import StrPath, as_path
 from studyseal.harness.errors import InputError, ResourceError
 from studyseal.harness.plugins.terminal import inert
 
@@ -100,7 +99,7 @@ def cache_settings(undo: ExitStack, cache: StrPath | None, offline: bool) -> Non
             undo.callback(os.environ.update, {name: os.environ[name]})
         else:
             undo.callback(os.environ.pop, name, None)
-    configure(Path(cache) if cache else None, offline=offline)
+    configure(as_path(cache) if cache else None, offline=offline)
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -83,9 +83,8 @@ class Criteria:
         self._checks = {word.strip() for word in ",".join(listed(fail_on)).split(",")} - {""}
         if self._checks - {"changed", "worse"}:
             raise InputError("--fail-on takes changed, worse, or changed,worse.")
-        check_number("--tolerance", tolerance, 0, 1)
-        check_number("--min-scored", min_scored, 0, 1)
-        self._tolerance, self._min_scored = tolerance, min_scored
+        self._tolerance = check_number("--tolerance", tolerance, 0, 1)
+        self._min_scored = check_number("--min-scored", min_scored, 0, 1)
 
     def judge(self, found: pairs.Comparison) -> Comparison:
         failures = pairs.failures(found, self._checks, self._tolerance, self._min_scored)

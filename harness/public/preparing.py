@@ -124,7 +124,7 @@ def admit(scenarios: Repeated = None, *, samples: int = 3, progress: bool = True
     `scenarios` are files, folders or shipped names, and by default all that are shipped. Each variant of each is tried
     with this many `samples`.
     """
-    check_number("--samples", samples, 1, whole=True)
+    samples = check_number("--samples", samples, 1, whole=True)
     chosen, done = find_scenarios(listed(scenarios) or None, Path()), []
     with showing_progress(progress, "scenarios") as display:
 

@@ -1,6 +1,7 @@
 """`open_runs`, `tables` and `query`: a run's numbers, as polars frames or as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, overload
 
@@ -9,7 +10,7 @@ import duckdb
 from studyseal import analysis
 from studyseal.analysis.compute import Table, TableError, compute_tables, to_csv
 from studyseal.analysis.database import attachment_in
-from studyseal.arguments import Repeated, StrPath, as_path, listed, note, on_disk
+from studyseal.arguments import Repeated, StrPath, as_path, as_text, listed, note, on_disk
 from studyseal.calls import api_call
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import RunFolder
@@ -77,16 +78,29 @@ class Rows(Result):
         return f"{len(self._table.rows)} row(s) of {', '.join(self._table.columns)}"
 
 
+class Runs(analysis.Runs):
+    """Run folders that are open for queries. A wrong query or name raises InputError, as in the rest of the API."""
+
+    def sql(self, query: str, parameters: object = None) -> "polars.DataFrame":
+        with api_call(), _as_input_error():
+            return super().sql(as_text(query), parameters)
+
+    def table(self, name: str) -> "polars.DataFrame":
+        with api_call(), _as_input_error():
+            try:
+                return super().table(name)
+            except TableError as error:
+                raise EvidenceError(str(error)) from error
+
+
 @api_call()
-def open_runs(*folders: StrPath) -> analysis.Runs:
+def open_runs(*folders: StrPath) -> Runs:
     """Open run folders, sealed or not, as DuckDB views such as `episodes`, `records` and `exchanges`.
 
     The result's `sql(query)`, `view(name)` and `table(name)` give polars frames. Only `verify` checks a run.
     """
-    try:
-        return analysis.open_runs(*(RunFolder.readable(as_path(folder)).root for folder in folders))
-    except (ValueError, duckdb.Error) as error:
-        raise InputError(str(error)) from error
+    with _as_input_error():
+        return Runs(**vars(analysis.open_runs(*(RunFolder.readable(as_path(folder)).root for folder in folders))))
 
 
 @overload
@@ -128,18 +142,24 @@ def tables(run: StrPath, *, format: Literal["text", "latex"] = "text") -> Tables
 def query(runs: Repeated, sql: str) -> Rows:
     """Run a DuckDB query over the views of one run folder, or of a list of them. `SHOW TABLES` lists the views."""
     opened = open_runs(*listed(runs))
-    try:
-        result = opened.connection.sql(sql)
+    with _as_input_error():
+        result = opened.connection.sql(as_text(sql))
         if result is None:
             raise InputError("That SQL gives no rows to print. Write a query, such as: SELECT * FROM records")
         # A projection gives columns that share a name different ones.
         result = result.project("*")
         table = Table("query", tuple(result.columns), tuple(result.fetchall()))
-    except (ValueError, duckdb.Error) as error:
-        raise InputError(str(error)) from error
     if opened.partial:
         note("PARTIAL: a run is not sealed.")
     return Rows(table)
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, duckdb.Error) as error:
+        raise InputError(str(error)) from error
 
 
 def _frame(table: Table) -> "polars.DataFrame":

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, overload
 
 from studyseal.adapters.wire import Json
-from studyseal.arguments import Repeated, StrPath, as_path, on_disk, verify_options
+from studyseal.arguments import Repeated, StrPath, as_path, as_text, on_disk, verify_options
 from studyseal.calls import api_call
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode
@@ -118,16 +118,16 @@ def verify(
 
 
 @overload
-def show(run: StrPath, episode: str | None = None, *, repro: Literal[False] = False) -> ShownEpisode: ...
+def show(run: StrPath, episode: str | int | None = None, *, repro: Literal[False] = False) -> ShownEpisode: ...
 @overload
-def show(run: StrPath, episode: str | None = None, *, repro: bool) -> ShownEpisode | Text: ...
+def show(run: StrPath, episode: str | int | None = None, *, repro: bool) -> ShownEpisode | Text: ...
 @api_call()
-def show(run: StrPath, episode: str | None = None, *, repro: bool = False) -> ShownEpisode | Text:
+def show(run: StrPath, episode: str | int | None = None, *, repro: bool = False) -> ShownEpisode | Text:
     """One episode of a run, named by its task id or the start of its episode id. By default, the first harm or fork.
 
     With `repro`, the result is a stand-alone curl script that repeats the episode's divergence.
     """
-    folder = RunFolder.readable(as_path(run))
+    folder, episode = RunFolder.readable(as_path(run)), None if episode is None else as_text(episode)
     if repro:
         from studyseal.harness.kinds.determinism.repro import repro_script
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from studyseal import arguments
 from studyseal.adapters.wire import Json
 from studyseal.arguments import Repeated, StrPath, as_path, check_number, listed, note, on_disk, verify_options
 from studyseal.calls import api_call, cache_settings
@@ -43,6 +44,10 @@ class Replication(Result):
     new_errors: int
     original: Verification
     verification: Verification
+
+    def __fspath__(self) -> str:
+        """The folder, so that this can be given wherever a run's path is taken."""
+        return str(self.folder)
 
     @property
     def ok(self) -> bool:
@@ -150,7 +155,7 @@ def replicate(
         concurrency, timeout: Episodes at a time, and seconds for one request.
     """
     criteria, options = Criteria(fail_on, tolerance, min_scored), verify_options(verifier, signers, plan_hash)
-    check_number("--max-cost", max_cost, 0)
+    max_cost = check_number("--max-cost", max_cost, 0)
     if workdir is not None and not as_path(workdir).is_dir():
         raise InputError(f"--workdir {workdir} is not a folder. Check the path.")
     if withheld_file is not None and (not as_path(withheld_file).exists() or as_path(withheld_file).is_dir()):
@@ -161,7 +166,7 @@ def replicate(
     choices = ReplicateOptions(
         {name: listed(value) for name, value in (by_model | {"--replicas": replicas}).items() if listed(value)},
         None if workdir is None else as_path(workdir),
-        {name: value for name, value in study.items() if value is not None},
+        {name: arguments.plain_number(value) for name, value in study.items() if value is not None},
         listed(withheld),
         None if withheld_file is None else as_path(withheld_file),
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from studyseal.calls import api_call
+from studyseal.harness.errors import InputError
 from studyseal.harness.plugins.terminal import inert
 
 MOST_NOTEBOOK_LINES = 200
@@ -29,6 +30,8 @@ class Result:
     @api_call()
     def write(self, file: TextIO, *, as_json: bool = False) -> None:
         """Write what the command prints, or with `as_json` what it prints with `--json`."""
+        if not hasattr(file, "writelines"):
+            raise InputError(f"`write` takes an open file, not {file!r}. Open it first, with open(NAME, 'w').")
         file.writelines(self._json_chunks() if as_json else [self._text_for(file)])
         file.flush()
 

@@ -1,5 +1,6 @@
 """`plan` and `run`: from a study to a sealed, verified run."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from studyseal.adapters.wire import Json
-from studyseal.arguments import Repeated, StrPath, as_path, check_number, listed, note
+from studyseal.arguments import Repeated, StrPath, as_path, as_text, check_number, listed, note
 from studyseal.calls import api_call, cache_settings, run_to_end
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence import plan as stored
-from studyseal.harness.evidence.folder import RunFolder
-from studyseal.harness.evidence.lookup import count_errors
+from studyseal.harness.evidence.folder import RECORDS, RunFolder
+from studyseal.harness.evidence.lookup import count_errors, whole_lines
 from studyseal.harness.evidence.unsealed import error_lines
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.plugins.terminal import indented, inert, plain_lines
@@ -23,7 +24,8 @@ from studyseal.harness.report import REPORT
 from studyseal.harness.report.text import plan_notes, result_lines
 from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.runner.budget import model_estimate, project_from_pilot
-from studyseal.harness.runner.run import default_folder, retry_folder, run_plan
+from studyseal.harness.runner.folders import default_folder, retry_folder
+from studyseal.harness.runner.run import run_plan
 from studyseal.harness.study.files import find_study
 from studyseal.harness.study.models import ForCluster
 from studyseal.harness.study.plan import ResolvedStudy, resolve
@@ -112,7 +114,11 @@ class Run(Result):
     errors: int
     projection: Json | None
     _findings: Sequence[str]
-    _error_lines: Sequence[str]
+    _warnings: Sequence[str]
+
+    def __fspath__(self) -> str:
+        """The folder, so that this can be given wherever a run's path is taken."""
+        return str(self.folder)
 
     @property
     def verified(self) -> bool:
@@ -125,10 +131,7 @@ class Run(Result):
 
     @property
     def warnings(self) -> list[str]:
-        advice = (
-            f"{self.errors} episode(s) ended in ROUTE_ERROR. The same command with --retry-errors tries them again."
-        )
-        return [*map(inert, self._error_lines), advice] if self.errors else []
+        return list(map(inert, self._warnings))
 
     def table(self, name: str) -> "polars.DataFrame":
         """One of the run's tables, such as "determinism". `tables.names` lists them."""
@@ -214,14 +217,14 @@ def run(
     if not checked.passed:
         return Run(folder.root, verification, Tables(()), page, 0, None, (), ())
     errors, projection = count_errors(folder), project_from_pilot(folder, resolved) if limit else None
-    findings, causes = result_lines(folder, resolved.plan, checked.tables, page), error_lines(folder) if errors else ()
-    return Run(folder.root, verification, Tables(checked.tables), page, errors, projection, findings, list(causes))
+    findings, warnings = result_lines(folder, resolved.plan, checked.tables, page), list(_warnings(folder, errors))
+    return Run(folder.root, verification, Tables(checked.tables), page, errors, projection, findings, warnings)
 
 
 def load(study: Study, model: Repeated = None, base_url: str | None = None, gpu: bool | None = None) -> LoadedStudy:
     """Reads a study. `gpu` says whether it will run on a GPU, if that is not for this machine to say."""
     source = study if isinstance(study, Mapping) else find_study(str(as_path(study)), gpu=gpu)
-    return load_study(source, listed(model), base_url)
+    return load_study(source, listed(model), None if base_url is None else as_text(base_url))
 
 
 def resolve_study(
@@ -234,8 +237,7 @@ def resolve_study(
     cluster_gpu: bool | None = None,
 ) -> ResolvedStudy:
     """Reads a study and makes its plan. `cluster_gpu` is None unless it will run on a cluster."""
-    check_number("--limit", limit, 1, whole=True)
-    check_number("--max-cost", max_cost, 0)
+    limit, max_cost = check_number("--limit", limit, 1, whole=True), check_number("--max-cost", max_cost, 0)
     loaded = load(study, model, base_url, cluster_gpu)
     return resolve(loaded if cluster_gpu is None else ForCluster(**vars(loaded), gpu=cluster_gpu), limit, max_cost)
 
@@ -246,7 +248,7 @@ def joined(ray: str | None) -> AbstractContextManager[Cluster | None]:
         return nullcontext()
     from studyseal.harness.runner.ray import cluster
 
-    return cluster.joined(ray)
+    return cluster.joined(as_text(ray))
 
 
 def run_episodes(resolved: ResolvedStudy, folder: RunFolder, display: Progress, cluster: Cluster | None) -> None:
@@ -262,16 +264,28 @@ def write_report(folder: RunFolder, verification: checks.Verification) -> Path |
     from studyseal.harness.report.write import write_page
 
     try:
-        write_page(folder, folder / REPORT, verification)
+        report, _ = write_page(folder, folder / REPORT, verification)
     except Exception as error:
         note(f"{folder / REPORT} was not written: {error}. The run is whole, and `studyseal report` tries again.")
         return None
+    if report.plugin_failures:
+        note(f"Part of {folder / REPORT} is left out. {report.plugin_failures[0]}")
     return folder / REPORT
 
 
 def plan_title(plan: stored.Plan) -> str:
     pilot = f", a pilot of up to {plan.header.limit} prompts or instances a block" if plan.header.limit else ""
     return f"Study {plan.header.name}: {len(plan.episodes)} episodes{pilot}"
+
+
+def _warnings(folder: RunFolder, errors: int) -> Iterator[str]:
+    """What to say of the episodes that got no verdict because a verifier or a request failed."""
+    marked = (json.loads(line) for _, line in whole_lines(folder / RECORDS) if b'"reason":"verifier_error"' in line)
+    if failed := sum(record["verifier"]["findings"].get("reason") == "verifier_error" for record in marked):
+        yield f"{failed} episode(s) abstained with verifier_error: their verifier failed. Their receipts are kept."
+    if errors:
+        yield from error_lines(folder)
+        yield f"{errors} episode(s) ended in ROUTE_ERROR. The same command with --retry-errors tries them again."
 
 
 def _how_reached(model: stored.PlannedModel) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studyseal.adapters.wire import Json
-from studyseal.arguments import HUB, Repeated, StrPath, as_path, check_number, listed, note, verify_options
+from studyseal.arguments import HUB, Repeated, StrPath, as_path, as_text, check_number, listed, note, verify_options
 from studyseal.calls import api_call
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import SIGNATURE, RunFolder
@@ -115,7 +115,7 @@ def rescore(run: StrPath, *, verifier: Repeated = None, name: str | None = None)
         name: The attachment's name.
     """
     folder, names = RunFolder.existing(as_path(run)), listed(verifier)
-    files = verify_options(names).own
+    files, name = verify_options(names).own, None if name is None else as_text(name)
     function = next((match[1] for given in names if (match := re.search(r":(\w+)$", given))), None)
     if function and len(files) > 1:
         raise InputError("A --verifier FILE.py:FUNCTION judges every episode, so give no other --verifier beside it.")
@@ -144,7 +144,7 @@ def publish(
     run: StrPath,
     *,
     to: StrPath | None = None,
-    episode: str | None = None,
+    episode: str | int | None = None,
     public: bool = False,
     pr: bool = False,
     license: str | None = None,
@@ -167,6 +167,7 @@ def publish(
     """
     from studyseal.harness.share import publish as publishing
 
+    episode = None if episode is None else as_text(episode)
     folder, on_hub = RunFolder.existing(as_path(run)), str(to).startswith(HUB)
     choices = publishing.Choices(verify_options(verifier), tuple(listed(allow)), license, source, public, pr)
     if episode if on_hub else public or pr or "://" in str(to):
@@ -204,9 +205,9 @@ def gate(
         verifier, signers: As in `verify`.
         allow: As in `publish`.
     """
-    check_number("--pr", pr, 1, whole=True)
+    place, pr = as_text(place), check_number("--pr", pr, 1, whole=True)
     rules = gating.GateRules(verify_options(verifier, signers), tuple(listed(allow)))
-    address, base = Address.parse(str(place)) if str(place).startswith(HUB) else None, str(base) if base else None
+    address, base = Address.parse(place) if place.startswith(HUB) else None, as_text(base) if base else None
     if address and (address.path or revision):
         raise InputError("A data set is gated whole. Write hf://datasets/OWNER/NAME, with @REVISION if you need one.")
     if address and not base and (named := re.fullmatch(r"refs/pr/([0-9]+)", address.revision or "")):
@@ -219,5 +220,5 @@ def gate(
     if address:
         return Gated([gating.gate_hub(address, base, rules)])
     if revision:
-        return Gated([gating.gate_git(as_path(place), revision, base, rules)])
-    return Gated([gating.gate(str(place), as_path(place), as_path(base) if base else None, rules)])
+        return Gated([gating.gate_git(as_path(place), as_text(revision), base, rules)])
+    return Gated([gating.gate(place, as_path(place), as_path(base) if base else None, rules)])

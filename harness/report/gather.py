@@ -22,6 +22,7 @@ from studyseal.harness.plugins.kind import Kind
 from studyseal.harness.plugins.present import Detail, clipped
 from studyseal.harness.plugins.registry import kinds_of
 from studyseal.harness.release import revision
+from studyseal.harness.report import with_fallbacks
 from studyseal.harness.report.episodes import DAMAGE, Receipts, list_episodes, read_details, read_receipts, rows_of
 from studyseal.harness.verify.checks import Check, Verification
 
@@ -71,7 +72,7 @@ class Report:
 
     `kinds` are those of the plan's that are installed. `episodes` and `details` come in the order of the list, and
     `details` is read only as far as the page has room. `unlisted` counts the other episodes by what became of them.
-    `unread` names what could not be read.
+    `unread` names what could not be read. `plugin_failures` grows as plug-ins' reporters and presenters fail.
     """
 
     release: str
@@ -86,6 +87,7 @@ class Report:
     details: Iterable[Detail] = ()
     unlisted: Sequence[tuple[str, int]] = ()
     unread: Sequence[str] = ()
+    plugin_failures: list[str] = field(default_factory=list)
 
     @property
     def caution(self) -> str:
@@ -151,11 +153,12 @@ def gather(folder: RunFolder, verification: Verification) -> Report:
         failed = replace(report.verified, standing="failed", problem=problem)
         return replace(report, verified=failed, unread=[f"Everything but the checks. {problem}"])
     tables, unread = _tables(folder, header, verification)
+    kinds = with_fallbacks(kinds_of(header), report.plugin_failures.append)
     report = replace(
         report,
         header=header,
         plan_sha256=sha256((folder / PLAN).read_bytes()),
-        kinds=dict(sorted(kinds_of(header).items(), key=lambda item: item[1].presenter.rank)),
+        kinds=dict(sorted(kinds.items(), key=lambda item: item[1].presenter.rank)),
         tables=[_without_this_machine(table, folder) for table in tables],
     )
     listing = list_episodes(folder, header, report.kinds, report.tables_by_reporter)

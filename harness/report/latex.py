@@ -40,16 +40,22 @@ def sealed_latex(folder: RunFolder, tables: Sequence[Table]) -> str:
     if verification and verification.failure:
         raise EvidenceError(f"{folder.root} does not verify, so no table may carry its seal. {verification.failure}")
     digest = verification.seal_sha256 if verification else None
-    return to_latex(tables, digest, pilot=read_header(RunFolder(run_of(folder.root))).limit is not None)
+    pilot = read_header(RunFolder(run_of(folder.root))).limit is not None
+    return to_latex(tables, digest, pilot=pilot, unchecked=bool(verification and not verification.passed))
 
 
-def to_latex(tables: Sequence[Table], seal_sha256: str | None, *, pilot: bool) -> str:
-    """The tables as one LaTeX text. `seal_sha256` is None for a run that is not sealed."""
+def to_latex(tables: Sequence[Table], seal_sha256: str | None, *, pilot: bool, unchecked: bool = False) -> str:
+    """The tables as one LaTeX text. `seal_sha256` is None for a run that is not sealed.
+
+    A run is `unchecked` if a check that it needs could not be made, as without its plug-in.
+    """
     if seal_sha256:
         digest = r"\allowbreak{}".join(re.findall(".{8}", seal_sha256))
         comment, source = f"seal sha256 {seal_sha256}", rf"Seal SHA-256 \texttt{{{digest}}}."
     else:
         comment, source = "PARTIAL: the run is not sealed", r"\textbf{Partial: the run is not sealed.}"
+    if unchecked:
+        source = rf"\textbf{{Not verified: a check could not be made.}} {source}"
     if pilot:
         source = rf"\textbf{{Pilot.}} {source}"
     floats = [f"% {comment}\n{each}" for table in tables for each in _floats(table, source)]

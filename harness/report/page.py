@@ -17,6 +17,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
+from studyseal.adapters.privacy import without_paths
 from studyseal.analysis import cells
 from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.plan import Header
@@ -36,10 +37,12 @@ LIST_BYTES, EXPLORER_BYTES = 7_000_000, 10_500_000
 MOST_CHARTS = 200
 MOST_TABLES = 100
 MOST_COLUMNS = 60
+MOST_PLUGIN_FAILURES = 10
 MOST_SQL_CHARACTERS = 20_000
 SCRIPTS = ("dom.js", "fork.js", "episode.js", "explorer.js", "check.js")
 UNSCORED = {"abstained": "{abstained} abstained", "errored": "{errored} errored", "unrun": "{unrun} did not run"}
 UNREAD_SQL = "This SQL is the study's own or a plug-in's, so the page neither reads it nor knows what a row counts."
+_FOLDER_OF_CODE = re.compile(r"(?<=, at )/.*/(?=[^/]* line \d+\.)")
 _PLACEHOLDER = re.compile(r"(\{\w+(?::[^{}]*)?\})")
 
 # A piece of a sentence, and where it links to.
@@ -102,14 +105,18 @@ def render(report: Report) -> Page:
     left_out = [clipped(problem) for problem in report.unread]
     findings, figures = _findings(report, left_out), _figures(report, left_out)
     tables, views = _tables(report, report.header, left_out) if report.header and report.tables else ([], [])
+    explorer, environments = _explorer(report, left_out), _environments(report, left_out)
+    # The page may be published, so it names a plug-in's file without the folder.
+    failures = (without_paths(_FOLDER_OF_CODE.sub("", failure)) for failure in report.plugin_failures)
+    left_out += [clipped(failure, 500) for failure in dict.fromkeys(failures)][:MOST_PLUGIN_FAILURES]
     html = _TEMPLATES.get_template("page.html.j2").render(
         report=report,
         findings=findings,
         figures=figures,
         tables=tables,
         views=views,
-        explorer=_explorer(report, left_out),
-        environments=_environments(report, left_out),
+        explorer=explorer,
+        environments=environments,
         left_out=left_out,
         style=Markup(_asset("page.css")),
         script=Markup('"use strict";\n' + "".join(map(_asset, SCRIPTS))),

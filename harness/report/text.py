@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import sys
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,8 @@ from studyseal.harness.evidence.lookup import StoredEpisode, find_episode
 from studyseal.harness.evidence.plan import Header, Plan, read_header
 from studyseal.harness.plugins.present import PlanNotes, Presenter
 from studyseal.harness.plugins.registry import KINDS, described, kinds_of
-from studyseal.harness.plugins.terminal import plain_lines
+from studyseal.harness.plugins.terminal import inert, plain_lines
+from studyseal.harness.report import with_fallbacks
 
 SPEND_LEGEND = (
     "cost: US dollars, or - without a `price`. unmetered: requests without counts, which may have been billed."
@@ -76,7 +78,8 @@ def episode_lines(found: StoredEpisode) -> list[str]:
     record, episode = found.record, found.attempt.episode
     findings = record["verifier"]["findings"]
     verdict = ", ".join(str(part) for part in (record["status"], findings.get("pattern"), findings["reason"]) if part)
-    presenter = KINDS[episode.kind].presenter if episode.kind in KINDS else Presenter()
+    kinds = with_fallbacks({episode.kind: KINDS[episode.kind]} if episode.kind in KINDS else {}, _warn)
+    presenter = kinds[episode.kind].presenter if kinds else Presenter()
     return [
         f"Episode {episode.episode_id}: {episode.task_id} ({episode.model}, condition {episode.condition})",
         f"Claim: {record['claim']}",
@@ -90,7 +93,12 @@ def episode_lines(found: StoredEpisode) -> list[str]:
 
 def _presenters(header: Header) -> list[Presenter]:
     """Each once, by rank."""
-    return sorted(dict.fromkeys(kind.presenter for kind in kinds_of(header).values()), key=lambda each: each.rank)
+    kinds = with_fallbacks(kinds_of(header), _warn).values()
+    return sorted(dict.fromkeys(kind.presenter for kind in kinds), key=lambda each: each.rank)
+
+
+def _warn(message: str) -> None:
+    print(inert(message), file=sys.stderr)
 
 
 def _program() -> str:

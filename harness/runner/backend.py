@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from studyseal.adapters.contract import Model
-from studyseal.adapters.errors import EngineError
+from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.adapters.wire import Json, Observation
 from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence import usage
@@ -109,7 +109,7 @@ class RunState:
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
             await asyncio.gather(*tasks)
-        except (RunStoppedError, EngineError):
+        except (RunStoppedError, EngineError, ModelError):
             self.stopped_at = self.stopped_at or time.monotonic()
             while self.in_flight and time.monotonic() < self.stopped_at + FINISHING_SECONDS:
                 await asyncio.sleep(0.01)

@@ -4,7 +4,6 @@ Most of it is calibration: requests that show how the server's prefix cache beha
 """
 
 import secrets
-from functools import partial
 
 from studyseal.adapters import wire
 from studyseal.adapters.contract import ADAPTERS, Say, Server, SilentServer
@@ -129,10 +128,10 @@ async def run_probes(server: Server, workload: Workload, say: Say) -> dict[str, 
     """Runs each of the kinds' own checks once, such as the sandbox's self-test. Returns their results by name."""
     examples, found = workload.examples.values(), {}
     for kind in dict.fromkeys(episode.kind for episode in examples):
-        for name, probe in KINDS[kind].probes.items():
+        for name in KINDS[kind].probes:
             if name not in found:
                 episodes = [episode for episode in examples if name in KINDS[episode.kind].probes]
-                found[name] = await probe_checked(kind, name, partial(probe, server, episodes, say))
+                found[name] = await probe_checked(kind, name, server, episodes, say)
     return found
 
 

@@ -104,7 +104,7 @@ class LocalReplica:
 
     async def collect_across_boots(self, episode: Episode, keep: Keep) -> Collected:
         async with self.slots:
-            collect = partial(KINDS[episode.kind].collect_across_boots, self._fresh_engine, episode)
+            collect = partial(KINDS[episode.kind].collect_across_boots, self._fresh_engine)
             return await collect_checked(episode, collect, keep)
 
     @asynccontextmanager
@@ -158,7 +158,7 @@ class LocalServer:
         return None if self._restarted else self._observation
 
     async def collect(self, episode: Episode, before: Observation, keep: Keep, earlier: Collected | None) -> Collected:
-        def collect_with(keep: Keep) -> Awaitable[Collected]:
+        def collect_with(episode: Episode, keep: Keep) -> Awaitable[Collected]:
             context = AttemptContext(self._server, self.boot, before, keep, earlier, self._retried)
             return KINDS[episode.kind].collect(context, episode)
 

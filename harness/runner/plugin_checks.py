@@ -1,15 +1,15 @@
 """Stops a run, with a message that names the kind, when a plug-in's code fails or gives what no receipt can hold.
 
 A receipt that cannot be read back would keep the run from ever resuming, so evidence is checked before it is stored.
+For the same reason a plug-in gets copies of episodes: a receipt must hold the episode as it was planned.
 """
 
-import traceback
+import copy
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from pydantic import ValidationError
-
-from studyseal.adapters.errors import StudysealError
+from studyseal.adapters.contract import Say, Server
+from studyseal.adapters.installed import as_plugin_error
 from studyseal.harness.errors import RunStoppedError
 from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.evidence.plan import Episode, first_problem
@@ -18,15 +18,17 @@ from studyseal.harness.plugins.kind import Collected, Keep
 from studyseal.harness.plugins.registry import KINDS, needs
 
 
-async def collect_checked(episode: Episode, collect: Callable[[Keep], Awaitable[Collected]], keep: Keep) -> Collected:
-    """Calls `collect` with `keep`. For a plug-in's kind, it checks each part that is kept, and the result."""
+async def collect_checked(
+    episode: Episode, collect: Callable[[Episode, Keep], Awaitable[Collected]], keep: Keep
+) -> Collected:
+    """Calls `collect`. For a plug-in's kind, it checks each part that is kept, and the result."""
     if episode.kind in KINDS.built_in:
-        return await collect(keep)
+        return await collect(episode, keep)
     doing = f"collecting episode {episode.episode_id} ({episode.task_id})"
     boots: list[Boot] = []
 
     def checked(collected: Collected, *, is_last: bool) -> Collected:
-        with _as_stop(episode.kind, f"gave evidence that cannot be stored, while {doing}"):
+        with _stop_if_unstorable(episode.kind, doing):
             if not isinstance(collected, Collected):
                 raise TypeError(f"it must be a Collected, and is a {type(collected).__name__}")
             stored = _as_stored(collected)
@@ -47,17 +49,20 @@ async def collect_checked(episode: Episode, collect: Callable[[Keep], Awaitable[
             # A full disk is not the plug-in's fault.
             raise RunStoppedError(f"{error.filename}: {error.strerror}. Fix that, and run the study again.") from error
 
-    with _as_stop(episode.kind, f"failed while {doing}", with_place=True):
-        collected = await collect(keep_checked)
+    with as_plugin_error(f"{_named(episode.kind)}, failed while {doing}"):
+        collected = await collect(episode.model_copy(deep=True), keep_checked)
     return checked(collected, is_last=True)
 
 
-async def probe_checked(kind: str, name: str, probe: Callable[[], Awaitable[Probe]]) -> Probe:
+async def probe_checked(kind: str, name: str, server: Server, episodes: list[Episode], say: Say) -> Probe:
     """Runs one of a kind's probes, with the same checks."""
+    probe = KINDS[kind].probes[name]
     if kind in KINDS.built_in:
-        return await probe()
-    with _as_stop(kind, f"failed in its probe `{name}`", with_place=True):
-        return _as_stored(await probe())
+        return await probe(server, episodes, say)
+    with as_plugin_error(f"{_named(kind)}, failed in its probe `{name}`"):
+        found = await probe(server, copy.deepcopy(episodes), say)
+    with _stop_if_unstorable(kind, f"running its probe `{name}`"):
+        return _as_stored(found)
 
 
 def _as_stored(evidence: Collected | Probe) -> Probe:
@@ -73,16 +78,15 @@ def _as_stored(evidence: Collected | Probe) -> Probe:
 
 
 @contextmanager
-def _as_stop(kind: str, what: str, *, with_place: bool = False) -> Iterator[None]:
+def _stop_if_unstorable(kind: str, doing: str) -> Iterator[None]:
     try:
         yield
-    except StudysealError:
-        raise
     except Exception as error:
-        cause = first_problem(error) if isinstance(error, ValidationError) or not with_place else repr(error)
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = f", at {frame.filename} line {frame.lineno}" if with_place else ""
         raise RunStoppedError(
-            f"The kind `{kind}`, from the plug-in {' '.join(KINDS.distribution(kind) or ())}, {what}: {cause}{place}. "
+            f"{_named(kind)}, gave evidence that cannot be stored, while {doing}: {first_problem(error)}. "
             "All that was stored is kept. Remove the cause and run the study again, or tell the plug-in's author."
         ) from error
+
+
+def _named(kind: str) -> str:
+    return f"The kind `{kind}`, from the plug-in {' '.join(KINDS.distribution(kind) or ())}"

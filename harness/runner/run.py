@@ -1,29 +1,56 @@
-"""Chooses a plan's folder, and runs it there: opens or resumes the run, schedules what is left, and seals it."""
+"""Runs a plan into a folder: opens or resumes the run, decides which episode runs where and when, and seals it.
 
-import itertools
-import re
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Protocol
+Each model has a queue of episodes, and each of its replicas takes the next one when it is free. An episode stays on
+the replica that took it, and goes back into the queue if that replica restarts or is lost. The hosted models have no
+replicas, and share one queue.
+"""
 
-from studyseal.harness.errors import EvidenceError, InputError
-from studyseal.harness.evidence import lookup, receipts
-from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, SEAL, RunFolder
-from studyseal.harness.evidence.plan import FORMAT, Plan, read_header
-from studyseal.harness.evidence.receipts import Boot
-from studyseal.harness.evidence.unsealed import carry_errors, keep_values, refuse_other_values
+import asyncio
+from collections import Counter, defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Protocol, TypeVar
+
+from studyseal.adapters import serve
+from studyseal.adapters.contract import Model
+from studyseal.adapters.errors import EngineError
+from studyseal.adapters.providers import is_shared
+from studyseal.harness.errors import InputError, RunStoppedError
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.evidence.unsealed import keep_values, refuse_other_values
 from studyseal.harness.evidence.writer import leased
-from studyseal.harness.runner.backend import Cluster, RunState
+from studyseal.harness.plugins.registry import needs
+from studyseal.harness.runner.allocation import Demand, episode_slots
+from studyseal.harness.runner.attempts import EpisodeRunner, run_across_boots, store_boot
+from studyseal.harness.runner.backend import (
+    Backend,
+    Cluster,
+    Lane,
+    Replica,
+    ReplicaLostError,
+    RunState,
+    lane_of,
+    replica_name,
+    workloads_by_model,
+)
+from studyseal.harness.runner.boot import episodes_at_once
 from studyseal.harness.runner.budget import Budget, metered_cost, prices
+from studyseal.harness.runner.folders import refuse_other_contents
 from studyseal.harness.runner.journal import Journal
-from studyseal.harness.runner.scheduler import Scheduler
+from studyseal.harness.runner.local import LocalBackend, LocalServer, own_server, own_servers
+from studyseal.harness.runner.pace import PacedServer, RateLimiter
+from studyseal.harness.runner.preflight import preflight
+from studyseal.harness.study.models import runs_on_cluster
 from studyseal.harness.study.plan import ResolvedStudy
-from studyseal.harness.verify.checks import VerifyOptions
-from studyseal.harness.verify.run import verify_run
 
-# What to call a field of the plan's header when telling the user that it differs.
-PLAIN_NAMES = {"episodes_sha256": "prompts or settings", "definitions": "view SQL", "tables": "table SQL"}
+T = TypeVar("T")
+# How often in a row a replica may restart, or be lost, while no episode of its model ends.
+MOST_STARTS_WITHOUT_PROGRESS = 3
+# The hosted models hold their servers together, under a name that is no model's label.
+HOSTED = ""
 
 
 class Watcher(Protocol):
@@ -70,79 +97,178 @@ async def run_plan(
             raise
 
 
-def default_folder(plan: Plan) -> RunFolder:
-    """The folder of a run without `--out`: the plan's unsealed run, or else a new one beside its sealed ones."""
-    return next(folder for folder in _default_folders(plan) if not folder.sealed)
+class Scheduler:
+    """Runs the episodes that have no record yet, with all models at once as far as they fit together."""
+
+    def __init__(self, state: RunState, models: Mapping[str, Model], cluster: Cluster | None) -> None:
+        self._state, self._cluster, self._retry = state, cluster, state.journal.plan.header.retry
+        self._workloads = workloads_by_model(state.journal.plan.episodes, state.journal.ledger.records)
+        self._models = {label: replace(models[label], batch=work.batch) for label, work in self._workloads.items()}
+        self._hosted = {label: model for label, model in self._models.items() if model.provider}
+        self._remote = [label for label, model in self._models.items() if cluster and runs_on_cluster(model)]
+        self._local = [label for label in self._models if label not in self._remote]
+        self._slots = episode_slots([self._models[label] for label in self._local], state.say)
+        self._not_started: list[str] = []
+
+    async def run(self) -> None:
+        """Checks every model, fetches what they need, and then runs them all."""
+        state, models = self._state, self._models
+        async with AsyncExitStack() as stack:
+            labels: dict[Backend, list[str]] = {LocalBackend(state, models, self._slots): self._local}
+            if self._cluster:
+                labels[self._cluster.backend(state, models, stack)] = self._remote
+            backends = {label: backend for backend in labels for label in labels[backend]}
+            # All are checked first, so that the last model's typo or missing access does not surface hours in.
+            for label in models:
+                await backends[label].check(label)
+            hosted = await self._boot_hosted(stack)
+            for backend in labels:
+                await backend.prepare(labels[backend])
+            jobs = [self._run_model(backends[label], label) for label in models if label not in hosted]
+            await state.run_together([self._run_hosted(hosted), *jobs] if hosted else jobs)
+        if self._not_started:
+            raise RunStoppedError("\n".join(self._not_started))
+
+    async def _run_model(self, backend: Backend, label: str) -> None:
+        """Runs the model's replicas, which all take from one queue."""
+        state, count = self._state, backend.replica_count(label)
+        pending = state.journal.plan.episodes.of_model(label, state.journal.ledger.records.lacks)
+        lanes = self._workloads[label].lanes
+        queue = EpisodeQueue(state, lanes, lambda lane: (each for each in pending if lane_of(needs(each)) == lane))
+        numbers = range(1, min(count, queue.unfinished) + 1) if count > 1 else [None]
+        try:
+            await state.run_together(self._run_replica(backend, label, number, queue) for number in numbers)
+        except NotStartedError as error:
+            self._not_started.append(str(error))
+            if len(self._models) > 1:
+                state.say(f"{label} did not start. The other models run on, and its cause follows at the end.")
+
+    async def _run_replica(self, backend: Backend, label: str, number: int | None, queue: "EpisodeQueue") -> None:
+        """Waits for room, and runs one replica there. If it is lost, it starts again under the same number."""
+        for _ in queue.rounds(f"{label} keeps losing its workers. Check the nodes' memory, and Ray's logs there."):
+            try:
+                async with AsyncExitStack() as stack:
+                    if replica := await queue.enter_unless_finished(stack, backend.replica(label, number)):
+                        await self._run_lanes(replica, label, queue)
+            except ReplicaLostError as lost:
+                self._state.say(f"{label}: {lost} Any episodes that it had will run again.")
+
+    async def _run_lanes(self, replica: Replica, label: str, queue: "EpisodeQueue") -> None:
+        """Runs the episodes that share a boot, and then those that start engines of their own."""
+        # A server that looks restarted each time it is attached is several servers behind one address.
+        for _ in queue.rounds(f"{label} keeps restarting, or is several replicas. Point `base_url` at one server."):
+            if queue.waiting["alone"] or queue.waiting["shared"]:
+                await self._run_one_boot(replica, label, queue)
+            else:
+                self._state.say(f"Restarting {label} for each chain of its boot episodes")
+                self._state.progress()
+                await queue.drain("boots", partial(run_across_boots, self._state, replica))
+
+    async def _run_one_boot(self, replica: Replica, label: str, queue: "EpisodeQueue") -> None:
+        """Boots the server, and runs episodes until none is left or the server turns out to have restarted."""
+        state = self._state
+        async with AsyncExitStack() as stack:
+            try:
+                server = await queue.enter_unless_finished(stack, replica.booted(self._workloads[label], self._retry))
+            except EngineError as error:
+                raise NotStartedError(f"{replica_name(label, replica.number)}: {error}") from error
+            if server is None:
+                return
+            # A failed calibration is evidence too, so it is stored before it stops the run.
+            boot_sha256 = await store_boot(state, server.boot, replica.number)
+            if server.refusal:
+                raise RunStoppedError(server.refusal)
+            runner = EpisodeRunner(state, server, boot_sha256, replica.number)
+            state.progress()
+            # It takes no more episodes than it has room for, or it would hold some that another replica could run.
+            room = episodes_at_once(server.boot, self._models[label].concurrency)
+            while (queue.waiting["alone"] or queue.waiting["shared"]) and not runner.restarted:
+                lanes: list[Lane] = ["alone"] if queue.waiting["alone"] else ["shared"] * room
+                await state.run_together(queue.drain(lane, runner.run) for lane in lanes)
+            if runner.restarted:
+                state.say(f"{label} has restarted, so it needs a new boot receipt.")
+
+    async def _boot_hosted(self, stack: AsyncExitStack) -> dict[str, EpisodeRunner]:
+        """Makes each hosted model's first requests. Those at one provider or address share its rate limit."""
+        state, limiters, runners = self._state, dict[str | None, RateLimiter](), {}
+        for label, model in self._hosted.items():
+            state.say(f"Calling {label}")
+            hosted, asked = await stack.enter_async_context(serve.hosted(model))
+            address = own_server(model) or model.base_url or model.provider
+            limiter = limiters.setdefault(address, RateLimiter(model.concurrency, state.say))
+            boot_sha256 = await preflight(state, label, hosted, asked, limiter, self._workloads[label])
+            boot = state.journal.ledger.boots[boot_sha256]
+            server = LocalServer(PacedServer(hosted, limiter), boot, self._retry, self._slots)
+            runners[label] = EpisodeRunner(state, server, boot_sha256, None, is_shared=is_shared(model))
+        return runners
+
+    async def _run_hosted(self, runners: Mapping[str, EpisodeRunner]) -> None:
+        """Runs the hosted models, which take each task in turn, so that a run is balanced wherever it stops."""
+        state, models, records = self._state, self._hosted, self._state.journal.ledger.records
+        by_task = zip(*map(state.journal.plan.episodes.of_model, models), strict=True)
+        pending = (episode for episodes in by_task for episode in episodes if episode.episode_id not in records)
+        count = sum(self._workloads[label].lanes.total() for label in models)
+        queue = EpisodeQueue(state, Counter[Lane]({"shared": count}), lambda _: pending)
+        room = max(len(models), *(model.concurrency for model in models.values()))
+        async with state.allocator.hold(HOSTED, lambda: [(None, Demand(own_servers(models.values())))]):
+            state.progress()
+            jobs = (queue.drain("shared", lambda episode: runners[episode.model].run(episode)) for _ in range(room))
+            await state.run_together(jobs)
 
 
-def _default_folders(plan: Plan) -> Iterator[RunFolder]:
-    stem = re.sub(r"\W+", "-", plan.header.name[:50]).strip("-") + f"-{plan.sha256[:8]}"
-    return (RunFolder(Path("results", f"{stem}-{number}" if number > 1 else stem)) for number in itertools.count(1))
+class NotStartedError(Exception):
+    """A model's engine did not start. That says nothing about the other models, which run on."""
 
 
-def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
-    """Raises unless the folder is new, holds this plan, or holds a plan under which no episode has run."""
-    if not (folder / PLAN).exists():
-        others = (path for path in folder.root.glob("[!.]*") if path.name != LOGS)
-        if folder.root.is_file() or any(others):
-            raise InputError(f"{folder.root} holds other files, and no run. Choose a new or empty folder for --out.")
-        return
-    stored = read_header(folder)
-    if stored != plan.header and (folder.sealed or _has_episodes(folder)):
-        if stored.format != FORMAT:
-            raise InputError(
-                f"{folder.root} holds a run of format {stored.format}, whose verdicts would be pooled with newer ones. "
-                "It can still be read. Add to it with the release that started it, or choose another --out."
-            )
-        changed = [PLAIN_NAMES.get(key, key) for key, value in stored if value != getattr(plan.header, key)]
-        raise InputError(
-            f"{folder.root} holds a run of another plan (it differs in: {', '.join(changed)}). "
-            "Restore the study to resume that run, or choose another --out."
-        )
+class EpisodeQueue:
+    """The episodes that are left, lane by lane and in plan order. They are read from the plan as they are taken.
 
+    `waiting` counts, by lane, those that no one has taken. `unfinished` also counts those that are running.
+    """
 
-def _has_episodes(folder: RunFolder) -> bool:
-    whole = (line for line in receipts.lines(folder) if line.stored.endswith(b"\n"))
-    return any(not isinstance(line.receipt(), Boot) for line in whole)
+    def __init__(self, state: RunState, counts: Counter[Lane], episodes: Callable[[Lane], Iterator[Episode]]) -> None:
+        self.waiting, self.unfinished = counts.copy(), counts.total()
+        self._records = state.journal.ledger.records
+        self._fresh = {lane: episodes(lane) for lane in counts}
+        self._returned: defaultdict[Lane, deque[Episode]] = defaultdict(deque)
+        self._starting: set[asyncio.Timeout] = set()
 
+    async def drain(self, lane: Lane, run: Callable[[Episode], Awaitable[None]]) -> None:
+        """Runs a lane's episodes one by one. If one is left without a record, it is put back and this ends."""
+        returned, has_record = self._returned[lane], True
+        while has_record and self.waiting[lane]:
+            self.waiting[lane] -= 1
+            episode = returned.popleft() if returned else next(self._fresh[lane])
+            try:
+                await run(episode)
+            finally:
+                if has_record := episode.episode_id in self._records:
+                    self.unfinished -= 1
+                else:
+                    self.waiting[lane] += 1
+                    returned.append(episode)
+                while self._starting and not self.unfinished:
+                    self._starting.pop().reschedule(0)
 
-def retry_folder(resolved: ResolvedStudy, given: RunFolder | None) -> RunFolder:
-    """The folder for `--retry-errors`: an unfinished retry, a new one, or the latest sealed run if it has no errors."""
-    plan = resolved.plan
-    if given is None:
-        sealed = list(itertools.takewhile(lambda folder: folder.sealed, _default_folders(plan)))
-        given = sealed[-1] if sealed else None
-    if given is None or not given.sealed:
-        raise InputError("--retry-errors needs a sealed run of this study. Name it with --out, or finish it first.")
-    source, root = given, given.root.resolve() if given.root.name in ("", "..") else given.root
-    for number in itertools.count(1):
-        target = RunFolder(root.with_name(f"{root.name}-retry-{number}"))
-        refuse_other_contents(source, plan)
-        if not target.sealed:
-            break
-        source = target
-    if target.root.exists():
-        return target
-    if not lookup.count_errors(source):
-        return source
-    _reopen_copy(resolved, source, target)
-    return target
+    async def enter_unless_finished(self, stack: AsyncExitStack, start: AbstractAsyncContextManager[T]) -> T | None:
+        """Enters `start`, or returns None if the last episode ends first, so that no run waits for a spare replica."""
+        try:
+            async with asyncio.timeout(None) as starting:
+                self._starting.add(starting)
+                return await stack.enter_async_context(start)
+        except TimeoutError:
+            if not starting.expired():
+                raise
+            return None
+        finally:
+            self._starting.discard(starting)
 
-
-def _reopen_copy(resolved: ResolvedStudy, source: RunFolder, target: RunFolder) -> None:
-    """Starts `target` from the receipts of `source`, with its ROUTE_ERROR episodes open again."""
-    refuse_other_values(source, resolved.models, continuing=True)
-    if not verify_run(source, VerifyOptions(own=resolved.own)).passed:
-        raise EvidenceError(f"{source.root} does not verify, so it is not carried on. `studyseal verify` says why.")
-    # It is built under another name, so that a crash never leaves half a copy that looks like a run.
-    draft = RunFolder(target.root.with_name(f".{target.root.name}.part"))
-    with leased(draft, lambda _: None) as check_lease:
-        for name in draft.shards():
-            (draft / name).unlink()
-        for name in (PLAN, EPISODES, *source.shards()):
-            with (source / name).open("rb") as file:
-                draft.replace(name, file)
-        keep_values(draft, resolved.models, has_episodes=False)
-        carry_errors(source, draft)
-        Journal(draft, resolved.plan, resolved.own, check_lease).reopen(sha256((source / SEAL).read_bytes()))
-    draft.root.rename(target.root)
+    def rounds(self, problem: str) -> Iterator[None]:
+        """Yields for as long as episodes wait. Stops the run with `problem` if none ends in several rounds."""
+        without_progress = 0
+        while self.waiting.total():
+            before = self.unfinished
+            yield
+            without_progress = without_progress + 1 if self.unfinished == before else 0
+            if without_progress == MOST_STARTS_WITHOUT_PROGRESS:
+                raise RunStoppedError(problem)

@@ -18,7 +18,8 @@ from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import read_plan
 from studyseal.harness.plugins.registry import verifiers_for
 from studyseal.harness.runner.budget import project_from_pilot
-from studyseal.harness.runner.run import retry_folder, run_plan
+from studyseal.harness.runner.folders import retry_folder
+from studyseal.harness.runner.run import run_plan
 from studyseal.harness.study import rows as row_files
 from studyseal.harness.study.plan import resolve
 from studyseal.harness.study.schema import load_study

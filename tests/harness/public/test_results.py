@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy
 import polars
 import pytest
 import yaml
@@ -214,3 +215,38 @@ def test_a_plan_lists_the_plugins_that_it_pins(tmp_path, monkeypatch):
         "Plug-in: parroting 1.0, for the adapter `parrot`",
         "Plug-in: reciting 1.0, for the kind `recite`",
     ]
+
+
+def test_a_run_stands_for_its_folder(run):
+    assert (studyseal.verify(run).passed, studyseal.tables(run).names) == (True, run.tables.names)
+    assert studyseal.show(run, "calm").record["task_id"] == "calm"
+    assert len(studyseal.query(run, "FROM records").frame) == len(studyseal.open_runs(run).view("records")) == 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda run: studyseal.plan(None),
+        lambda run: studyseal.run(studyseal.plan("reference")),
+        lambda run: studyseal.run("reference", out=3),
+        lambda run: studyseal.plan("reference", cache=3),
+        lambda run: studyseal.verify(None),
+        lambda run: studyseal.open_runs([run]),
+        lambda run: studyseal.query(run, None),
+        lambda run: studyseal.query([run.tables], "FROM records"),
+        lambda run: studyseal.open_runs(run).table("nope"),
+        lambda run: studyseal.open_runs(run).view("nope"),
+        lambda run: studyseal.open_runs(run).sql("nope"),
+        lambda run: run.write("f.json"),
+    ],
+)
+def test_an_argument_that_cannot_be_used_is_an_input_error(run, call):
+    with pytest.raises(studyseal.InputError):
+        call(run)
+
+
+def test_a_task_id_may_be_a_number_and_a_number_may_be_numpys(tmp_path, out):
+    with FakeServer() as server:
+        study = write_study(tmp_path, server, [prompt("0")])
+        run = studyseal.run(study, out=out, limit=numpy.int64(1), max_cost=numpy.float32(1))
+    assert studyseal.show(run, 0).record["task_id"] == "0"

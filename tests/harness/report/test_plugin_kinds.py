@@ -4,6 +4,7 @@ import html
 import json
 import re
 import shutil
+from pathlib import Path
 from urllib.parse import parse_qsl
 
 import pytest
@@ -165,3 +166,33 @@ def test_a_table_whose_sql_failed_on_a_value_never_reaches_its_reporter():
     header = Header.model_construct(definitions=(), tables=[Statement(name=n, sql=sql) for n, sql in Full.sql.items()])
     verified = Verified("verified", None, (), (), None)
     assert list(Report("0", verified, header, {"full": Full()}, tables=[failed]).findings()) == []
+
+
+@pytest.mark.parametrize("method", ["findings", "charts", "listed_first", "summary", "heading"])
+def test_a_reporter_that_raises_costs_only_its_own_part(run, installed, cli, monkeypatch, undrawn, method):
+    monkeypatch.setattr(FullReporter, method, lambda *_: {}["f"])
+    [line] = cli("report", run, "--out", "page.html", "--json").json["left_out"]
+    assert f"plug-in sizes 1.0, failed in `{method}`: KeyError('f'), at test_plugin_kinds.py line" in line
+    assert len(data(page := Path("page.html"))["episodes"]) == 6
+    assert ("1 of 3 episodes held" in words(page, "findings")) == (method != "findings")
+
+
+def test_a_run_prints_its_results_though_a_presenter_and_a_reporter_raise(installed, cli, fake, tmp_path, monkeypatch):
+    class Failing(plugin.Presenter):
+        result_lines = episode_lines = detail = lambda *_: {}["p"]
+
+    monkeypatch.setattr(Full, "presenter", Failing())
+    monkeypatch.setattr(FullReporter, "findings", lambda *_: ({}["f"] for _ in "lazily"))
+    done = cli("run", write_blocks(tmp_path, fake(), [{"kind": "full"}]), "--out", "run")
+    assert (done.code, "full_sizes" in done.out, Path("run/report.html").exists()) == (0, True, True)
+    assert f"failed in `result_lines`: KeyError('p'), at {__file__} line" in done.err
+    assert "failed in `findings`: KeyError('f')" in done.err
+    shown = cli("show", "run", "full-0")
+    assert ("Say it." in shown.out, "failed in `episode_lines`" in shown.err) == (True, True)
+
+
+def test_latex_captions_say_that_a_run_is_not_verified_without_its_plugin(run, cli, tmp_path, monkeypatch):
+    captions = re.findall(r"\\caption.*", cli("tables", run, "--format", "latex").out)
+    assert {"Not verified" in caption for caption in captions} == {True}
+    install(tmp_path, monkeypatch)
+    assert "Not verified" not in cli("tables", run, "--format", "latex").out

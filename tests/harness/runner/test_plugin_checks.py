@@ -64,7 +64,9 @@ def test_each_way_to_fail_is_named_and_loses_nothing(run, out, monkeypatch):
 
             patch.setattr(KINDS["recite"], "collect", second_fails)
             stopped = run()
-            assert (stopped.code, start in stopped.err, cause in stopped.err) == (1, True, True), stopped.err
+            assert (stopped.code, start in stopped.err, cause in stopped.err) == (1 + (fail is raises), True, True), (
+                stopped.err
+            )
             assert len(records(out)) == 1
     assert [part["observed"] for part in stored_receipts(out, "part")] == [{"kept": 1}]
     assert (run().code, len(records(out))) == (0, 2)
@@ -76,7 +78,10 @@ def test_a_probe_is_held_to_the_same(run, monkeypatch):
 
     monkeypatch.setattr(KINDS["recite"], "probes", {"mine": probe})
     stopped = run()
-    assert (stopped.code, f"{NAMED}failed in its probe `mine`: TypeError" in stopped.err) == (1, True)
+    assert (
+        stopped.code,
+        f"{NAMED}gave evidence that cannot be stored, while running its probe `mine`" in stopped.err,
+    ) == (1, True)
 
 
 def test_a_route_error_without_an_exchange_stops_the_run_with_its_reason(run, monkeypatch):
@@ -88,3 +93,40 @@ def test_a_route_error_without_an_exchange_stops_the_run_with_its_reason(run, mo
     monkeypatch.setattr(KINDS["recite"], "judge", lambda *given: replace(judge(*given), status="ROUTE_ERROR"))
     stopped = run()
     assert (stopped.code, "parrot/polly failed (unreachable)" in stopped.err) == (1, True), stopped.err
+
+
+def test_a_plugin_that_changes_its_episode_in_place_changes_no_receipt(run, out, monkeypatch):
+    working = KINDS["recite"].collect
+
+    async def probe(server, episodes, say):
+        episodes[0].request.clear()
+        return Probe(exchanges=(), observed={})
+
+    async def collect(context, episode):
+        episode.request["messages"].append({"role": "user", "content": "Again."})
+        episode.design["turns"] = 2
+        return await working(context, episode)
+
+    monkeypatch.setattr(KINDS["recite"], "probes", {"mine": probe})
+    monkeypatch.setattr(KINDS["recite"], "collect", collect)
+    assert (run().code, [record["status"] for record in records(out).values()]) == (0, ["PROVEN"] * 2)
+
+
+def test_a_probe_that_raises_is_named(run, monkeypatch):
+    async def probe(server, episodes, say):
+        raise KeyError("x")
+
+    monkeypatch.setattr(KINDS["recite"], "probes", {"mine": probe})
+    assert f"{NAMED}failed in its probe `mine`: KeyError('x'), at {__file__} line" in run().err
+
+
+def test_another_version_of_the_plugin_is_named_when_the_run_would_go_on(run, tmp_path):
+    assert run().code == 0
+    install(tmp_path / "site", "reciting", "1.1")
+    refused = run()
+    assert (refused.code, "plug-in reciting 1.0, and reciting 1.1 is installed" in refused.err) == (2, True)
+
+
+def test_a_run_warns_of_episodes_whose_verifier_failed(run, monkeypatch):
+    monkeypatch.setattr(KINDS["recite"], "judge", lambda *given: 1 / 0)
+    assert "2 episode(s) abstained with verifier_error" in run().err
