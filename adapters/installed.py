@@ -104,6 +104,9 @@ def as_plugin_error(where: str) -> Iterator[None]:
     except StudysealError:
         raise
     except (Exception, SystemExit) as error:
+        if type(error) in SystemExit.__subclasses__():
+            # A signal has stopped the command, which is no fault of the code that was running.
+            raise
         frame = traceback.extract_tb(error.__traceback__)[-1]
         raise PluginError(
             f"{where}: {error!r}, at {frame.filename} line {frame.lineno}. "

@@ -127,6 +127,7 @@ def verify(
 def tables(
     run: Annotated[str, argument("RUN", "A run folder or an attachment: a path, or hf://...")],
     format: Format = "text",
+    verifier: Verifier = None,
     as_json: AsJson = False,
 ) -> None:
     """Compute the tables of a run or an attachment from its records. Those of an unsealed run are marked partial."""

@@ -61,8 +61,12 @@ def _program_options(
 ) -> None: ...
 
 
+class Stopped(SystemExit):
+    """Raised on a signal. It has a class of its own, so that it is not taken for a plug-in's call of `sys.exit`."""
+
+
 def _stop(number: int, _: FrameType | None) -> None:
-    raise SystemExit(f"Stopped by {signal.Signals(number).name}.")
+    raise Stopped(f"Stopped by {signal.Signals(number).name}.")
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from studyseal.adapters.contract import ADAPTERS, Adapter
 from studyseal.adapters.installed import Installed
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.plan import Episode, Header, Plugin
+from studyseal.harness.evidence.usage import Usage
 from studyseal.harness.plugins.kind import Kind, Needs
 from studyseal.harness.verifiers.verdicts import OwnCode, PluginVerifier, Verifier, Verifiers
 
@@ -14,7 +15,16 @@ _GROUPS: Mapping[str, Installed[Kind] | Installed[Adapter]] = {"kinds": KINDS, "
 
 
 def needs(episode: Episode) -> Needs:
-    return KINDS[episode.kind].needs(episode)
+    return KINDS[episode.kind].needs(_safe_to_hand_over(episode))
+
+
+def estimate(episode: Episode) -> Usage:
+    return KINDS[episode.kind].estimate(_safe_to_hand_over(episode))
+
+
+def _safe_to_hand_over(episode: Episode) -> Episode:
+    """A copy for a plug-in, since an episode that was changed in place would no longer be the plan's."""
+    return episode if episode.kind in KINDS.built_in else episode.model_copy(deep=True)
 
 
 def described(episode: Episode) -> str:

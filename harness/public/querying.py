@@ -10,7 +10,7 @@ import duckdb
 from studyseal import analysis
 from studyseal.analysis.compute import Table, TableError, compute_tables, to_csv
 from studyseal.analysis.database import attachment_in
-from studyseal.arguments import Repeated, StrPath, as_path, as_text, listed, note, on_disk
+from studyseal.arguments import Repeated, StrPath, as_path, as_text, listed, note, on_disk, verify_options
 from studyseal.calls import api_call
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import RunFolder
@@ -104,14 +104,15 @@ def open_runs(*folders: StrPath) -> Runs:
 
 
 @overload
-def tables(run: StrPath, *, format: Literal["text"] = "text") -> Tables: ...
+def tables(run: StrPath, *, format: Literal["text"] = "text", verifier: Repeated = None) -> Tables: ...
 @overload
-def tables(run: StrPath, *, format: Literal["latex"]) -> Text: ...
+def tables(run: StrPath, *, format: Literal["latex"], verifier: Repeated = None) -> Text: ...
 @api_call()
-def tables(run: StrPath, *, format: Literal["text", "latex"] = "text") -> Tables | Text:
+def tables(run: StrPath, *, format: Literal["text", "latex"] = "text", verifier: Repeated = None) -> Tables | Text:
     """Compute the tables of a run or an attachment, at a path or an hf:// address, from its records.
 
     Those of an unsealed run are marked partial. With `format="latex"`, the result is booktabs tables as text.
+    Their captions say "Not verified" unless `verifier` names the file of each own verifier that the run has.
     """
     from studyseal.harness.evidence.plan import read_header
     from studyseal.harness.verifiers.versions import NEWEST
@@ -134,7 +135,7 @@ def tables(run: StrPath, *, format: Literal["text", "latex"] = "text") -> Tables
         if format == "latex":
             from studyseal.harness.report.latex import sealed_latex
 
-            return Text(sealed_latex(folder, computed))
+            return Text(sealed_latex(folder, computed, verify_options(verifier)))
     return Tables(computed)
 
 

@@ -34,9 +34,9 @@ _SPELLED = {
 _UNKNOWN = re.compile("[^ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
 
 
-def sealed_latex(folder: RunFolder, tables: Sequence[Table]) -> str:
+def sealed_latex(folder: RunFolder, tables: Sequence[Table], options: VerifyOptions) -> str:
     """The tables of a run or an attachment as LaTeX. A sealed one is verified first, since they carry its digest."""
-    verification = verify_path(folder.root, VerifyOptions()) if folder.sealed else None
+    verification = verify_path(folder.root, options) if folder.sealed else None
     if verification and verification.failure:
         raise EvidenceError(f"{folder.root} does not verify, so no table may carry its seal. {verification.failure}")
     digest = verification.seal_sha256 if verification else None

@@ -17,6 +17,7 @@ from studyseal.harness.evidence.folder import EPISODES, RECORDS, RunFolder
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Attempt, Boot, Line, Part, Start
 from studyseal.harness.evidence.usage import Usage, probe_estimate
+from studyseal.harness.plugins import registry
 from studyseal.harness.plugins.registry import KINDS, needs
 from studyseal.harness.study.plan import ResolvedStudy
 from studyseal.harness.verifiers.ledger import Ledger
@@ -65,7 +66,7 @@ class Budget:
         if episode.model not in self._prices:
             yield
             return
-        estimate, key = KINDS[episode.kind].estimate(episode), episode.episode_id
+        estimate, key = registry.estimate(episode), episode.episode_id
         if (kept := self._ledger.histories[key].parts) and KINDS[episode.kind].keeps_parts(episode):
             answered = len(usable_replies(kept.exchanges, NEWEST))
             estimate = _part_of(estimate, max(estimate.requests - answered, needs(episode).batch))
@@ -88,7 +89,7 @@ class Budget:
     def _charge(self, episode: Episode) -> float:
         if (price := self._prices.get(episode.model)) is None:
             return 0
-        history, estimate = self._ledger.histories[episode.episode_id], KINDS[episode.kind].estimate(episode)
+        history, estimate = self._ledger.histories[episode.episode_id], registry.estimate(episode)
         # Each reply was stored as it came, so an interruption loses only the requests that were in flight.
         usage, in_flight = history.usage, history.interrupted * needs(episode).batch
         return usage.cost(price) + highest_cost(_part_of(estimate, in_flight + usage.unmetered), price)

@@ -255,6 +255,9 @@ def _own_verdict(code: OwnCode, name: str, attempt: Attempt, built_in: Verdict, 
         with redirect_stdout(sys.stderr):
             result, own, claim = _returned(function(_evidence(attempt, built_in, rules)))
     except (Exception, SystemExit) as error:
+        if type(error) in SystemExit.__subclasses__():
+            # A signal has stopped the command, which is no fault of the code that was running.
+            raise
         raise OwnVerifierError(
             f"{name} failed on episode {episode.episode_id} ({episode.task_id}): {error!r}"
         ) from error

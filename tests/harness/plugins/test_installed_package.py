@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from studyseal.adapters.contract import ADAPTERS
+from studyseal.harness.cli.main import main
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.testing import FakeServer
 from tests.support import ROOT, records, reseal, table, write_records
@@ -159,6 +160,23 @@ def test_a_kind_that_lacks_a_part_is_refused_before_anything_runs(site, cli, old
     edit(site / "pushback.py", old, new)
     result = cli("plan", "study.yaml")
     assert (result.code, re.search("judge|block", old)[0] in result.err) == (2, True)
+
+
+def test_a_kind_that_changes_the_episode_it_is_shown_does_not_change_the_plans(site, cli, out):
+    changing = "    def proves_cache(self, episode):\n        episode.request['max_tokens'] += 1\n\n    def estimate("
+    edit(site / "pushback.py", "    def estimate(", changing)
+    assert cli("run", "study.yaml", "--out", out).code == 0
+
+
+def test_a_signal_inside_a_plugin_is_not_blamed_on_it(site, cli, monkeypatch):
+    edit(
+        site / "pushback.py",
+        "        for item in",
+        "        __import__('signal').raise_signal(15)\n        for item in",
+    )
+    monkeypatch.setattr(sys, "argv", ["studyseal", "plan", "study.yaml"])
+    with pytest.raises(SystemExit, match="Stopped by SIGTERM"):
+        main()
 
 
 def test_findings_may_hold_floats_and_the_keys_of_other_kinds(site, cli, out):

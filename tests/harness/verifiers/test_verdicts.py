@@ -59,6 +59,8 @@ def test_verify_runs_it_only_when_handed_that_very_file(own_run, cli, mine, tmp_
         result = cli("verify", own_run, *more)
         assert (result.code, sha256(mine.read_bytes()) in result.out, (tmp_path / "ran").exists()) == (1, True, False)
     assert cli("verify", own_run, "--verifier", "mine.py:check").code == 0
+    latex = [cli("tables", own_run, "--format", "latex", *more).out for more in ([], ["--verifier", mine])]
+    assert [("\\caption" in text, "Not verified" in text) for text in latex] == [(True, True), (True, False)]
     assert [cli("publish", own_run, "--to", "shared", *more).code for more in ([], ["--verifier", mine])] == [1, 0]
 
 
