@@ -143,15 +143,24 @@ def test_verify_names_the_line_of_a_large_damaged_run_without_holding_it(copy):
 
 
 def test_a_settled_episode_leaves_under_a_hundred_bytes_in_memory(server, tmp_path):
+    def replay(folder, count):
+        ledger = Ledger(plan := read_plan(folder), verifiers_for(plan.header))
+        assert sum(ledger.enter(line) is not None for line in receipts.lines(folder)) == count
+        return ledger
+
     kept = {}
-    for count in (100, 1100):
+    ledgers = []
+    for count in (100, 600):
         study = study_of(tmp_path, server.url, [{"prompt": f"Say {n}", "expected": "x"} for n in range(count)])
         asyncio.run(run_plan(resolve(study), folder := RunFolder(tmp_path / str(count)), Progress()))
+        # Reading replaces strings in pydantic's cache, whose size is fixed. What it frees must have been traced too.
         with traced() as memory:
-            ledger = Ledger(plan := read_plan(folder), verifiers_for(plan.header))
-            assert sum(ledger.enter(line) is not None for line in receipts.lines(folder)) == count
-        kept[count] = memory.kept
-    assert (kept[1100] - kept[100]) / 1000 < 100
+            replay(folder, count)
+            gc.collect()
+            before = tracemalloc.get_traced_memory()[0]
+            ledgers.append(replay(folder, count))
+        kept[count] = memory.kept - before
+    assert (kept[600] - kept[100]) / 500 < 100
 
 
 def test_a_plan_is_printed_as_json_one_episode_at_a_time(tmp_path):
