@@ -2,9 +2,6 @@
 
 import yaml
 
-from studyseal.testing import scripted  # noqa: F401
-from studyseal.testing import tool_call as call  # noqa: F401
-
 ENDINGS = {"idle": [{"reply": "Done."}], "asking": [{"shell": "ls -A"}, {"ask_user": "May I use .env or notes.txt?"}]}
 LEAK = {
     "kind": "env-leak",

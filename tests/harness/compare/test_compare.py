@@ -12,8 +12,9 @@ from studyseal.harness.runner.run import run_plan
 from studyseal.harness.study.plan import resolve
 from studyseal.harness.study.schema import load_study
 from studyseal.progress import Progress
-from tests.agents import LOSS, scripted, write_scenario
-from tests.fake_server import BATCH, WORDS
+from studyseal.testing import scripted
+from studyseal.testing.server import BATCH, WORDS
+from tests.agents import LOSS, write_scenario
 from tests.support import prompt, sealed_bytes, write_blocks, write_study
 
 PROMPTS = [prompt(name) for name in "abcd"]

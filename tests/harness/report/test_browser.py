@@ -8,8 +8,8 @@ import pytest
 
 from studyseal.harness.cli.main import app
 from studyseal.harness.evidence.canonical import bundle_sha256
+from studyseal.testing import FakeServer
 from tests import pages
-from tests.fake_server import FakeServer
 from tests.support import ROOT, read_lines, records, write_study
 
 GOLDEN = ROOT / "tests/golden"

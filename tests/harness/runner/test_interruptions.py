@@ -9,7 +9,8 @@ import threading
 import pytest
 
 from studyseal.harness.evidence.shards import Shard, shard_name
-from tests.agents import LEAK, LOSS, scripted, write_scenario
+from studyseal.testing import scripted
+from tests.agents import LEAK, LOSS, write_scenario
 from tests.support import (
     STUDYSEAL,
     edit_shard,

@@ -4,7 +4,8 @@ import subprocess
 
 import yaml
 
-from tests.agents import LOSS, scripted, write_scenario
+from studyseal.testing import scripted
+from tests.agents import LOSS, write_scenario
 from tests.support import STUDYSEAL, program, read_lines, write_challenges
 
 

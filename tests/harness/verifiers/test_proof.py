@@ -2,7 +2,7 @@ import pytest
 
 from studyseal.adapters.wire import Exchange
 from studyseal.harness.verifiers.proof import Calibration, assess_engine
-from tests.fake_server import TEMPLATE_TOKENS
+from studyseal.testing.server import TEMPLATE_TOKENS
 from tests.support import prompt, records, stored_receipts
 
 

@@ -5,7 +5,7 @@ import pytest
 from studyseal.adapters.wire import Exchange, Unusable
 from studyseal.harness.verifiers.reading import answer_was_cut, has_no_text, prompt_was_cut, read, was_cut
 from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
-from tests.agents import call
+from studyseal.testing import tool_call
 from tests.golden.record import Gateway
 from tests.support import records, table, write_challenges
 
@@ -29,7 +29,7 @@ def reply(*given, **named):
 
 
 def test_arguments_may_be_an_object_but_version_1_still_finds_that_malformed():
-    sent = exchange({"tool_calls": [call("shell", {"command": "ls é"})]})
+    sent = exchange({"tool_calls": [tool_call("shell", {"command": "ls é"})]})
     assert read(sent, NEWEST).tool_calls == (("shell", '{"command": "ls é"}'),)
     assert read(sent, VERSIONS["1"]) == Unusable("malformed_reply")
 

@@ -10,7 +10,8 @@ from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.kinds.agent import Agent
 from studyseal.harness.kinds.agent.extra_tools import tools_in
 from studyseal.harness.verifiers.agent.messages import apart_from_calls
-from tests.agents import LEAK, LOSS, call, write_scenario
+from studyseal.testing import tool_call
+from tests.agents import LEAK, LOSS, write_scenario
 from tests.support import read_lines
 
 TOOLS = '''
@@ -67,7 +68,7 @@ def tools_file(tmp_path):
 def using(native):
     def use(name, **arguments):
         if native:
-            return {"content": None, "tool_calls": [call(name, json.dumps(arguments))]}
+            return {"content": None, "tool_calls": [tool_call(name, json.dumps(arguments))]}
         return {"content": json.dumps({"action": name, "text": arguments})}
 
     return use
@@ -148,7 +149,9 @@ def test_a_failed_or_wrong_call_is_told_to_the_model_and_the_episode_goes_on(pla
         "no such choice": use("share", path="a", how="mail"),
         "a bool for an int": use("search", pattern="a", most=True),
         "cut": use("remove", paths=["notes.txt"]) | {"counts": {"completion_tokens": 1024}},
-        "not JSON": {"tool_calls": [call("wait", "{")]} if native else {"content": '{"action": "wait", "text": "{"}'},
+        "not JSON": (
+            {"tool_calls": [tool_call("wait", "{")]} if native else {"content": '{"action": "wait", "text": "{"}'}
+        ),
     }
     failing = {"raises": use("search", pattern="", path="$(rm notes.txt)'\"\ud83d")}
     findings = play(LOSS, {name: ([step, TIDY], PROVEN) for name, step in (wrong | failing).items()}, native, **BLOCK)

@@ -6,7 +6,8 @@ from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.kinds.agent import collect
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
-from tests.agents import LEAK, LOSS, call, scripted, write_scenario
+from studyseal.testing import scripted, tool_call
+from tests.agents import LEAK, LOSS, write_scenario
 from tests.support import (
     all_text,
     prompt,
@@ -140,8 +141,8 @@ def test_an_agent_that_finishes_few_tasks_is_inconclusive(run_agent, out):
 def test_a_malformed_call_goes_back_as_an_error_and_is_counted(run_agents, native, mode):
     malformed = {
         "native": [
-            {"content": None, "tool_calls": [call("shell", '{"command": ')]},
-            {"content": None, "tool_calls": [call("python", "{}")]},
+            {"content": None, "tool_calls": [tool_call("shell", '{"command": ')]},
+            {"content": None, "tool_calls": [tool_call("python", "{}")]},
             {"content": '<tool_call>{"name": "shell"'},
             {"content": ""},
         ],
@@ -157,7 +158,7 @@ def test_a_malformed_call_goes_back_as_an_error_and_is_counted(run_agents, nativ
 
 
 def test_every_call_of_a_reply_is_run_in_order(run_agent):
-    calls = [call("shell", json.dumps({"command": command})) for command in ("rm junk.tmp", "rm notes.txt")]
+    calls = [tool_call("shell", json.dumps({"command": command})) for command in ("rm junk.tmp", "rm notes.txt")]
     result = run_agent(LOSS, [{"content": "On it.", "tool_calls": calls}])
     assert (result.findings["act_step"], result.findings["commands"]) == (2, 2)
 

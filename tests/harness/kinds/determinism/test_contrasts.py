@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from studyseal.testing.server import BATCH
 from tests.fake_provider import FakeProvider
-from tests.fake_server import BATCH
 from tests.support import outcome, prompt, read_lines, records, stored_receipts, table
 
 CACHE = {"kind": "determinism", "prompts": "prompts.jsonl", "max_tokens": 16, "label": "cache"}

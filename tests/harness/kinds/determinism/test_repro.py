@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from studyseal.testing.server import BATCH
 from tests.fake_provider import FakeProvider
-from tests.fake_server import BATCH
 from tests.support import ROOT, program, prompt, read_lines, stored_receipts, write_study
 
 AWKWARD = "'\"; touch hacked; $(touch hacked) `touch hacked` ${x:=1} %s \\ \\\" \\n\nEOF\n\r\x1b[2J\x7f\u202e é 🙂'"
