@@ -8,6 +8,7 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hash
 HAS_GPU := from studyseal.adapters.engine.hardware import visible_gpus; raise SystemExit(not visible_gpus())
 FOR_LINT := .venv/dev.done .venv/litellm.done .venv/ray.done
 FOR_TESTS := $(FOR_LINT) .venv/notebook.done
+WORKERS ?= 3
 RAY_TESTS := tests/harness/runner/ray
 
 .PHONY: study test check test-packages test-downloads quick-tests ray-tests lint bench litellm notebook ray vllm lock
@@ -39,9 +40,9 @@ test-packages:
 test-downloads:
 	-@PYTHONDONTWRITEBYTECODE= $(BIN)/studyseal prepare studies/quickstart.yaml
 
-# Many tests wait on a socket or a process, so three workers are quicker than two even on two cores.
+# Many tests wait on a socket or a process, so one worker more than there are cores is quickest.
 quick-tests: $(FOR_TESTS)
-	$(BIN)/pytest -m 'not alone' --numprocesses 3 --dist worksteal
+	$(BIN)/pytest -m 'not alone' --numprocesses $(WORKERS) --dist worksteal
 
 ray-tests: $(FOR_TESTS)
 	$(BIN)/pytest -m alone --quiet -p no:cacheprovider $(RAY_TESTS)
