@@ -207,12 +207,12 @@ def _ranges_covered(group: Group) -> list[tuple[Any, Any]]:
 
 
 def _real(text: str) -> Any:
-    from studyseal.harness.verifiers.maths import values
+    from studyseal.harness.verifiers.maths import expressions, values
 
     if infinity := _INFINITY.fullmatch(text):
         return float(f"{infinity[1]}inf")
     with _LIBRARY:
-        return values.real_value(values.read(text))
+        return values.real_value(expressions.read(text))
 
 
 def _solution(relation: Relation) -> Form:
@@ -246,10 +246,10 @@ def _same_relations(one: Relation, other: Relation) -> bool:
 
 
 def _same_equations(sides: Sequence[str], our_sign: str, their_sign: str) -> bool:
-    from studyseal.harness.verifiers.maths import values
+    from studyseal.harness.verifiers.maths import expressions, values
 
     with _LIBRARY:
-        ours, theirs = (values.read(f"({left})-({right})") for left, right in (sides[:2], sides[2:]))
+        ours, theirs = (expressions.read(f"({left})-({right})") for left, right in (sides[:2], sides[2:]))
         if not (ours.variables and theirs.variables):
             raise NotComparable
         if our_sign == their_sign and values.is_multiple(ours, theirs, positive=our_sign in ("<", r"\le")):
@@ -322,7 +322,7 @@ def _same_values(one: str, other: str) -> bool:
 
 
 def _same_expressions(one: str, other: str) -> bool:
-    from studyseal.harness.verifiers.maths import values
+    from studyseal.harness.verifiers.maths import expressions, values
 
     with _LIBRARY:
-        return values.equal(*(values.read(without_separators(text)) for text in (one, other)))
+        return values.equal(*(expressions.read(without_separators(text)) for text in (one, other)))
