@@ -1,4 +1,6 @@
-"""The base of all errors, and the ways in which reaching a model fails."""
+"""The base of all errors, and the ways in which reaching a model, or a plug-in's code, fails."""
+
+import traceback
 
 
 class StudysealError(Exception):
@@ -28,3 +30,17 @@ class RequestError(EngineError):
             raise ValueError(f"a RequestError's status is from 400 to 599, not {status!r}")
         super().__init__(message)
         self.status = status
+
+
+def is_stop_signal(error: BaseException) -> bool:
+    """Whether a signal has stopped the command, which is no fault of the code that was running.
+
+    The command line then raises a subclass of SystemExit, while `sys.exit()` raises SystemExit itself.
+    """
+    return type(error) in SystemExit.__subclasses__()
+
+
+def where_raised(error: BaseException) -> str:
+    """The file and line that raised a caught error."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{frame.filename} line {frame.lineno}"

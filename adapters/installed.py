@@ -2,13 +2,12 @@
 
 import functools
 import inspect
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import metadata
 from typing import Any, TypeVar
 
-from studyseal.adapters.errors import PluginError, StudysealError
+from studyseal.adapters.errors import PluginError, StudysealError, is_stop_signal, where_raised
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -67,12 +66,16 @@ class Installed(Mapping[str, T]):
             return None
         return package.name, package.version
 
+    def with_source(self, name: str) -> str:
+        """How a message names a plug-in's entry: with the package and version that it comes from."""
+        return f"`{name}`, from the plug-in {' '.join(self.distribution(name) or ())}"
+
     def guarded(self, name: str, instance: V) -> V:
         """Guards the public methods of an object that came from `name`, if that is a plug-in's."""
-        if self._guard and (package := self.distribution(name)):
+        if self._guard and self.distribution(name):
             for method, _ in inspect.getmembers(type(instance), inspect.isfunction):
                 if not method.startswith("_"):
-                    where = f"`{name}`, from the plug-in {' '.join(package)}, failed in `{method}`"
+                    where = f"{self.with_source(name)}, failed in `{method}`"
                     vars(instance)[method] = _guarded(getattr(instance, method), where)
         return instance
 
@@ -104,11 +107,9 @@ def as_plugin_error(where: str) -> Iterator[None]:
     except StudysealError:
         raise
     except (Exception, SystemExit) as error:
-        if type(error) in SystemExit.__subclasses__():
-            # A signal has stopped the command, which is no fault of the code that was running.
+        if is_stop_signal(error):
             raise
-        frame = traceback.extract_tb(error.__traceback__)[-1]
         raise PluginError(
-            f"{where}: {error!r}, at {frame.filename} line {frame.lineno}. "
+            f"{where}: {error!r}, at {where_raised(error)}. "
             "Any finished episodes are kept. Remove the cause and run again, or tell the plug-in's author."
         ) from error

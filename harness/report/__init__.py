@@ -38,10 +38,10 @@ def with_fallbacks(kinds: Mapping[str, Kind], tell: Callable[[str], object]) -> 
     """
     found, guarded = dict(kinds), dict[int, object]()
     for name, kind in kinds.items():
-        if package := KINDS.distribution(name):
+        if KINDS.distribution(name):
             found[name] = copy.copy(kind)
             for role, default in (("reporter", Reporter()), ("presenter", Presenter())):
-                part, who = getattr(kind, role), f"The {role} of `{name}`, from the plug-in {' '.join(package)}"
+                part, who = getattr(kind, role), f"The {role} of {KINDS.with_source(name)}"
                 # Kinds that share a part must still share it, also with a built-in kind.
                 if not type(part).__module__.startswith("studyseal."):
                     vars(found[name])[role] = guarded.setdefault(id(part), _guarded(part, default, who, tell))

@@ -49,7 +49,7 @@ async def collect_checked(
             # A full disk is not the plug-in's fault.
             raise RunStoppedError(f"{error.filename}: {error.strerror}. Fix that, and run the study again.") from error
 
-    with as_plugin_error(f"{_named(episode.kind)}, failed while {doing}"):
+    with as_plugin_error(f"The kind {KINDS.with_source(episode.kind)}, failed while {doing}"):
         collected = await collect(episode.model_copy(deep=True), keep_checked)
     return checked(collected, is_last=True)
 
@@ -59,7 +59,7 @@ async def probe_checked(kind: str, name: str, server: Server, episodes: list[Epi
     probe = KINDS[kind].probes[name]
     if kind in KINDS.built_in:
         return await probe(server, episodes, say)
-    with as_plugin_error(f"{_named(kind)}, failed in its probe `{name}`"):
+    with as_plugin_error(f"The kind {KINDS.with_source(kind)}, failed in its probe `{name}`"):
         found = await probe(server, copy.deepcopy(episodes), say)
     with _stop_if_unstorable(kind, f"running its probe `{name}`"):
         return _as_stored(found)
@@ -83,10 +83,7 @@ def _stop_if_unstorable(kind: str, doing: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise RunStoppedError(
-            f"{_named(kind)}, gave evidence that cannot be stored, while {doing}: {first_problem(error)}. "
-            "All that was stored is kept. Remove the cause and run the study again, or tell the plug-in's author."
+            f"The kind {KINDS.with_source(kind)}, gave evidence that cannot be stored, while {doing}: "
+            f"{first_problem(error)}. All that was stored is kept. "
+            "Remove the cause and run the study again, or tell the plug-in's author."
         ) from error
-
-
-def _named(kind: str) -> str:
-    return f"The kind `{kind}`, from the plug-in {' '.join(KINDS.distribution(kind) or ())}"

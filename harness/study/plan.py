@@ -125,10 +125,10 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
 
 def _tasks_of(block: Block, folder: Path) -> Iterator[Task]:
     """A block's tasks. A plug-in's are checked, since a mistake in one would only show far from its cause."""
-    if (package := KINDS.distribution(block.kind)) is None:
+    if KINDS.distribution(block.kind) is None:
         yield from block.tasks(folder)
         return
-    source, count = f"`{block.kind}`, from the plug-in {' '.join(package)},", 0
+    source, count = f"{KINDS.with_source(block.kind)},", 0
     with as_plugin_error(f"{source} failed in `tasks`"):
         for count, task in enumerate(block.tasks(folder), 1):
             if problem := _task_problem(task):
@@ -181,9 +181,9 @@ def _refuse_equal_episodes(episodes: Episodes) -> None:
     if len(episodes.ids) < len(episodes):
         repeat = next(each for place, each in enumerate(episodes) if episodes.ids.find(each.episode_id) != place)
         problem = f"gave the task {repeat.task_id} twice, with the same request and design"
-        if package := KINDS.distribution(repeat.kind):
+        if KINDS.distribution(repeat.kind):
             raise PluginError(
-                f"`{repeat.kind}`, from the plug-in {' '.join(package)}, {problem}. "
+                f"{KINDS.with_source(repeat.kind)}, {problem}. "
                 "Tell the plug-in's author to put what differs, such as the sample's number, in its `design`."
             )
         raise InputError(f"The block {repeat.block} {problem}. Remove what it lists twice.")

@@ -6,7 +6,6 @@ A researcher's file runs only because the user named it, and never from a run fo
 import ast
 import json
 import sys
-import traceback
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
@@ -16,6 +15,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Protocol, get_args
 
+from studyseal.adapters.errors import is_stop_signal, where_raised
 from studyseal.adapters.wire import Json, Unusable
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.canonical import canonical, sha256
@@ -138,8 +138,7 @@ class PluginVerifier:
 
     def _tell_once(self, error: Exception) -> None:
         if not self._has_failed:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"{error!a}, at {frame.filename} line {frame.lineno}"
+            cause = f"{error!a}, at {where_raised(error)}"
             print(
                 f"The verifier of the plug-in {self._distribution} failed, and so abstains: {cause}.", file=sys.stderr
             )
@@ -255,8 +254,7 @@ def _own_verdict(code: OwnCode, name: str, attempt: Attempt, built_in: Verdict, 
         with redirect_stdout(sys.stderr):
             result, own, claim = _returned(function(_evidence(attempt, built_in, rules)))
     except (Exception, SystemExit) as error:
-        if type(error) in SystemExit.__subclasses__():
-            # A signal has stopped the command, which is no fault of the code that was running.
+        if is_stop_signal(error):
             raise
         raise OwnVerifierError(
             f"{name} failed on episode {episode.episode_id} ({episode.task_id}): {error!r}"
