@@ -24,6 +24,11 @@ class Table:
     custom: bool = False
     partial: bool = False
 
+    @property
+    def title(self) -> str:
+        """The name, with a warning if the run is not sealed."""
+        return self.name + (" (PARTIAL: the run is not sealed)" if self.partial else "")
+
     def dicts(self) -> list[dict[str, object]]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 

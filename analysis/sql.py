@@ -51,8 +51,12 @@ def updated_tables(stored: Mapping[str, str]) -> dict[str, str]:
 
 def is_released(name: str, text: str, views: list[tuple[str, str]]) -> bool:
     """Whether a table and each of its plan's `views`, a name and a text, are word for word what some release ships."""
-    statements: list[tuple[Folder, str, str]] = [("tables", name, text), *(("views", *view) for view in views)]
-    return all(is_current(*statement) or is_listed(*statement) for statement in statements)
+    return (is_current("tables", name, text) or is_listed("tables", name, text)) and are_released_views(views)
+
+
+def are_released_views(views: list[tuple[str, str]]) -> bool:
+    """Whether each view, a name and a text, is word for word what some release ships."""
+    return all(is_current("views", *view) or is_listed("views", *view) for view in views)
 
 
 def is_current(folder: Folder, name: str, text: str) -> bool:

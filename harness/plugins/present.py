@@ -150,7 +150,7 @@ class Presenter:
         return column != "unrun" or any(row[column] for row in rows)
 
     def table_lines(self, table: Table) -> list[str]:
-        title = table.name + (" (PARTIAL: the run is not sealed)" if table.partial else "")
+        title = table.title
         if table.custom:
             return [f"{title} (custom SQL)", *plain_lines(table.columns, table.rows), ""]
         rows, lines = table.dicts(), []

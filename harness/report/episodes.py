@@ -191,7 +191,7 @@ def _queried_episodes(folder: RunFolder, priorities: Iterable[Priority]) -> dict
 def _select(root: Path, views: Mapping[str, str], queries: Mapping[str, str], *, partial: bool) -> list[Table]:
     """The result of each query. Queries and views must be released or an installed kind's, and never a stranger's."""
     definitions = [{"name": name, "sql": text} for name, text in views.items() if name not in RECEIPT_VIEWS]
-    # As a view, a query reads only the columns that it needs. `run_plan` keeps all of a view that a table names.
+    # As a view, a query reads only the columns that it needs. `run_released` keeps a table's whole view.
     named = {f"report_{number}": text for number, text in enumerate(queries.values())}
     definitions += [{"name": name, "sql": f"CREATE VIEW {name} AS\n{text}"} for name, text in named.items()]
     statements = {"definitions": definitions, "tables": [{"name": name, "sql": f"FROM {name}"} for name in named]}

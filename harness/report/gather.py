@@ -137,8 +137,7 @@ class Report:
         # Custom SQL that fails on a value gives only this column, which says so.
         if not self.header or kind.sql.get(table.name) != self.sql_by_table[table.name] or table.columns == ("error",):
             return False
-        views = [(view.name, view.sql) for view in self.header.definitions]
-        return all(sql.is_current("views", *view) or sql.is_listed("views", *view) for view in views)
+        return sql.are_released_views([(view.name, view.sql) for view in self.header.definitions])
 
 
 def gather(folder: RunFolder, verification: Verification) -> Report:

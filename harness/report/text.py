@@ -29,8 +29,7 @@ def table_lines(table: Table) -> list[str]:
     presenters = (KINDS[name].presenter for name in KINDS.built_in)
     if table.name != "spend":
         return next(each for each in presenters if table.name in each.legends).table_lines(table)
-    title = table.name + (" (PARTIAL: the run is not sealed)" if table.partial else "")
-    return [title, *(f"  {line}" for line in plain_lines(table.columns, table.rows)), SPEND_LEGEND, ""]
+    return [table.title, *(f"  {line}" for line in plain_lines(table.columns, table.rows)), SPEND_LEGEND, ""]
 
 
 def plan_notes(plan: Plan) -> PlanNotes:
