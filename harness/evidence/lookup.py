@@ -68,6 +68,12 @@ def count_errors(folder: RunFolder) -> int:
     return sum(record["status"] == "ROUTE_ERROR" for record in _records_with(folder, '"status":"ROUTE_ERROR"'))
 
 
+def count_verifier_errors(folder: RunFolder) -> int:
+    """How many records abstain because their verifier failed."""
+    marked = _records_with(folder, '"reason":"verifier_error"')
+    return sum(record["verifier"]["findings"].get("reason") == "verifier_error" for record in marked)
+
+
 def run_id(folder: RunFolder) -> str:
     """The id in the run's seal, which the caller must have verified."""
     return str(json.loads((folder / SEAL).read_bytes())["predicate"]["run_id"])

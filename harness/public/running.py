@@ -1,6 +1,5 @@
 """`plan` and `run`: from a study to a sealed, verified run."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,10 +14,10 @@ from studyseal.arguments import Repeated, StrPath, as_path, as_text, check_numbe
 from studyseal.calls import api_call, cache_settings, run_to_end
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence import plan as stored
-from studyseal.harness.evidence.folder import RECORDS, RunFolder
-from studyseal.harness.evidence.lookup import count_errors, whole_lines
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.lookup import count_errors, count_verifier_errors
 from studyseal.harness.evidence.unsealed import error_lines
-from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.plugins.registry import described
 from studyseal.harness.plugins.terminal import indented, inert, plain_lines
 from studyseal.harness.report import REPORT
 from studyseal.harness.report.text import plan_notes, result_lines
@@ -71,8 +70,7 @@ class Plan(Result):
     def _lines(self) -> Iterator[str]:
         yield plan_title(self._resolved.plan)
         counts = Counter(
-            (e.model, e.condition, e.block, e.request.get("max_tokens"), KINDS[e.kind].described(e))
-            for e in self.episodes
+            (e.model, e.condition, e.block, e.request.get("max_tokens"), described(e)) for e in self.episodes
         )
         columns = ("model", "condition", "block", "max_tokens", "design", "episodes")
         yield from plain_lines(columns, [(*group, count) for group, count in sorted(counts.items(), key=str)])
@@ -280,8 +278,7 @@ def plan_title(plan: stored.Plan) -> str:
 
 def _warnings(folder: RunFolder, errors: int) -> Iterator[str]:
     """What to say of the episodes that got no verdict because a verifier or a request failed."""
-    marked = (json.loads(line) for _, line in whole_lines(folder / RECORDS) if b'"reason":"verifier_error"' in line)
-    if failed := sum(record["verifier"]["findings"].get("reason") == "verifier_error" for record in marked):
+    if failed := count_verifier_errors(folder):
         yield f"{failed} episode(s) abstained with verifier_error: their verifier failed. Their receipts are kept."
     if errors:
         yield from error_lines(folder)

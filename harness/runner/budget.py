@@ -109,7 +109,7 @@ def prices(models: Mapping[str, Model], max_cost: float | None) -> dict[str, Pri
 def model_estimate(resolved: ResolvedStudy, label: str) -> Json:
     """The most requests, tokens and US dollars that a model's episodes should take."""
     price = prices(resolved.models, resolved.max_cost).get(label)
-    usage = sum((KINDS[e.kind].estimate(e) for e in resolved.plan.episodes.of_model(label)), Usage())
+    usage = sum(map(registry.estimate, resolved.plan.episodes.of_model(label)), Usage())
     counts = usage.model_dump(include={"requests", "input_tokens", "output_tokens"})
     return {"model": label, **counts, "cost": round(highest_cost(usage, price), 4) if price else None}
 
