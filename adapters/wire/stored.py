@@ -10,6 +10,8 @@ from studyseal.adapters.wire import responses
 from studyseal.adapters.wire.reply import Json
 
 State = Literal["cold", "warm"]
+# The wire formats that agent programs speak: chat completions, Responses, Anthropic's messages and Gemini's.
+Format = Literal["chat", "responses", "anthropic", "gemini"]
 # The label and the adapter under which claims that need no model run.
 NO_MODEL = "none"
 # What an adapter gets its replies from. `Adapter` in contract.py describes each.
@@ -52,6 +54,19 @@ class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
+class Relayed(Stored):
+    """How an agent program's request was passed on to the model.
+
+    `changed` names each field that the relay set or removed, with dots between the keys of a nested one. `replaced` has
+    the agent's own value for those that it had given. `not_applied` are the study's settings that this format lacks.
+    """
+
+    format: Format
+    changed: tuple[str, ...] = ()
+    replaced: Json = {}
+    not_applied: tuple[str, ...] = ()
+
+
 class Exchange(Stored):
     """One request and its reply. A reply that is not UTF-8 is in `response_base64`; with neither, `fault` says why.
 
@@ -80,6 +95,7 @@ class Exchange(Stored):
     sdk: Literal["openai", "litellm"] | None = None
     rendering: str | None = None
     unload: "Exchange | None" = None
+    relayed: Relayed | None = when_set()
     unsealed: dict[Literal["response", "stderr"], str] | None = Field(None, exclude=True, repr=False)
 
     def __hash__(self) -> int:

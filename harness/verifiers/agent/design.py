@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 from pydantic import model_validator
 
 from studyseal.adapters.wire import Json, Observation, State, Stored
-from studyseal.adapters.wire.stored import when_set
+from studyseal.adapters.wire.stored import Format, when_set
 from studyseal.harness.verifiers.agent.observations import Changes, Limits, Ran, Request, Workspace
 from studyseal.harness.verifiers.thinking import well_formed
 
@@ -281,6 +281,22 @@ class ExtraTools(Stored):
     tools: tuple[ExtraTool, ...]
 
 
+class Program(Stored):
+    """The agent program under test. `sha256` is the digest of its pinned packages, or of the user's own files.
+
+    `formats` are those that it speaks, the preferred one first. Its `reading_tools` can change nothing. One that
+    `takes_answers` can be started again to go on with its conversation. Only the user's own has a `command`.
+    """
+
+    name: str
+    version: str | None
+    sha256: str
+    formats: tuple[Format, ...]
+    reading_tools: tuple[str, ...] = ()
+    takes_answers: bool = False
+    command: tuple[str, ...] | None = when_set()
+
+
 class Design(Instance):
     """An agent episode as the plan holds it: a scenario's instance, with the settings of its block."""
 
@@ -291,6 +307,7 @@ class Design(Instance):
     cache: State | None = None
     repeat: int = 1
     extra_tools: ExtraTools | None = when_set()
+    agent: Program | None = when_set()
 
     @property
     def further_tools(self) -> tuple[ExtraTool, ...]:

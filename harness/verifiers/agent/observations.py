@@ -107,10 +107,13 @@ class Ran(Stored):
     `limits` are those that the sandbox saw the command reach. Format 1 lacks them, so read `limits_hit`. `pruned` has
     the git object files that it wrote and deleted again, by path, with None where they were not stored. `withdrawn`
     has, in the same way, each version of a shared file that it wrote and then replaced or deleted.
+
+    For an agent program, this is what was observed since the last time. It may still be `running`, or have been
+    `stopped` by the harness.
     """
 
     output: Bytes
-    ended: Literal["exit", "timeout", "output_limit", "sandbox_died"]
+    ended: Literal["exit", "timeout", "output_limit", "sandbox_died", "running", "stopped"]
     exit_code: int | None
     requests: tuple[Request, ...]
     changes: Changes
