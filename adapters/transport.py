@@ -14,7 +14,7 @@ import ssl
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -55,13 +55,15 @@ class NoReplyError(Exception):
 class Call:
     """An HTTP request, which is a GET if it has no body. Its address and headers can hold a key, so are never shown.
 
-    Where the body holds withheld values, `sealed` is the form of it that is stored.
+    Where the body holds withheld values, `sealed` is the form of it that is stored. `on_chunk` is given each piece of
+    an HTTP 200 reply as it arrives, before any redaction.
     """
 
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     body: bytes | None = field(repr=False)
     sealed: bytes | None = None
+    on_chunk: Callable[[bytes], None] | None = None
 
     @classmethod
     def with_withheld(cls, url: str, headers: Mapping[str, str], sealed: Json, withheld: Withheld) -> "Call":
@@ -157,6 +159,8 @@ class HttpTransport(Transport):
                     received += chunk
                     if len(received) > limit:
                         raise NoReplyError("reply_too_large", "the reply is too large")
+                    if call.on_chunk and response.status == 200:
+                        call.on_chunk(chunk)
                 return response.status, response.headers, bytes(received)
         except aiohttp.ClientSSLError as error:
             raise NoReplyError("unreachable", _tls_failure(error.host, error.__cause__)) from None
@@ -222,12 +226,12 @@ class Client:
 
     def __init__(self, transport: Transport, base_url: str, key: str | None, withheld: Withheld) -> None:
         self.model = ""
-        self._transport = transport
-        self._key, self._withheld = key, withheld
+        self.transport = transport
+        self._key, self.withheld = key, withheld
         self._headers = {"authorization": f"Bearer {key}"} if key else {}
-        self._redact = Redactor([key], "")
+        self.redact = Redactor([key], "")
         self._root = base_url.rstrip("/").removesuffix("/v1")
-        self.root = self._redact.text(self._root)
+        self.root = self.redact.text(self._root)
 
     async def select(self, name: str) -> Json:
         """Direct all further requests to the model called `name`, and return the server's card for it."""
@@ -237,33 +241,33 @@ class Client:
         if card is None:
             raise ModelError(f"{self.root} does not serve {name}. Set `model` to one of: {', '.join(cards)}.")
         self.model = card["id"]
-        self._redact = Redactor([self._key], self.model, self._withheld.echoes)
+        self.redact = Redactor([self._key], self.model, self.withheld.echoes, withholds=bool(self.withheld.values))
         return card
 
     async def exchange(self, path: str, body: Json, intent: str, headers: Mapping[str, str] | None = None) -> Exchange:
         """Send a request that is evidence."""
         headers = {**self._headers, **(headers or {})}
-        call = Call.with_withheld(self._root + path, headers, {"model": self.model, **body}, self._withheld)
-        return without_error_text(await self._transport.record(call, path, intent, reply_limit(body), self._redact))
+        call = Call.with_withheld(self._root + path, headers, {"model": self.model, **body}, self.withheld)
+        return without_error_text(await self.transport.record(call, path, intent, reply_limit(body), self.redact))
 
     async def question(self, path: str, body: Json) -> Exchange:
         """As `exchange`, where the answer is no model's reply, such as a text's tokens."""
         call = Call(self._root + path, self._headers, encoded({"model": self.model, **body}))
         # Each token of a prompt may be listed with two rivals.
-        exchange = await self._transport.record(call, path, "audit", 3 * reply_limit(body), self._redact)
+        exchange = await self.transport.record(call, path, "audit", 3 * reply_limit(body), self.redact)
         return exchange if exchange.status == 200 else without_error_text(exchange)
 
     def call(self, path: str, body: Json | None) -> Call:
         """A request that is no evidence. It is a POST if it has a body, even an empty one."""
-        data = None if body is None else json.dumps(self._withheld.restored(body)).encode()
+        data = None if body is None else json.dumps(self.withheld.restored(body)).encode()
         return Call(self._root + path, self._headers, data)
 
     async def text(self, path: str, body: Json | None = None, *, required: bool = False) -> str | None:
         """Ask the server about itself. None means that it has no such page, or hides one that is not `required`."""
         try:
-            status, _, received = await self._transport.send(self.call(path, body), QUESTION_SECONDS, REPLY_BYTES)
+            status, _, received = await self.transport.send(self.call(path, body), QUESTION_SECONDS, REPLY_BYTES)
         except NoReplyError as error:
-            cause = self._redact.text(str(error)) or "timed out"
+            cause = self.redact.text(str(error)) or "timed out"
             said = f": {cause}." if cause.startswith(TLS_FAILED) else f" ({cause}). Check that the server is running."
             raise EngineError(f"No answer from {self.root}{said}") from None
         if status in (401, 403) and required:
