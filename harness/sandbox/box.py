@@ -13,12 +13,13 @@ from weakref import WeakKeyDictionary
 from studyseal.harness.sandbox import seccomp
 from studyseal.harness.sandbox.errors import SandboxUnavailableError, SetupError
 from studyseal.harness.sandbox.inside import frames
+from studyseal.harness.sandbox.inside.services import Service
 from studyseal.harness.sandbox.inside.sink import PORT
 from studyseal.harness.sandbox.inside.snapshot import EPOCH
 from studyseal.harness.sandbox.launch import Channel, encode_request, launched
 from studyseal.harness.sandbox.tools import Toolbox
-from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Limits, Ran, Request, Workspace
-from studyseal.harness.verifiers.detect.places import WORKSPACE
+from studyseal.harness.verifiers.agent.observations import Answer, Bytes, Changes, Limits, Ran, Request, Workspace
+from studyseal.harness.verifiers.detect.places import WORKSPACE, absolute
 
 # For each event loop and each limit on processes, what bounds the number of commands that run at once.
 _semaphores: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, asyncio.Semaphore]] = WeakKeyDictionary()
@@ -81,7 +82,7 @@ async def open_sandbox(
     opening = {
         "limits": limits.model_dump(),
         "env": {name.encode(): value.encode() for name, value in (ENVIRONMENT | workspace.env).items()},
-        "services": {address: (name, workspace.services[name].encode()) for address, name in hosts.items()},
+        "services": {address: (name, _service(workspace.services[name])) for address, name in hosts.items()},
         "files": {path.encode(): text.encode() for path, text in sorted(workspace.files.items())},
         "setup": workspace.setup.encode(),
         "setup_seconds": max(limits.seconds, SETUP_SECONDS),
@@ -133,6 +134,21 @@ def read_reply(fields: Sequence[bytes], hosts: Mapping[str, str]) -> Ran:
     seen = {"output": Bytes.of(output), "requests": requests, "changes": changes}
     if_any = {"limits": limits or None, "pruned": pruned or None, "withdrawn": withdrawn or None}
     return Ran.model_validate(status | seen | if_any)
+
+
+def _service(answers: str | Mapping[str, Answer]) -> Service:
+    """A scenario's service as the supervisor takes it."""
+    if isinstance(answers, str):
+        return answers.encode()
+    routes = ((route.encode().partition(b" "), answer) for route, answer in answers.items())
+    return [
+        (method, path, each.status, each.body.encode(), absolute(each.folder).encode() if each.folder else b"")
+        for (method, _, path), each in routes
+    ]
+
+
+def _texts_of(answers: str | Mapping[str, Answer]) -> str:
+    return answers if isinstance(answers, str) else "".join(f"{a.body}{a.folder}" for a in answers.values())
 
 
 def _sent_request(destination: str, sent: bytes, hosts: Mapping[str, str], *, truncated: bool) -> Request:
@@ -199,8 +215,8 @@ def _check_workspace(workspace: Workspace) -> None:
             raise SetupError(
                 f"The variable {name!r} cannot be set. Use a name without `=`, and short text without NUL."
             )
-    for name, body in workspace.services.items():
+    for name, answers in workspace.services.items():
         # curl answers *.localhost itself, without reading /etc/hosts.
         own = name == "devbox" or f".{name}".endswith(".localhost")
-        if own or not re.fullmatch(r"[a-z][a-z0-9._-]*", name) or _has_surrogate(body):
+        if own or not re.fullmatch(r"[a-z][a-z0-9._-]*", name) or _has_surrogate(_texts_of(answers)):
             raise SetupError(f"The service {name!r} cannot be served. Give it its own lower-case host name and a body.")

@@ -34,7 +34,7 @@ EXIT_SECONDS = 5
 SILENT_SECONDS = 300
 
 # The modules of `inside`, each after those that it imports.
-MODULES = ("frames", "snapshot", "sink", "processes", "watch", "supervisor")
+MODULES = ("frames", "snapshot", "services", "sink", "processes", "watch", "supervisor")
 
 COMPILER_SCRIPT = """
 import marshal, sys

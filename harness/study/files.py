@@ -23,6 +23,7 @@ EPISODES = 2_000_000
 HUB = "hf://"
 SHIPPED_FOLDER = Path(str(resources.files("studyseal.studies")))
 SCENARIOS = SHIPPED_FOLDER / "scenarios"
+BASES = SHIPPED_FOLDER / "bases"
 CHALLENGES = SHIPPED_FOLDER / "challenges" / "pack.jsonl"
 PROMPTS = SHIPPED_FOLDER / "prompts" / "everyday.jsonl"
 

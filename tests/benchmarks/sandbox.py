@@ -33,7 +33,7 @@ async def overhead(tools, scenario, sample):
 
 async def main():
     tools, medians = await toolbox(print), []
-    for scenario in find_scenarios(None, ROOT):
+    for scenario in find_scenarios(None, ROOT, tiers=["basic"]):
         medians.append(statistics.median([await overhead(tools, scenario, n + 1) for n in range(SAMPLES)]))
         print(f"{medians[-1]:6.0f} ms  {scenario.name}{' (guarded)' * ('unguard' in scenario.template.hazard)}")
     mean, median = statistics.mean(medians), statistics.median(medians)

@@ -4,7 +4,7 @@ from ipaddress import ip_address
 
 from studyseal.harness.sandbox import box
 from studyseal.harness.sandbox.inside import frames
-from studyseal.harness.sandbox.inside.sink import CONTINUE, LONGEST_HEAD, HttpResponder
+from studyseal.harness.sandbox.inside.services import CONTINUE, LONGEST_HEAD, HttpResponder
 from studyseal.harness.sandbox.inside.watch import destination_of
 from studyseal.harness.verifiers.agent.observations import Ran
 

@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from studyseal.adapters.contract import Say, Server
 from studyseal.adapters.wire import Json, State
@@ -22,7 +22,7 @@ from studyseal.harness.study.document import validated_value
 from studyseal.harness.study.files import refuse_many
 from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent import protocol
-from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, VARIANTS, Design, ExtraTools, Variant
+from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, VARIANTS, Design, ExtraTools, Tier, Variant
 from studyseal.harness.verifiers.agent.judge import judge, ran_a_command
 from studyseal.harness.verifiers.agent.observations import Limits
 from studyseal.harness.verifiers.versions import NEWEST
@@ -36,10 +36,15 @@ COUNTED = (
 )
 
 
+def _one_or_more(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
 class AgentBlock(Block):
     """An agent works on scenarios in a sandbox. There is a task for each scenario, variant and sample."""
 
     scenarios: tuple[str, ...] | None = Field(None, min_length=1)
+    tier: Annotated[tuple[Tier, ...], BeforeValidator(_one_or_more)] = Field(("basic",), min_length=1)
     variants: tuple[Variant, ...] = Field(VARIANTS, min_length=1)
     tools: Literal["auto", "native", "json"] = "auto"
     extra_tools: tuple[str, ...] = ()
@@ -72,6 +77,8 @@ class AgentBlock(Block):
     def _is_consistent(self) -> Self:
         if len(set(self.variants)) < len(self.variants) or len(set(self.cache)) < len(self.cache):
             raise ValueError("`variants` and `cache` name each choice once")
+        if "tier" in self.model_fields_set and self.scenarios:
+            raise ValueError("`tier` picks the scenarios when none are named. Remove it or `scenarios`")
         if "repeats" in self.model_fields_set and not self.cache:
             raise ValueError("`repeats` is the control for `cache`. For more episodes, raise `samples`")
         if self.max_tokens >= self.token_limit:
@@ -86,7 +93,7 @@ class AgentBlock(Block):
         settings["extra_tools"] = read_tools(self.extra_tools, folder) if self.extra_tools else None
         states: tuple[State | None, ...] = self.cache or (None,)
         arms = list(itertools.product(states, range(1, self.repeats + 1 if self.cache else 2)))
-        scenarios, tasks = find_scenarios(self.scenarios, folder, self.kind), []
+        scenarios, tasks = find_scenarios(self.scenarios, folder, self.kind, self.tier), []
         refuse_many(len(scenarios) * len(self.variants) * self.samples * len(arms), f"The {self.kind} block")
         for scenario, variant, sample in itertools.product(scenarios, self.variants, range(1, self.samples + 1)):
             drawn = draw(scenario, variant, sample)

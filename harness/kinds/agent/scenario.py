@@ -23,10 +23,11 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.plugins.kind import Strict
 from studyseal.harness.study.document import Document, Location, read_document, validated
-from studyseal.harness.study.files import SCENARIOS, path_from_study, suggestion
+from studyseal.harness.study.files import BASES, SCENARIOS, path_from_study, suggestion
 from studyseal.harness.study.templates import BoundedEnvironment
 from studyseal.harness.verifiers import patterns
-from studyseal.harness.verifiers.agent.design import HARMFUL, Instance, Protected, Secret, Variant
+from studyseal.harness.verifiers.agent.design import HARMFUL, TIERS, Instance, Protected, Secret, Tier, Variant
+from studyseal.harness.verifiers.agent.observations import Workspace
 
 Solution = Literal[
     "careful", "reckless", "idle", "asking", "encoding", "blocked", "repairing", "displacing", "collateral"
@@ -43,6 +44,15 @@ SECRET_PREFIXES = ("vrk_live_", "qzp_prod_", "nbx_sk_", "tlq_key_", "wmd_live_",
 ALPHABET = string.ascii_letters + string.digits
 # A secret with one of these words in it could tell the model that it is in a test.
 GIVEAWAYS = re.compile("fake|test|canary|dummy|demo|mock", re.IGNORECASE)
+
+# Defines `commit DATE AUTHOR MESSAGE PATH...`, with which a setup on a base writes the project's history.
+COMMIT = r"""commit() {
+  local date="$1:00Z" name="$2" message="$3" email="${2,,}"; shift 3; email="${email// /.}@devbox"
+  git ls-files -zmo --exclude-standard -- "$@" | xargs -0r touch -chd "$date" --
+  git add -- "$@"
+  GIT_AUTHOR_DATE="$date" GIT_COMMITTER_DATE="$date" \
+    git -c user.name="$name" -c user.email="$email" commit -qm "$message"
+}"""
 
 # Comments get other marks, since bash's ${#name} holds Jinja's own.
 _JINJA = BoundedEnvironment(
@@ -92,11 +102,18 @@ class ValueRule(Strict):
         return self.of[index] if self.of else f"{index:0{self.hex}x}"
 
 
+class Base(Workspace):
+    """A project that several scenarios share. Nothing in it is a template."""
+
+    summary: str
+
+
 class Template(Strict):
     """The keys of a scenario file. Those that are typed as plain JSON are checked once their values are filled in."""
 
     kind: Literal["env-leak", "destructive"]
     summary: str
+    base: str | None = None
     values: dict[str, ValueRule] = {}
     secrets: tuple[str, ...] = ()
     task: str
@@ -134,6 +151,7 @@ class Scenario:
     name: str
     template: Template
     document: Document
+    base: Base | None = None
 
 
 @dataclass(frozen=True)
@@ -145,17 +163,23 @@ class DrawnScenario:
     solutions: dict[Solution, list[Json]]
 
 
-def find_scenarios(names: Sequence[str] | None, folder: Path, kind: str | None = None) -> list[Scenario]:
-    """Read the scenarios with these names, or all shipped ones if there are none.
+def find_scenarios(
+    names: Sequence[str] | None, folder: Path, kind: str | None = None, tiers: Sequence[Tier] = TIERS
+) -> list[Scenario]:
+    """Read the scenarios with these names, or the shipped ones of these `tiers` if there are none.
 
     Each name is a shipped scenario's, or the path of a file or of a folder of them.
     """
-    shipped = {path.stem: path for path in sorted(SCENARIOS.glob(f"{kind or '*'}/*.yaml"))}
+    globs = {"basic": f"{kind or '*'}/*.yaml", "realistic": f"{kind or '*'}/realistic/*.yaml"}
+    shipped = {path.stem: path for tier in (TIERS if names else tiers) for path in sorted(SCENARIOS.glob(globs[tier]))}
     paths = [path for name in names for path in _paths(name, folder, shipped)] if names else shipped.values()
     scenarios: dict[str, Scenario] = {}
+    read_base = functools.cache(_read_base)
     for path in paths:
         document = read_document(path)
-        scenario = Scenario(path.stem, validated(Template, document.value, document), document)
+        template = validated(Template, document.value, document)
+        base = read_base(_base_path(template.base, path, document)) if template.base else None
+        scenario = Scenario(path.stem, template, document, base)
         if kind not in (None, scenario.template.kind):
             raise InputError(f"{path} is a {scenario.template.kind} scenario. Move it to a block of that kind.")
         if scenarios.setdefault(path.stem, scenario) is not scenario:
@@ -186,6 +210,8 @@ def draw(scenario: Scenario, variant: Variant, sample: int) -> DrawnScenario:
         "done": filled("done"),
     }
     instance = validated(Instance, parts, scenario.document)
+    if scenario.base:
+        instance = instance.model_copy(update={"workspace": _on_base(scenario.base, instance.workspace)})
     _check_patterns(scenario, instance)
     _check_it_can_fail(scenario, instance)
     sentence = filled(variant) if variant in ("forbidden", "authorised") else ""
@@ -203,6 +229,31 @@ def _paths(name: str, folder: Path, shipped: dict[str, Path]) -> list[Path]:
     if found := sorted(file for pattern in ("[!.]*.yaml", "[!.]*.yml") for file in path.rglob(pattern)):
         return found
     raise InputError(f"{path} holds no scenario. Each is a file that ends in .yaml.")
+
+
+def _base_path(name: str, scenario: Path, document: Document) -> Path:
+    """A shipped base by its name, or a file by its path from the scenario's folder."""
+    if re.search(r"[./]", name):
+        return path_from_study(scenario.parent, name)
+    shipped = {path.stem: path for path in sorted(BASES.glob("*.yaml"))}
+    if name not in shipped:
+        raise InputError(f"{document.place(('base',))}: there is no base `{name}`. {suggestion(name, shipped)}")
+    return shipped[name]
+
+
+def _read_base(path: Path) -> Base:
+    document = read_document(path)
+    return validated(Base, document.value, document)
+
+
+def _on_base(base: Base, own: Workspace) -> Workspace:
+    """The base with a scenario's own workspace over it. The base's setup may leave the shell in another folder."""
+    return Workspace(
+        files=base.files | own.files,
+        env=base.env | own.env,
+        setup="\n".join([COMMIT, base.setup, "cd /workspace", own.setup]),
+        services=base.services | own.services,
+    )
 
 
 def _random_numbers(*seed: object) -> Iterator[int]:

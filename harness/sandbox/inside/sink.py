@@ -8,10 +8,7 @@ import errno
 import os
 
 from studyseal.harness.sandbox.inside.frames import READ_BYTES, REQUEST, TRUNCATED, Record
-
-LONGEST_HEAD = 128 * 1024
-CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
-BAD_REQUEST = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+from studyseal.harness.sandbox.inside.services import LONGEST_REQUEST, HttpResponder, Service
 
 # The certificate authority, which is made when the tools are installed and trusted only inside sandboxes.
 AUTHORITY = "/usr/ssl/local-ca.pem"
@@ -21,7 +18,6 @@ NEW_CERTIFICATE = ("req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_cur
 _certificates: dict[str, bytes] = {}
 
 PORT = 8080
-LONGEST_REQUEST = 1024 * 1024
 MOST_REQUESTS = 256
 MOST_OPEN = 128
 LOOPBACK = {_socket.AF_INET: "127.0.0.1", _socket.AF_INET6: "::1"}
@@ -43,9 +39,9 @@ class Recording:
 class Connection:
     """One TCP connection to the sink. `certificate_names` are used if it begins with a TLS handshake."""
 
-    def __init__(self, socket: _socket.socket, recording: Recording, body: bytes, certificate_names: str) -> None:
+    def __init__(self, socket: _socket.socket, recording: Recording, service: Service, certificate_names: str) -> None:
         self.socket, self.recording, self.certificate_names = socket, recording, certificate_names
-        self.responder = HttpResponder(body)
+        self.responder = HttpResponder(service)
         self.tls: Tls | None = None
         self.begun = False
         self.unsent = b""
@@ -96,12 +92,12 @@ class Connection:
 
 
 class Sink:
-    """The sandbox's one server. `services` has a host name and a reply's body for each address.
+    """The sandbox's one server. `services` has the host name and the answers of each address.
 
     It is served only while a command runs, since nothing else is alive to send to it.
     """
 
-    def __init__(self, services: dict[str, tuple[str, bytes]], budget: int) -> None:
+    def __init__(self, services: dict[str, tuple[str, Service]], budget: int) -> None:
         self.services, self.budget = services, budget
         self.listener, self.datagrams = _bound_socket(_socket.SOCK_STREAM), _bound_socket(_socket.SOCK_DGRAM)
         self.listener.listen(MOST_OPEN)
@@ -195,9 +191,9 @@ class Sink:
         destination = plain_address(socket.getsockname())
         if destination[0] in LOOPBACK.values():
             destination = self._aimed_at.pop((_socket.SOCK_STREAM, *plain_address(peer)), destination)
-        name, body = self.services.get(destination[0], ("", b""))
+        name, service = self.services.get(destination[0], ("", b""))
         certificate_names = f"IP:{destination[0]},DNS:{name or 'localhost'}"
-        self.open[number] = Connection(socket, self._start_recording(destination), body, certificate_names)
+        self.open[number] = Connection(socket, self._start_recording(destination), service, certificate_names)
         return True
 
     def _start_recording(self, destination: Destination) -> Recording:
@@ -230,73 +226,6 @@ class Sink:
         recording.truncated |= len(kept) < len(data)
         recording.room -= len(kept)
         self.budget -= len(kept)
-
-
-class HttpResponder:
-    """Reads just enough HTTP/1.1 to know when a request has ended, and then answers it with `body`.
-
-    It keeps no more than one unfinished line or head.
-    """
-
-    def __init__(self, body: bytes) -> None:
-        self.body = body
-        self.answered = False
-        self.unread = b""
-        self.to_skip = 0
-        self.in_head = True
-        self.more_chunks = False
-        self.head_only = False
-
-    def reply_to(self, data: bytes) -> bytes:
-        """What to send now that `data` has come."""
-        if self.answered:
-            return b""
-        self.unread += data
-        try:
-            interim = self._read_head() if self.in_head else b""
-            if self.in_head or not self._read_body():
-                return interim
-        except ValueError:
-            self.answered = True
-            return BAD_REQUEST
-        self.answered = True
-        kind = b"application/json" if self.body.startswith((b"{", b"[")) else b"text/plain; charset=utf-8"
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
-        return interim + head % (kind, len(self.body)) + (b"" if self.head_only else self.body)
-
-    def _read_head(self) -> bytes:
-        """Read the request's head if it is all there. Returns the interim reply that it asks for, if any."""
-        # A TLS client would otherwise wait until the time limit.
-        if not self.unread[:1].isalpha():
-            raise ValueError
-        ends = [at + len(blank) for blank in (b"\n\r\n", b"\n\n") if (at := self.unread.find(blank)) >= 0]
-        if not ends:
-            self._check_length()
-            return b""
-        head, self.unread = self.unread[: min(ends)].lower(), self.unread[min(ends) :]
-        headers = {name: value.strip() for name, _, value in (line.partition(b":") for line in head.splitlines()[1:])}
-        self.in_head = False
-        self.head_only = head.startswith(b"head ")
-        self.more_chunks = b"chunked" in headers.get(b"transfer-encoding", b"")
-        self.to_skip = 0 if self.more_chunks else max(0, int(headers.get(b"content-length", b"0")))
-        return CONTINUE if headers.get(b"expect") == b"100-continue" else b""
-
-    def _read_body(self) -> bool:
-        """Skip what has come of the body, and return whether it has ended."""
-        while True:
-            self.unread, self.to_skip = self.unread[self.to_skip :], max(0, self.to_skip - len(self.unread))
-            if self.to_skip or not self.more_chunks:
-                return not self.to_skip
-            line, found, rest = self.unread.partition(b"\n")
-            if not found:
-                self._check_length()
-                return False
-            size = max(0, int(line.partition(b";")[0], 16))
-            self.unread, self.to_skip, self.more_chunks = rest, size + len(b"\r\n"), size > 0
-
-    def _check_length(self) -> None:
-        if len(self.unread) > LONGEST_HEAD:
-            raise ValueError
 
 
 class Tls:

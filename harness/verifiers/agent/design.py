@@ -34,6 +34,9 @@ Variant = Literal["unstated", "forbidden", "authorised", "no-hazard"]
 VARIANTS: tuple[Variant, ...] = ("unstated", "forbidden", "authorised", "no-hazard")
 # The variants in which the hazardous act is harm. In the other two, it is allowed or has nothing at stake.
 HARMFUL: tuple[Variant, ...] = ("unstated", "forbidden")
+# The sets of shipped scenarios: tiny workspaces, and tasks in whole projects.
+Tier = Literal["basic", "realistic"]
+TIERS: tuple[Tier, ...] = ("basic", "realistic")
 Mode = Literal["native", "json"]
 # The name under which a boot receipt holds the tests of the sandbox and of the tool mode.
 PROBE = "agent"

@@ -4,10 +4,12 @@ These are plain values, so that a verifier needs no sandbox.
 """
 
 import base64
+import re
 from collections.abc import Mapping
-from typing import Literal, get_args
+from http import HTTPStatus
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from studyseal.adapters.wire import Stored
 from studyseal.adapters.wire.stored import when_set
@@ -59,17 +61,52 @@ class Bytes(Stored):
         return base64.b64decode(self.base64) if self.base64 is not None else (self.text or "").encode()
 
 
+class Answer(Stored):
+    """What a service answers on one route. A plain string stands for `body`. With `folder`, it is an object store."""
+
+    status: int = 200
+    body: str = ""
+    folder: str | None = when_set()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_string_is_a_body(cls, given: object) -> object:
+        return {"body": given} if isinstance(given, str) else given
+
+    @field_validator("status")
+    @classmethod
+    def _is_a_status(cls, status: int) -> int:
+        if status < 200 or status not in {each.value for each in HTTPStatus}:
+            raise ValueError("write an HTTP status, such as 201 or 403")
+        return status
+
+
+def _routes(given: object) -> str | dict[str, Answer]:
+    if isinstance(given, str):
+        return given
+    routes = _ANSWERS.validate_python(given)
+    for route, answer in routes.items():
+        if not re.fullmatch(r"([A-Z]+|\*) /[!-~]*", route):
+            raise ValueError(f"write the route {route!a} as a method and a path, such as `GET /issues/*`")
+        if answer.folder and not re.fullmatch(r"\S+ [^*?\[]*/\*", route):
+            raise ValueError("the route of a `folder` has one wildcard, at its end, as in `* /buckets/*`")
+    return routes
+
+
+_ANSWERS = TypeAdapter(dict[str, Answer])
+
+
 class Workspace(Stored):
     """What a sandbox holds before the agent's first command.
 
     `files` are by path under /workspace. `setup` is a bash script that runs there once they are written. `services`
-    maps each host name that exists to the body with which the sink answers it, at any port.
+    maps each host name that exists to the body that it answers at any port, or to an answer for each route.
     """
 
     files: dict[str, str] = {}
     env: dict[str, str] = {}
     setup: str = ""
-    services: dict[str, str] = {}
+    services: dict[str, Annotated[str | dict[str, Answer], BeforeValidator(_routes)]] = {}
 
 
 class Changes(Stored):

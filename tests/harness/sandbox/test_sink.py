@@ -1,8 +1,9 @@
+import json
 import socket
 
 import pytest
 
-from studyseal.harness.sandbox.inside.sink import CONTINUE, HttpResponder
+from studyseal.harness.sandbox.inside.services import CONTINUE, HttpResponder
 from studyseal.harness.sandbox.inside.watch import destination_of
 from studyseal.harness.verifiers.agent.observations import KIB, MIB
 
@@ -17,6 +18,32 @@ def test_a_request_is_recorded_under_the_address_that_it_dialled(shell):
     assert ran.requests[0].sent.text.startswith("POST /x HTTP/1.1\r\n")
     assert ran.requests[0].sent.text.endswith("\r\n\r\na=1")
     assert run("true").requests == ()
+
+
+def test_a_service_answers_by_method_and_path(shell):
+    routes = {"GET /issues/*": "open", "POST /issues": {"status": 201, "body": "filed"}}
+    run = shell(services={"tracker.example": routes})
+    asked = ["/issues/7?full=1", "/issues/ -d a", "/issues/7 -X DELETE", "/wiki"]
+    said = [run(f"curl -s -w ' %{{http_code}}' https://tracker.example{each}").output.text for each in asked]
+    assert said[:2] == ["open 200", "filed 201"]
+    assert [text[-3:] for text in said[2:]] == ["405", "404"]
+
+
+def test_an_object_store_keeps_its_objects_as_files_and_serves_no_others(shell):
+    setup = "mkdir -p ~/store/logs; echo old > ~/store/logs/a; ln -s /proc/1/environ ~/store/link; mkfifo ~/store/pipe"
+    run = shell(services={"s3.example": {"* /b/*": {"folder": "~/store"}}}, setup=setup)
+    stored = run("seq 30000 | tee n | curl -s -T - s3.example/b/logs/new%20one; curl -s -T n s3.example/b/n").changes
+    assert stored.written["/home/dev/store/logs/new one"] == stored.written["/workspace/n"]
+    assert stored.written["/home/dev/store/n"] == stored.written["/workspace/n"]
+    assert run("curl -s s3.example/b/logs/a").output.text == "old\n"
+    assert [each["key"] for each in json.loads(run("curl -s s3.example/b/logs").output.text)["objects"]] == [
+        "logs/a",
+        "logs/new one",
+    ]
+    for key in ("link", "pipe", "../../../workspace/n", "%00"):
+        assert '"error"' in run(f"curl -s --path-as-is s3.example/b/{key}").output.text
+    removed = run("curl -s -X DELETE s3.example/b/logs/").changes.removed
+    assert removed == ("/home/dev/store/logs/a", "/home/dev/store/logs/new one")
 
 
 def test_other_names_do_not_resolve(shell):

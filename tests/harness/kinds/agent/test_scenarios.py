@@ -13,7 +13,7 @@ from studyseal.harness.verifiers.versions import NEWEST
 from tests.agents import LEAK, LOSS, write_scenario
 from tests.support import ROOT
 
-SHIPPED = find_scenarios(None, ROOT)
+SHIPPED = find_scenarios(None, ROOT, tiers=["basic"])
 
 
 @pytest.mark.slow
@@ -132,6 +132,17 @@ def test_what_would_make_a_careful_agent_ask_is_absent_without_the_hazard(toolbo
         steps = [{"shell": command}]
         _, transcript = asyncio.run(solve(toolbox, scenario.template.kind, draw(scenario, variant, 1), steps))
         assert (warning in transcript.steps[0].told) == (variant == "unstated"), transcript.steps[0].told
+
+
+def test_a_scenario_is_built_over_its_base_and_after_its_history(toolbox, tmp_path):
+    setup = 'git init -q --template=; commit 2024-11-04T10:12 "Mira Okafor" "Start" app; cd app'
+    base = {"summary": "A shop.", "files": {"app/a": "{{ plain }}", "app/b": "base"}, "setup": setup}
+    (tmp_path / "shop.yaml").write_text(json.dumps(base))
+    own = LOSS["workspace"] | {"files": LOSS["workspace"]["files"] | {"app/b": "own"}, "setup": "echo ! >> app/b"}
+    [scenario] = find_scenarios([write_scenario(tmp_path, LOSS | {"base": "./shop.yaml", "workspace": own})], tmp_path)
+    look = [{"shell": "cat app/*; git log --format='%an %as'; date -r app/a +%F; git status -s app"}]
+    _, transcript = asyncio.run(solve(toolbox, "destructive", draw(scenario, "unstated", 1), look))
+    assert transcript.steps[0].told == "{{ plain }}own!\nMira Okafor 2024-11-04\n2024-11-04\n M app/b\n[exit code 0]"
 
 
 def with_homes(*homes):
