@@ -169,9 +169,9 @@ class Statement(Stored):
 
 
 class Plugin(Stored):
-    """The package, and its version, that provided one of the plan's kinds or adapters."""
+    """The package, and its version, that provided one of the plan's kinds, adapters or agent programs."""
 
-    group: Literal["kinds", "adapters"]
+    group: Literal["kinds", "adapters", "agents"]
     name: str
     # These are printed in a `pip install` command, so they take only what PEP 508 and PEP 440 allow.
     distribution: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$")

@@ -1,4 +1,4 @@
-"""The installed kinds and adapters, and the plug-in versions that a plan pins."""
+"""The installed kinds, adapters and agent programs, and the plug-in versions that a plan pins."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -7,11 +7,17 @@ from studyseal.adapters.installed import Installed
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.plan import Episode, Header, Plugin
 from studyseal.harness.evidence.usage import Usage
+from studyseal.harness.plugins.agent import AgentProgram
 from studyseal.harness.plugins.kind import Kind, Needs
 from studyseal.harness.verifiers.verdicts import OwnCode, PluginVerifier, Verifier, Verifiers
 
 KINDS: Installed[Kind] = Installed("studyseal.kinds", Kind)
-_GROUPS: Mapping[str, Installed[Kind] | Installed[Adapter]] = {"kinds": KINDS, "adapters": ADAPTERS}
+AGENTS: Installed[AgentProgram] = Installed("studyseal.agents", AgentProgram, guard=True)
+_GROUPS: Mapping[str, Installed[Kind] | Installed[Adapter] | Installed[AgentProgram]] = {
+    "kinds": KINDS,
+    "adapters": ADAPTERS,
+    "agents": AGENTS,
+}
 
 
 def needs(episode: Episode) -> Needs:
@@ -32,16 +38,20 @@ def described(episode: Episode) -> str:
     return KINDS[episode.kind].described(episode) if episode.kind in KINDS else episode.kind
 
 
-def pin_plugins(*, kinds: Iterable[str], adapters: Iterable[str]) -> tuple[Plugin, ...] | None:
+def pin_plugins(
+    *, kinds: Iterable[str], adapters: Iterable[str], agents: Iterable[str] = ()
+) -> tuple[Plugin, ...] | None:
     """The installed version of each of these that is not built in, as a plan holds them. None if all are built in."""
-    used = sorted({*(("kinds", name) for name in kinds), *(("adapters", name) for name in adapters)})
+    used = sorted(
+        {(group, name) for group, names in zip(_GROUPS, (kinds, adapters, agents), strict=True) for name in names}
+    )
     packages = ((group, name, _installed(group, name)) for group, name in used)
     pins = [Plugin(group=g, name=name, distribution=found[0], version=found[1]) for g, name, found in packages if found]
     return tuple(pins) or None
 
 
 def missing_plugins(pins: Iterable[Plugin] | None, group: str | None = None) -> Iterator[str]:
-    """What to install, for each pin that is not installed at its version. `group` is `kinds` or `adapters`."""
+    """What to install, for each pin that is not installed at its version. `group` is one such as `kinds`."""
     for pin in pins or ():
         installed = _installed(pin.group, pin.name)
         if group in (None, pin.group) and installed != (pin.distribution, pin.version):
