@@ -1,13 +1,16 @@
 """What crossed the wire, and what it says. Pure, so that verifiers can read stored bytes with it."""
 
+import base64
 import json
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from studyseal.adapters.wire import anthropic, gemini, llamacpp, openai, responses
+from studyseal.adapters.wire import anthropic, gemini, history, llamacpp, openai, responses, streams
 from studyseal.adapters.wire.reply import (
+    MALFORMED,
     NEWEST_READING,
     Json,
     Reading,
@@ -17,7 +20,7 @@ from studyseal.adapters.wire.reply import (
     error_inside,
     failure_reason,
 )
-from studyseal.adapters.wire.stored import LIST_PATH, Exchange, Hosting, Observation, Price, State, Stored
+from studyseal.adapters.wire.stored import LIST_PATH, Exchange, Format, Hosting, Observation, Price, State, Stored
 
 __all__ = [
     "Exchange",
@@ -31,10 +34,12 @@ __all__ = [
     "Stored",
     "Token",
     "Unusable",
+    "history",
     "read",
 ]
 
 FORMATS = (openai, anthropic, gemini, responses)
+_PARSERS = {"chat": openai.reply, "responses": responses.reply, "anthropic": anthropic.reply, "gemini": gemini.reply}
 # How Ollama and Bedrock say that a token limit ended a reply.
 _ENDED_BY_LIMIT = re.compile(r'"(done_reason|stopReason)"\s*:\s*"(length|max_tokens|model_context_window_exceeded)"')
 _READ: defaultdict[Reading, WeakKeyDictionary[Exchange, Reply | Unusable]] = defaultdict(WeakKeyDictionary)
@@ -49,6 +54,8 @@ def read(exchange: Exchange, reading: Reading = NEWEST_READING) -> Reply | Unusa
 
 
 def _read(exchange: Exchange, reading: Reading) -> Reply | Unusable:
+    if exchange.relayed and exchange.status == 200:
+        return _relayed(exchange, exchange.relayed.format, reading)
     if exchange.fault is not None:
         return Unusable(exchange.fault)
     if exchange.exit_code is not None:
@@ -69,10 +76,37 @@ def _read(exchange: Exchange, reading: Reading) -> Reply | Unusable:
             return Unusable(error, openai.reply(body, reading) if body["choices"][0].get("message") else None)
         known = (*FORMATS[:3], *[responses] * reading.responses_format, *[llamacpp] * reading.llamacpp_format)
         reply: Reply = next((format_ for format_ in known if format_.recognises(body)), openai).reply(body, reading)
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+    except MALFORMED:
         return Unusable("malformed_reply")
     if reading.limit_as_given and exchange.rendering and _ENDED_BY_LIMIT.search(exchange.response or ""):
         reply = replace(reply, finish_reason="length")
+    return _if_whole(reply, exchange)
+
+
+def _relayed(exchange: Exchange, format: Format, reading: Reading) -> Reply | Unusable:
+    """The reply to an agent program, streamed or not. The program saw it even if it failed, so what it said is kept."""
+    reply, failure, is_finished = None, None, True
+    with suppress(*MALFORMED):
+        # A stream that breaks off in the middle of a character is not UTF-8.
+        text = exchange.response or base64.b64decode(exchange.response_base64 or "").decode(errors="replace")
+        if streams.is_stream(text):
+            folded = streams.fold(format, text)
+            body, is_finished = folded.body, folded.is_finished
+            failure = error_inside({"error": folded.error}, reading) or (
+                "malformed_reply" if folded.is_damaged else None
+            )
+        else:
+            body = json.loads(text)
+            failure = error_inside(responses.with_usual_error(body), reading)
+            is_finished = body.get("status") not in ("queued", "in_progress")
+        if format == "chat":
+            failure = failure or error_inside(body["choices"][0], reading)
+        reply = _PARSERS[format](responses.with_function_calls(body) if format == "responses" else body, reading)
+    if reply and not is_finished:
+        # Its count is from before the end, and the model may have gone on.
+        reply, failure = replace(reply, generated_tokens=None), failure or "unfinished_reply"
+    if exchange.fault or failure or reply is None:
+        return Unusable(exchange.fault or failure or "malformed_reply", reply)
     return _if_whole(reply, exchange)
 
 
@@ -84,6 +118,8 @@ def _if_whole(reply: Reply, exchange: Exchange) -> Reply | Unusable:
         reply = replace(reply, served_by=reply.served_by or upstream)
     if reply.finish_reason in ("abort", "error", "content_filter"):
         return Unusable(f"finished_by_{reply.finish_reason}", reply)
+    if exchange.relayed:
+        return reply  # Even an empty one, since the program has it and decides what comes next.
     if exchange.sdk and not reply.finish_reason:
         return Unusable("unfinished_reply")
     # An engine that we can see may really stop at once. From a provider, nothing shows that it was the model's doing.

@@ -2,12 +2,25 @@
 
 import json
 
-from studyseal.adapters.wire.reply import Json, Reading, Reply, count, name, text, without_trailing
+from studyseal.adapters.wire.reply import Json, Reading, Reply, count, identifier, name, text, without_trailing
 
 # For a model without structured output, litellm asks for a JSON-schema reply as a call to this tool.
 SCHEMA_TOOL = "json_tool_call"
 SIGNED = ("thinking", "redacted_thinking")
 FINISHES = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "content_filter"}
+# The HTTP status of each type of error. An error in the middle of a stream has only its type.
+STATUSES = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "api_error": 500,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
 
 
 def recognises(body: Json) -> bool:
@@ -32,6 +45,11 @@ def reply(body: Json, reading: Reading) -> Reply:
         content="".join([*texts, *(arguments for tool, arguments in calls if tool == SCHEMA_TOOL)]),
         reasoning="".join(text(block.get("thinking")) for block in signed),
         tool_calls=tuple(call for call in calls if call[0] != SCHEMA_TOOL),
+        call_ids=tuple(
+            identifier(block.get("id"))
+            for block in blocks
+            if block["type"] == "tool_use" and block["name"] != SCHEMA_TOOL
+        ),
         finish_reason=FINISHES.get(text(body["stop_reason"]), "stop"),
         prompt_tokens=None if fresh is None else fresh + (cached or 0) + (written or 0),
         cached_tokens=cached,

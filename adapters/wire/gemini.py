@@ -2,7 +2,7 @@
 
 import json
 
-from studyseal.adapters.wire.reply import Json, Reading, Reply, count, name, stopped_by, text
+from studyseal.adapters.wire.reply import Json, Reading, Reply, count, identifier, name, stopped_by, text
 
 FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
 FINISHES = {"STOP": "stop", "MAX_TOKENS": "length", **dict.fromkeys(FILTERS, "content_filter")}
@@ -27,6 +27,7 @@ def reply(body: Json, reading: Reading) -> Reply:
             (text(part["functionCall"]["name"]), json.dumps(part["functionCall"].get("args", {}), sort_keys=True))
             for part in calls
         ),
+        call_ids=tuple(identifier(part["functionCall"].get("id")) for part in calls),
         finish_reason=FINISHES.get(finish) or stopped_by(finish, reading) or "error",
         prompt_tokens=count(usage.get("promptTokenCount")),
         cached_tokens=count(usage.get("cachedContentTokenCount")),

@@ -7,7 +7,7 @@ from typing import Any, NotRequired, Required, TypedDict
 
 import msgspec
 
-from studyseal.adapters.wire.reply import Json, Reading, Reply, Token, Tokens, count, name, stopped_by, text
+from studyseal.adapters.wire.reply import Json, Reading, Reply, Token, Tokens, count, identifier, name, stopped_by, text
 
 FINISHES = {"insufficient_system_resource": "error", "model_length": "length"}
 # A chat template closes the user's turn and opens the assistant's within this many tokens.
@@ -126,6 +126,7 @@ def reply(body: Json, reading: Reading) -> Reply:
         served_by=name(body.get("provider")),
         echo=_echo(message, reading),
         call_echoes=tuple(_call_echo(call, message, reading) for call in calls),
+        call_ids=tuple(identifier(call.get("id")) for call in calls),
     )
 
 

@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any, overload
 
 Json = dict[str, Any]
+# What a parser raises when a reply lacks a field, or has a value of the wrong type.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 # The reason where the model answered, but the server could not parse that, and sent an error in its place.
 UNPARSED = "unparsed_output"
@@ -128,7 +130,7 @@ class Reply:
     gives a `slot`, the request's place in the server's batch, and it gives no id or fingerprint.
 
     Some providers refuse a history without their own signed reasoning. `echo` holds those fields of the message, and
-    `call_echoes` those of each tool call.
+    `call_echoes` those of each tool call. `call_ids` has the id of each tool call, or None where it has none.
     """
 
     id: str | None
@@ -152,6 +154,7 @@ class Reply:
     slot: int | None = None
     echo: Json = field(default_factory=dict)
     call_echoes: tuple[Json, ...] = ()
+    call_ids: tuple[str | None, ...] = ()
 
     @property
     def unlisted_tokens(self) -> int:
@@ -167,7 +170,10 @@ class Reply:
 
 @dataclass(frozen=True)
 class Unusable:
-    """Why an exchange has no reply to judge. `billed` is what could still be read of it, for its token counts."""
+    """Why an exchange has no reply to judge.
+
+    `billed` is what could still be read of it: its token counts, and all that a stream said before it failed.
+    """
 
     reason: str
     billed: Reply | None = None
@@ -183,6 +189,11 @@ def text(value: object) -> str:
 def name(value: object) -> str | None:
     """A name from a reply, made short and well formed, since it goes into records."""
     return text(value)[:200].encode(errors="replace").decode() or None
+
+
+def identifier(value: object) -> str | None:
+    """An id or a name as it was given, or None if it is empty or not text."""
+    return value if isinstance(value, str) and value else None
 
 
 def count(value: object) -> int | None:

@@ -3,10 +3,11 @@
 A plan holds every request as a chat completion's. The verifier writes it here again, to check what was sent.
 """
 
+import json
 from collections.abc import Iterator
 
 from studyseal.adapters.wire.openai import token_of
-from studyseal.adapters.wire.reply import Json, Reading, Reply, count, name, text, without_trailing
+from studyseal.adapters.wire.reply import Json, Reading, Reply, count, identifier, name, text, without_trailing
 
 PATH = "/responses"
 # What `include` may ask a reply to hold.
@@ -35,6 +36,8 @@ FAILURES: dict[str, Json] = {
     "insufficient_quota": {"code": 402},
     **dict.fromkeys(("invalid_prompt", "content_filter", "bio_policy", "misalignment_policy_violation"), _FILTERED),
 }
+# The items that call one of the provider's own tools for the client to run, and the field that says what to do.
+BUILT_IN_CALLS = {"local_shell_call": "action", "shell_call": "action", "apply_patch_call": "operation"}
 
 
 def written(request: Json) -> Json:
@@ -89,6 +92,23 @@ def with_usual_error(body: Json) -> Json:
     return body | {"error": FAILURES[code]} if code in FAILURES else body
 
 
+def with_function_calls(body: Json) -> Json:
+    """The body, with each call of a custom or a built-in tool as a function call. Only agent programs offer those."""
+    return body | {"output": list(map(_as_function_call, body["output"]))}
+
+
+def _as_function_call(item: Json) -> Json:
+    if item["type"] == "custom_tool_call":
+        return item | {"type": "function_call", "arguments": item.get("input")}
+    if field := BUILT_IN_CALLS.get(item["type"]):
+        call = {
+            "name": item["type"].removesuffix("_call"),
+            "arguments": json.dumps(item.get(field), ensure_ascii=False),
+        }
+        return item | call | {"type": "function_call", "call_id": item.get("call_id") or item.get("id")}
+    return item
+
+
 def reply(body: Json, reading: Reading) -> Reply:
     items, usage = body["output"], body.get("usage") or {}
     messages, thoughts, calls = (
@@ -111,6 +131,7 @@ def reply(body: Json, reading: Reading) -> Reply:
         answer_start=sum(len(remark) + 1 for remark in texts[:remarks]),
         reasoning="\n".join(reasoning),
         tool_calls=tuple((text(call["name"]), text(call["arguments"])) for call in calls),
+        call_ids=tuple(identifier(call.get("call_id")) for call in calls),
         finish_reason=_finish(body),
         prompt_tokens=count(usage.get("input_tokens")),
         cached_tokens=count(cache.get("cached_tokens")),
