@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, get_args
 
 from studyseal.adapters.engine import hardware, vllm_needs
-from studyseal.adapters.engine.gpu_memory import Need
+from studyseal.adapters.engine.vllm_needs import Need
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import is_gguf
 from studyseal.adapters.installed import Installed

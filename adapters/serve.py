@@ -15,8 +15,8 @@ from pathlib import Path
 from studyseal.adapters import command, transport
 from studyseal.adapters.contract import ADAPTERS, Launch, Model, Placement, Say, Server, SilentServer
 from studyseal.adapters.engine import hardware, process
-from studyseal.adapters.engine.gpu_memory import Need
 from studyseal.adapters.engine.hardware import describe_machine
+from studyseal.adapters.engine.vllm_needs import Need
 from studyseal.adapters.errors import EngineError, ModelError, PluginError, RequestError
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.hosted import Hosted

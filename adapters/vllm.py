@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from studyseal.adapters.contract import Adapter, Diagnosis, EngineServer, Launch, Model, Say
-from studyseal.adapters.engine import gpu_memory, hardware, process, vllm_log, vllm_needs
+from studyseal.adapters.engine import hardware, process, vllm_log, vllm_needs
 from studyseal.adapters.engine.vllm_queue import PausingQueue
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import is_gguf, read_config
@@ -298,7 +298,7 @@ def _fit_gpus(model: Model, executable: str | None, each: int | None, context: i
         raise ModelError(f"{model.name}: {refusal}{shorter} {OTHER_WAYS}") from None
 
 
-def _memory_needed(model: Model, executable: str | None, context: int | None = None) -> gpu_memory.Need | None:
+def _memory_needed(model: Model, executable: str | None, context: int | None = None) -> vllm_needs.Need | None:
     """None for a vLLM that uses no GPU, or whose memory the study sets. Only the model's small files are fetched."""
     from studyseal.adapters.engine import weights
 
@@ -308,7 +308,7 @@ def _memory_needed(model: Model, executable: str | None, context: int | None = N
     config = read_config(folder / "config.json")
     stored = weights.size_of(model, _files_to_fetch(model)).total
     context, at_once = context or process.context_size((), folder), max(model.batch, model.concurrency)
-    return gpu_memory.need_of(config, stored, model.args, model.dtype, context=context, at_once=at_once)
+    return vllm_needs.need_of(config, stored, model.args, model.dtype, context=context, at_once=at_once)
 
 
 def _files_to_fetch(model: Model) -> tuple[str, ...]:

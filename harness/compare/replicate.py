@@ -14,10 +14,9 @@ from studyseal.adapters.providers import key_variable, provider_of
 from studyseal.adapters.wire import Json
 from studyseal.analysis import sql
 from studyseal.analysis.compute import Table
-from studyseal.harness.compare.pairs import Comparison, compare
+from studyseal.harness.compare.pairs import NEUTRAL_SAMPLING, Comparison, compare, read_run, without_neutral_sampling
 from studyseal.harness.compare.replicate_models import ModelFinder, ReplicateOptions
 from studyseal.harness.compare.replicate_original import BootFacts, Original, check_plan, extra_body_of, refuse_inside
-from studyseal.harness.compare.runs import NEUTRAL_SAMPLING, read_run, without_neutral_sampling
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import lookup, receipts
 from studyseal.harness.evidence.folder import RunFolder

@@ -13,7 +13,7 @@ from studyseal.adapters.contract import ADAPTERS
 from studyseal.adapters.privacy import without_paths
 from studyseal.adapters.wire import Json, Price
 from studyseal.adapters.wire.stored import NO_MODEL
-from studyseal.harness.compare.runs import refuse_missing_kinds
+from studyseal.harness.compare.pairs import refuse_missing_kinds
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import plan as stored
 from studyseal.harness.evidence import receipts

@@ -7,26 +7,27 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from studyseal.adapters.wire import Json
-from studyseal.arguments import (
+from studyseal.calls import (
     Repeated,
     StrPath,
+    api_call,
     as_path,
     as_text,
+    cache_settings,
     check_number,
     listed,
     obtain_consent,
     on_disk,
+    run_to_end,
     verify_options,
 )
-from studyseal.calls import api_call, cache_settings, run_to_end
-from studyseal.harness.compare.audit import make_audit, new_draw
-from studyseal.harness.compare.audit_references import disclosure, find_references
+from studyseal.harness.compare.audit import disclosure, find_references, make_audit, new_draw
 from studyseal.harness.compare.model_options import options_by_label
 from studyseal.harness.compare.replicate_original import check_plan, read_original, refuse_inside
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.audits import MOST_TOKENS
 from studyseal.harness.evidence.folder import ATTACHMENTS, RunFolder
-from studyseal.harness.report.audits import audit_lines
+from studyseal.harness.report.text import audit_lines
 from studyseal.harness.study.files import HUB
 from studyseal.harness.verifiers.audit.draw import draw_samples
 from studyseal.harness.verifiers.audit.judge import CANNOT_SHOW, ModelAudit, Verdict

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from studyseal.adapters.wire import Json
-from studyseal.arguments import Repeated, StrPath, check_number, listed, on_disk
-from studyseal.calls import api_call
-from studyseal.harness.compare import pairs, runs
+from studyseal.calls import Repeated, StrPath, api_call, check_number, listed, on_disk
+from studyseal.harness.compare import pairs
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.plugins.terminal import aligned, plain_lines, quoted
@@ -106,7 +105,7 @@ def compare(
     criteria = Criteria(fail_on, tolerance, min_scored)
     with on_disk(baseline) as first, on_disk(second) as other:
         folders = RunFolder.existing(first), RunFolder.existing(other)
-        before, after = map(runs.read_verified_run, folders)
+        before, after = map(pairs.read_verified_run, folders)
         return criteria.judge(pairs.compare(before, after))
 
 

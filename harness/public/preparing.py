@@ -10,8 +10,7 @@ from pathlib import Path
 
 from studyseal.adapters.contract import Diagnosis
 from studyseal.adapters.files import cache_folder
-from studyseal.arguments import Repeated, StrPath, check_number, listed
-from studyseal.calls import api_call, cache_settings, run_to_end
+from studyseal.calls import Repeated, StrPath, api_call, cache_settings, check_number, listed, run_to_end
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence import lookup, receipts
 from studyseal.harness.evidence.canonical import bundle_sha256, canonical

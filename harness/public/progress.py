@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from importlib import import_module
 from typing import Any
 
-from studyseal.arguments import note
+from studyseal.calls import note
 
 # Drawing the bar takes longer than a short episode does.
 REDRAW_SECONDS = 0.05

@@ -10,8 +10,7 @@ import duckdb
 from studyseal import analysis
 from studyseal.analysis.compute import Table, TableError, compute_tables, to_csv
 from studyseal.analysis.database import attachment_in
-from studyseal.arguments import Repeated, StrPath, as_path, as_text, listed, note, on_disk, verify_options
-from studyseal.calls import api_call
+from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, listed, note, on_disk, verify_options
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.plugins.terminal import inert, plain_lines

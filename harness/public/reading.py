@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Literal, overload
 
 from studyseal.adapters.wire import Json
-from studyseal.arguments import Repeated, StrPath, as_path, as_text, on_disk, verify_options
-from studyseal.calls import api_call
+from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, on_disk, verify_options
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode
 from studyseal.harness.evidence.unsealed import with_whole_errors
@@ -153,7 +152,7 @@ def report(
     The page goes to `out`, or to report.html in the run. `charts` is a folder that gets each chart as SVG and PDF.
     `verifier` and `signers` are those of `verify`.
     """
-    from studyseal.harness.report.write import check_targets, export_charts, write_page
+    from studyseal.harness.report.page import check_targets, export_charts, write_page
 
     folder, chart_folder = RunFolder.existing(as_path(run)), as_path(charts) if charts else None
     target = as_path(out) if out else folder / REPORT

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from studyseal import arguments
 from studyseal.adapters.wire import Json
-from studyseal.arguments import (
+from studyseal.calls import (
     Repeated,
     StrPath,
+    api_call,
     as_path,
+    cache_settings,
     check_number,
     listed,
     note,
     obtain_consent,
     on_disk,
+    plain_number,
     verify_options,
 )
-from studyseal.calls import api_call, cache_settings
 from studyseal.comparing import SIDES, Comparison, Criteria, fork_place, section, with_sides_named
 from studyseal.harness.compare import replicate as replicating
 from studyseal.harness.compare.pairs import GROUP
@@ -175,7 +176,7 @@ def replicate(
     choices = ReplicateOptions(
         {name: listed(value) for name, value in (by_model | {"--replicas": replicas}).items() if listed(value)},
         None if workdir is None else as_path(workdir),
-        {name: arguments.plain_number(value) for name, value in study.items() if value is not None},
+        {name: plain_number(value) for name, value in study.items() if value is not None},
         listed(withheld),
         None if withheld_file is None else as_path(withheld_file),
     )

@@ -12,8 +12,18 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from studyseal.adapters.contract import ADAPTERS, Say, resolve_alias, why_not_vllm
 from studyseal.adapters.errors import StudysealError
 from studyseal.adapters.wire import Json
-from studyseal.arguments import Repeated, StrPath, as_path, as_text, check_number, listed, note
-from studyseal.calls import api_call, cache_settings, run_to_end
+from studyseal.calls import (
+    Repeated,
+    StrPath,
+    api_call,
+    as_path,
+    as_text,
+    cache_settings,
+    check_number,
+    listed,
+    note,
+    run_to_end,
+)
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import plan as stored
 from studyseal.harness.evidence.folder import RunFolder
@@ -318,7 +328,7 @@ def run_episodes(resolved: ResolvedStudy, folder: RunFolder, display: Progress, 
 
 def write_report(folder: RunFolder, verification: checks.Verification) -> Path | None:
     """The page of a run that has just ended. The evidence is sealed by now, so no failure here may hide the results."""
-    from studyseal.harness.report.write import write_page
+    from studyseal.harness.report.page import write_page
 
     try:
         report, _ = write_page(folder, folder / REPORT, verification)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studyseal.adapters.wire import Json
-from studyseal.arguments import Repeated, StrPath, as_path, as_text, check_number, listed, note, verify_options
-from studyseal.calls import api_call
+from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, check_number, listed, note, verify_options
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import SIGNATURE, RunFolder
 from studyseal.harness.plugins.terminal import indented, plain_lines

@@ -1,4 +1,4 @@
-"""Turns a `Report` into one offline web page, through the Jinja templates in templates/.
+"""Turns a `Report` into one offline web page, through the Jinja templates in templates/, and writes its files.
 
 Each section has a room of its own, in bytes, and together they stay under 20 MB. The page says what did not fit.
 """
@@ -8,9 +8,12 @@ import hashlib
 import itertools
 import json
 import re
+import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -20,15 +23,18 @@ from markupsafe import Markup
 from studyseal.adapters.privacy import without_paths
 from studyseal.analysis import cells
 from studyseal.analysis.compute import Table
+from studyseal.harness.errors import InputError
+from studyseal.harness.evidence.folder import ATTACHMENTS, RECEIPTS, TABLES, RunFolder
 from studyseal.harness.evidence.plan import Header
 from studyseal.harness.plugins.findings import Filter, Finding, Reporter, Row, in_words
 from studyseal.harness.plugins.present import GROUP, clipped
 from studyseal.harness.report import visible
-from studyseal.harness.report.audits import audit_sentences
-from studyseal.harness.report.charts import ChartError, page_svg
-from studyseal.harness.report.episodes import rows_of
-from studyseal.harness.report.gather import MOST_ROWS, Report
+from studyseal.harness.report.charts import ChartError, file_svg, page_svg
+from studyseal.harness.report.episodes import DAMAGE, rows_of
+from studyseal.harness.report.gather import MOST_ROWS, Report, gather
+from studyseal.harness.report.text import audit_sentences
 from studyseal.harness.verifiers.audit.judge import CANNOT_SHOW
+from studyseal.harness.verify.checks import Verification
 
 FINDINGS_BYTES = 1_500_000
 CHARTS_BYTES = 1_500_000
@@ -311,3 +317,68 @@ def _environments(report: Report, left_out: list[str]) -> list[Markup]:
     if more := len(report.environments) - len(shown):
         left_out.append(f"{more:,} environments. The `boots` view has them all.")
     return shown
+
+
+def write_page(folder: RunFolder, target: Path, verification: Verification) -> tuple[Report, Page]:
+    """Write the run's page to `target`, and return what it shows and the page."""
+    # If this page cannot be written, an earlier one must not still say that the run verifies.
+    target.unlink(missing_ok=True)
+    report = gather(folder, verification)
+    try:
+        page = render(report)
+    except DAMAGE:
+        # Records that were not derived again can give the tables values that no sentence or axis can take.
+        if report.verified.standing == "verified":
+            raise
+        problem = "Its tables hold values that no run of Studyseal gives."
+        report = replace(report, verified=replace(report.verified, standing="failed", problem=problem))
+        page = render(report)
+    _write(target, page.html)
+    return report, page
+
+
+def export_charts(report: Report, into: Path) -> list[Path]:
+    """Write each chart as SVG and PDF, with the run's seal and how far it can be trusted. Returns the files."""
+    import vl_convert
+
+    seal = report.verified.seal_sha256
+    source = f"Seal SHA-256 {seal}" if seal else ""
+    written, numbers = [], Counter[str]()
+    for chart in report.charts():
+        stem = "-".join(re.findall(r"\w+", chart.name))
+        numbers[stem] += 1
+        name, svg = f"{stem}-{numbers[stem]}", file_svg(chart, report.caution, source)
+        written += [
+            _write(into / f"{name}.svg", svg.encode()),
+            _write(into / f"{name}.pdf", vl_convert.svg_to_pdf(svg)),
+        ]
+    return written
+
+
+def check_targets(folder: RunFolder, page: Path, charts: Path | None) -> None:
+    """Raise InputError if writing the page or the charts there would harm the run or another file."""
+    if page.suffix not in (".html", ".htm"):
+        raise InputError(f"{page} would be overwritten with a web page. Give --out a name that ends in .html.")
+    if page.is_dir() and not page.is_symlink():
+        raise InputError(f"{page} is a folder. Remove it, or name another file with --out.")
+    root = folder.root.resolve()
+    for place in filter(None, (page.parent, charts)):
+        if any(place.resolve().is_relative_to(root / part) for part in (RECEIPTS, TABLES, ATTACHMENTS)):
+            raise InputError(
+                f"{place} holds the run's evidence, and a new file there would break its seal. Name another."
+            )
+        steps = (place.absolute(), *place.absolute().parents)
+        if link := next((s for s in steps if s.is_symlink() and s.parent.resolve().is_relative_to(root)), None):
+            raise InputError(f"{link} is a link inside the run, and could lead anywhere. Name a place outside the run.")
+
+
+def _write(target: Path, data: bytes) -> Path:
+    """Write a new file and move it into place. The folder may be a stranger's, so a link is replaced, not followed."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+        return draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

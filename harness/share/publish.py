@@ -29,10 +29,9 @@ from studyseal.harness.evidence.plan import read_header
 from studyseal.harness.plugins.registry import described
 from studyseal.harness.plugins.terminal import inert
 from studyseal.harness.report import REPORT
-from studyseal.harness.report.audits import audit_lines
 from studyseal.harness.report.gather import gather
 from studyseal.harness.report.page import render
-from studyseal.harness.report.text import table_lines
+from studyseal.harness.report.text import audit_lines, table_lines
 from studyseal.harness.share.credentials import find_credentials, own_secrets
 from studyseal.harness.share.gate import inside_a_run
 from studyseal.harness.study import hub

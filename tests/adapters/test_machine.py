@@ -11,7 +11,7 @@ import pytest
 
 from studyseal.adapters import serve
 from studyseal.adapters.contract import why_not_vllm
-from studyseal.adapters.engine import gpu_memory, hardware, process, vllm_needs
+from studyseal.adapters.engine import hardware, process, vllm_needs
 from studyseal.adapters.engine.hardware import GIB, Gpu
 from studyseal.harness.runner.backend import LargestRequests
 from studyseal.running import extras_to_install, resolve_study
@@ -121,21 +121,21 @@ def test_weights_that_would_fill_the_disk_are_not_fetched(run_study, hub, launch
 
 def test_what_local_asks_of_a_card_is_enough_for_the_gpu_quickstart():
     context = process.context_size(LargestRequests(resolve_study("quickstart.gpu").plan.episodes), None)
-    need = gpu_memory.need_of(CONFIG, WEIGHTS, (), None, context=min(context, 8192), at_once=1)
+    need = vllm_needs.need_of(CONFIG, WEIGHTS, (), None, context=min(context, 8192), at_once=1)
     assert vllm_needs.LOCAL_MEMORY - GIB < need.least <= vllm_needs.LOCAL_MEMORY
 
 
 @pytest.mark.parametrize("total", [8, 12, 24, 80])
 @pytest.mark.parametrize("share_free", [0.8, 0.99])
 def test_the_budget_is_within_what_is_free_and_holds_the_longest_request(total, share_free):
-    need = gpu_memory.need_of(CONFIG, WEIGHTS, (), None, context=8192, at_once=16)
+    need = vllm_needs.need_of(CONFIG, WEIGHTS, (), None, context=8192, at_once=16)
     free = int(total * share_free * GIB)
     words = need.arguments([Gpu("card", "", "", 9.0, total * GIB, free)])
     flags = dict(zip(words[::2], map(float, words[1::2]), strict=True))
     budget = flags["--gpu-memory-utilization"] * total * GIB
-    cache = flags.get("--kv-cache-memory-bytes") or budget - WEIGHTS - gpu_memory.OVERHEAD
+    cache = flags.get("--kv-cache-memory-bytes") or budget - WEIGHTS - vllm_needs.OVERHEAD
     assert budget <= free - GIB
-    assert need.one_request <= cache <= free - WEIGHTS - gpu_memory.OVERHEAD
+    assert need.one_request <= cache <= free - WEIGHTS - vllm_needs.OVERHEAD
     assert budget <= WEIGHTS + need.all_requests + 8 * GIB
 
 
@@ -179,7 +179,7 @@ def test_a_run_keeps_its_engine_when_the_card_has_since_filled_up(run_study, lau
 
 @pytest.mark.parametrize("unusual", [{}, {"num_experts": 128}, {"sliding_window": 4096}])
 def test_the_weights_always_fit_both_the_card_and_the_budget(unusual):
-    need = gpu_memory.need_of(CONFIG | unusual, 61 * GIB, (), None, context=4096, at_once=16)
+    need = vllm_needs.need_of(CONFIG | unusual, 61 * GIB, (), None, context=4096, at_once=16)
     assert "and the card has 8.00" in need.shortfall(Gpu("card", "", "", 9.0, 8 * GIB, 8 * GIB))
     share = float(need.arguments([Gpu("card", "", "", 9.0, 80 * GIB, 66 * GIB)])[1])
     assert need.least + GIB <= share * 80 * GIB <= 65 * GIB

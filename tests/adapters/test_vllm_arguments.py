@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from studyseal.adapters import vllm
-from studyseal.adapters.engine import gpu_memory, vllm_needs
+from studyseal.adapters.engine import vllm_needs
 from studyseal.adapters.engine.hardware import GIB, Gpu
 from tests.adapters.test_vllm import ASKS, TEMPLATES, TOOLS, launch_of
 from tests.support import ROOT
@@ -58,9 +58,9 @@ def test_vllm_accepts_every_flag_parser_and_variable_that_it_is_given(tmp_path):
     launches.append(launch_of(tmp_path, [ASKS], batch=8, lockstep=8))
     listen = [word.format(port=8000) for word in launches[0].listen]
     commands = [[*launch.command[1:], *listen] for launch in launches]
-    need = gpu_memory.Need(3 * GIB, GIB, 8 * GIB)
+    need = vllm_needs.Need(3 * GIB, GIB, 8 * GIB)
     commands += [[*commands[0], *need.arguments([Gpu("", "", "", 9, 24 * GIB, free * GIB)])] for free in (6, 23)]
-    written = set(re.findall(r'"(--[a-z-]+)"', "".join(Path(each.__file__).read_text() for each in (vllm, gpu_memory))))
+    written = set(re.findall(r'"(--[a-z-]+)"', "".join(Path(each.__file__).read_text() for each in (vllm, vllm_needs))))
     only_read = {*vllm.Vllm.reserved_flags, *(names[0] for names in vllm.PARALLEL), "--config", "--chat-template"}
     assert written - only_read <= {word for command in commands for word in command}
     wrong = [["--no-such-flag"], ["--dtype", "q8_0"], ["--reasoning-parser", "absent"]]

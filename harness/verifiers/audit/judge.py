@@ -14,8 +14,7 @@ from typing import Literal
 from studyseal.harness.evidence.audits import Reference
 from studyseal.harness.evidence.plan import Header, PlannedModel
 from studyseal.harness.verifiers.audit.draw import Sample
-from studyseal.harness.verifiers.audit.measure import Margin, Measured
-from studyseal.harness.verifiers.audit.spelling import CLOSE_CALL
+from studyseal.harness.verifiers.audit.measure import CLOSE_CALL, Margin, Measured
 
 Verdict = Literal["consistent", "inconsistent", "inconclusive"]
 FEWEST_TOKENS = 100

@@ -5,25 +5,19 @@ tokenised. These functions yield questions for the reference, as in `wire/scorin
 """
 
 import json
+import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from studyseal.adapters.wire import Json, Reply, openai
-from studyseal.adapters.wire.scoring import Asking, Scored, Scorer
+from studyseal.adapters.wire.scoring import Asking, Choice, Scored, Scorer
 from studyseal.harness.evidence.audits import DAY
 from studyseal.harness.verifiers.audit.draw import RULES, TEMPLATED, Passage
-from studyseal.harness.verifiers.audit.spelling import (
-    UNREADABLE_BYTE,
-    Split,
-    score_stretch,
-    shows_its_end,
-    spells,
-    stop_strings,
-)
 from studyseal.harness.verifiers.reading import was_cut
-from studyseal.harness.verifiers.thinking import MARKS, well_formed
+from studyseal.harness.verifiers.thinking import END_OF_TEXT, MARKS, well_formed
 
 # Why a drawn passage has no scores, in words that complete "It was not scored, since".
 UNKNOWN_TEMPLATE = "the reference's chat template does not give the stored prompt"
@@ -32,6 +26,22 @@ UNSEEN_TOKENS = "the model seems to have written more than the reply shows, such
 # Another split of the same text, with its end token, is not longer than this many times the usual one, plus this many.
 LONGER_SPLIT = (1.1, 3)
 _MONTHS = "January February March April May June July August September October November December"
+# What a server writes for bytes that are no whole character.
+UNREADABLE_BYTE = "\ufffd"
+# Each can cost a new scoring of the rest. A numbered list may need one for each item.
+MOST_RESPLITS = 32
+# Two splits are compared over this many tokens. Further on, each has places that are still to be split anew.
+COMPARED = 3
+# A place is a close call if the reference's first choice leads its second by less than this many nats.
+CLOSE_CALL = 1.0
+_SPECIAL = re.compile("|".join([r"<\|[^\s<>|]{1,40}\|>", *map(re.escape, END_OF_TEXT)]))
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])")
+# The words of the marks that a server takes out when it parses reasoning and tool calls.
+_MARKUP = re.compile(
+    r"think(ing)?|thought|tool_calls?|functions?|name|arguments|args|parameters?|arg_key|arg_value|call"
+    r"|analysis|commentary|final|assistant|to|json",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -139,3 +149,137 @@ def _margins(scores: Sequence[Scored], start: int, reply: Reply) -> Iterator[Mar
         compares = compares and place < len(stored) and reply.tokens[place].text == each.written.text
         gap = abs((stored[place] or 0) - each.written.logprob) if compares else None
         yield Margin(place, each, each.margin, each.lead, gap)
+
+
+def stop_strings(request: Json) -> list[str]:
+    given = request.get("stop")
+    return [each for each in (given if isinstance(given, list) else [given]) if each and isinstance(each, str)]
+
+
+def spells(spelt: str, reply: Reply, stops: Sequence[str]) -> bool:
+    """Whether the listed tokens spell the reply. A server drops special tokens, a stop string and half a letter."""
+    text = reply.content.rstrip(UNREADABLE_BYTE).strip()
+    spelt = _SPECIAL.sub(lambda mark: mark[0] if mark[0] in text else " " * _is_parsed(reply), spelt)
+    if _is_parsed(reply):
+        parts = [text, reply.reasoning.strip(), *(part for call in reply.tool_calls for part in _parts_of(*call))]
+        forms = ((part, json.dumps(part)[1:-1], json.dumps(part, ensure_ascii=False)[1:-1]) for part in parts)
+        return all(any(form in spelt for form in each) for each in forms) and _words(spelt) == _words(" ".join(parts))
+    spelt = min((spelt.partition(stop)[0] for stop in stops), key=len, default=spelt)
+    return spelt.rstrip(UNREADABLE_BYTE).strip() == text
+
+
+def shows_its_end(spelt: str, stops: Sequence[str]) -> bool:
+    """Whether the listed tokens include the one that ended the reply."""
+    return any(mark.end() == len(spelt) for mark in _SPECIAL.finditer(spelt)) or any(stop in spelt for stop in stops)
+
+
+def _is_parsed(reply: Reply) -> bool:
+    return bool(reply.reasoning or reply.tool_calls)
+
+
+def _parts_of(name: str, arguments: str) -> list[str]:
+    with suppress(ValueError, RecursionError):
+        return [name, *_leaves(json.loads(arguments))]
+    return [name, arguments]
+
+
+def _leaves(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _leaves(each)
+    else:
+        yield value if isinstance(value, str) else json.dumps(value)
+
+
+def _words(text: str) -> Counter[str]:
+    unescaped = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
+    return Counter(word for word in re.findall(r"\w+", unescaped) if not _MARKUP.fullmatch(word))
+
+
+def score_stretch(
+    scorer: Scorer, prompt: Sequence[int], ids: Sequence[int], places: range, *, ends: bool
+) -> Asking[list[Scored]]:
+    """The scores at those of the `places` that the reply has. If it `ends`, the place after its last token is one."""
+    own, ends = ids[places.start : places.stop], ends and len(ids) in places
+    return (yield from scorer.score([*prompt, *ids[: places.start]], own, ends=ends)) if own or ends else []
+
+
+@dataclass
+class Split:
+    """A text as tokens. Wherever one of the reference's two first choices writes the same text, it is tried.
+
+    So is white space at either end, which servers trim, and a last token that runs into a stop string.
+    """
+
+    scorer: Scorer
+    prompt: Sequence[int]
+    text: str
+    ids: list[int]
+    stops: Sequence[str]
+
+    def scored(self, places: range, *, ends: bool) -> Asking[list[Scored]]:
+        scores = yield from score_stretch(self.scorer, self.prompt, self.ids, places, ends=ends)
+        resplits, index = 0, 0
+        while index < len(scores) and resplits < MOST_RESPLITS:
+            place, each = places.start + index, scores[index]
+            if each.margin and each.first.text:
+                head = ((yield from self.scorer.spell(self.ids[:place])) if place else "") or ""
+                # SentencePiece puts a space before a text.
+                head = head if self.text.startswith(head) else head.removeprefix(" ")
+                rest = self.text[len(head) :] if place < len(self.ids) else ""
+                if self._runs_into_stop(rest, each.first.text):
+                    return scores[:index]
+                for choice, whole in _other_starts(each, rest, opens=not head.strip()):
+                    resplits += 1
+                    ids = yield from self._resplit(place, head, whole, choice)
+                    if ids and (yield from self._is_no_worse(ids, place, ends=ends)):
+                        self.ids, self.text, again = ids, head + whole, range(place, places.stop)
+                        scores[index:] = yield from score_stretch(self.scorer, self.prompt, ids, again, ends=ends)
+                        break
+            index += 1
+        return scores
+
+    def _is_no_worse(self, ids: list[int], place: int, *, ends: bool) -> Asking[bool]:
+        """Whether another split fits as well from `place` on. " I" and "t" do not, beside a nearly tied " It"."""
+        totals = []
+        for each in (ids, self.ids):
+            scores = yield from score_stretch(self.scorer, self.prompt, each, range(place, place + COMPARED), ends=ends)
+            totals.append(math.fsum(scored.margin for scored in scores))
+        return totals[0] <= totals[1]
+
+    def _runs_into_stop(self, rest: str, wanted: str) -> bool:
+        beyond = wanted[len(rest) :] if wanted.startswith(rest) else ""
+        forms = filter(None, (beyond, beyond.lstrip()))
+        return any(form.startswith(stop) or stop.startswith(form) for form in forms for stop in self.stops)
+
+    def _resplit(self, place: int, head: str, rest: str, choice: Choice) -> Asking[list[int] | None]:
+        """The tokens with this choice at `place`, if what is then left of the `rest` can be tokenised."""
+        after = rest[len(choice.text) :]
+        own = [choice.id] if choice.id is not None else (yield from self._tokens(choice.text))
+        # SentencePiece would put a space before `after`, and puts it before a line break instead.
+        for lead in ("", "\n"):
+            skipped = len((yield from self._tokens(lead)))
+            ids = [*self.ids[:place], *own, *(yield from self._tokens(lead + after))[skipped:]]
+            if ((yield from self.scorer.spell(ids)) or "").strip() == (head + rest).strip():
+                return ids
+        return None
+
+    def _tokens(self, text: str) -> Asking[list[int]]:
+        return ((yield from self.scorer.tokenize(text, add_special=False)) if text else None) or []
+
+
+def _other_starts(scored: Scored, rest: str, *, opens: bool) -> Iterator[tuple[Choice, str]]:
+    """The choices with which the model may have begun the rest of a text. Rounding may have made it take the second."""
+    is_tied = scored.lead < CLOSE_CALL < scored.margin and scored.second.text
+    for choice in (scored.first, scored.second) if is_tied else (scored.first,):
+        if (whole := _with_trimmed(rest, choice.text, opens=opens)) is not None:
+            yield choice, whole
+
+
+def _with_trimmed(rest: str, wanted: str, *, opens: bool) -> str | None:
+    """The rest of a text, with any white space that makes it start with the `wanted` token. None if none does."""
+    if rest.startswith(wanted):
+        return rest
+    if wanted.rstrip() == rest:
+        return wanted
+    return wanted + rest.removeprefix(wanted.lstrip()) if opens and rest.startswith(wanted.lstrip()) else None

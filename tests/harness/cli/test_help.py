@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import studyseal
-from studyseal.harness.cli.commands import COMMANDS_BY_JOB
+from studyseal.harness.cli.main import COMMANDS_BY_JOB
 
 COMMANDS = {command.__name__: command for commands in COMMANDS_BY_JOB.values() for command in commands}
 

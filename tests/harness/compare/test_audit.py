@@ -11,7 +11,7 @@ import zstandard
 
 import studyseal
 from studyseal.harness.compare import audit as auditing
-from studyseal.harness.compare.audit_references import disclosure, find_references
+from studyseal.harness.compare.audit import disclosure, find_references
 from studyseal.harness.compare.model_options import options_by_label
 from studyseal.harness.compare.replicate_original import read_original
 from studyseal.harness.evidence.audits import Draw, audit_seal
@@ -20,7 +20,7 @@ from studyseal.harness.evidence.plan import read_header
 from studyseal.harness.evidence.shards import Shard
 from studyseal.harness.verifiers.audit.draw import draw_samples
 from studyseal.harness.verifiers.audit.judge import judge
-from studyseal.harness.verifiers.audit.spelling import spells
+from studyseal.harness.verifiers.audit.measure import spells
 from studyseal.harness.verify.audit import replayed_scores
 from studyseal.harness.verify.checks import VerifyOptions
 from tests.harness.compare.toy_model import ToyModel

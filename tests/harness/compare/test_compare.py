@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from studyseal.harness.compare import runs
+from studyseal.harness.compare import pairs
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.runner.run import run_plan
 from studyseal.harness.study.plan import resolve
@@ -27,7 +27,7 @@ def seal(study, out):
 
 @pytest.fixture(scope="module", autouse=True)
 def _verify_the_same_bytes_once():
-    verify, known = runs.verify_run, {}
+    verify, known = pairs.verify_run, {}
 
     def remembered(folder):
         if (key := tuple(sealed_bytes(folder.root).items())) not in known:
@@ -35,7 +35,7 @@ def _verify_the_same_bytes_once():
         return known[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runs, "verify_run", remembered)
+        patch.setattr(pairs, "verify_run", remembered)
         yield
 
 
