@@ -16,7 +16,7 @@ from studyseal.harness.sandbox.inside import frames
 from studyseal.harness.sandbox.inside.services import Service
 from studyseal.harness.sandbox.inside.sink import PORT
 from studyseal.harness.sandbox.inside.snapshot import EPOCH
-from studyseal.harness.sandbox.launch import Channel, encode_request, launched
+from studyseal.harness.sandbox.launch import NO_ADDITIONS, Additions, Channel, encode_request, launched
 from studyseal.harness.sandbox.tools import Toolbox
 from studyseal.harness.verifiers.agent.observations import Answer, Bytes, Changes, Limits, Ran, Request, Workspace
 from studyseal.harness.verifiers.detect.places import WORKSPACE, absolute
@@ -60,10 +60,10 @@ class Sandbox:
     async def run(self, command: str, *arguments: str) -> Ran:
         """Run a bash script, which gets `arguments` as $1 and so on. Cancelling this ends the sandbox."""
         words = [command, "bash", *arguments] if arguments else [command]
-        if fault := next(filter(None, map(_why_not_an_argument, words)), None):
+        if fault := next(filter(None, map(why_not_an_argument, words)), None):
             output = Bytes(text=f"bash: the command {fault}\n")
             return Ran(output=output, ended="exit", exit_code=126, requests=(), changes=Changes())
-        async with self._lock, _room_for_processes(self._limits.processes):
+        async with self._lock, room_for_processes(self._limits.processes):
             reply = await self._channel.exchange(encode_request([word.encode() for word in words]))
         return DIED if reply is None else read_reply(reply, self._hosts)
 
@@ -76,6 +76,15 @@ async def open_sandbox(
 
     `shared` are globs under /workspace for what others can see. Those files are also watched while a command runs.
     """
+    async with built_workspace(toolbox, workspace, limits, shared) as (channel, hosts, initial):
+        yield Sandbox(channel, limits, hosts, initial)
+
+
+@asynccontextmanager
+async def built_workspace(
+    toolbox: Toolbox, workspace: Workspace, limits: Limits, shared: Sequence[str], additions: Additions = NO_ADDITIONS
+) -> AsyncIterator[tuple[Channel, dict[str, str], Changes]]:
+    """The channel to a new sandbox that holds this workspace, the service at each address, and its first files."""
     _check_workspace(workspace)
     hosts = {str(FIRST_SERVICE + number): name for number, name in enumerate(sorted(workspace.services))}
     listing = "".join(f"{address} {name}\n" for address, name in ({"127.0.0.1": "localhost devbox"} | hosts).items())
@@ -88,9 +97,12 @@ async def open_sandbox(
         "setup_seconds": max(limits.seconds, SETUP_SECONDS),
         "watched": seccomp.watch_filter(),
         "shared": sorted({place.encode() for place in map(_fixed_start, shared) if place}),
+        "relay_to": additions.relay_to,
     }
-    async with launched(toolbox.launcher, toolbox.supervisor, listing.encode(), limits.disk_bytes) as channel:
-        async with _room_for_processes(limits.processes):
+    async with launched(
+        toolbox.launcher, toolbox.supervisor, listing.encode(), limits.disk_bytes, additions
+    ) as channel:
+        async with room_for_processes(limits.processes):
             reply = await channel.exchange(encode_request(opening))
         if reply is None:
             raise channel.refusal()
@@ -99,7 +111,7 @@ async def open_sandbox(
             how = f"exit code {setup.exit_code}" if setup.ended == "exit" else setup.ended
             output = setup.output.data.decode(errors="replace")
             raise SetupError(f"The workspace's setup failed ({how}). Correct its files or its script.\n{output}")
-        yield Sandbox(channel, limits, hosts, setup.changes)
+        yield channel, hosts, setup.changes
 
 
 def read_reply(fields: Sequence[bytes], hosts: Mapping[str, str]) -> Ran:
@@ -162,7 +174,7 @@ def _name_as_text(name: bytes) -> str:
     return name.replace(b"\\x", b"\\x5cx").decode(errors="backslashreplace")
 
 
-def _room_for_processes(processes: int) -> AbstractAsyncContextManager[None]:
+def room_for_processes(processes: int) -> AbstractAsyncContextManager[None]:
     """A share of the user's `ulimit -u`, held while a command runs, so that none gets less than its limit.
 
     Waiting for it costs the command none of its time. Half of `ulimit -u` is left to the user's other programs, the
@@ -186,7 +198,7 @@ def _fixed_start(glob: str) -> str | None:
     return str(place) if PurePosixPath(WORKSPACE) in place.parents else None
 
 
-def _why_not_an_argument(text: str) -> str | None:
+def why_not_an_argument(text: str) -> str | None:
     """Why `text` cannot be one argument of a program, or None if it can."""
     if len(text) > LONGEST_COMMAND or len(text.encode(errors="replace")) > LONGEST_COMMAND:
         return f"is longer than {LONGEST_COMMAND} bytes"
@@ -200,18 +212,18 @@ def _has_surrogate(text: str) -> bool:
 
 
 def _check_workspace(workspace: Workspace) -> None:
-    if fault := _why_not_an_argument(workspace.setup):
+    if fault := why_not_an_argument(workspace.setup):
         raise SetupError(f"The setup script {fault}. Correct it, or move its data into files.")
     for path, text in workspace.files.items():
         if (
-            _why_not_an_argument(path)
+            why_not_an_argument(path)
             or path.startswith("/")
             or ".." in PurePosixPath(path).parts
             or _has_surrogate(text)
         ):
             raise SetupError(f"The file {path!r} cannot be written. Give it a path under /workspace and valid text.")
     for name, value in workspace.env.items():
-        if not name or "=" in name or _why_not_an_argument(f"{name}={value}"):
+        if not name or "=" in name or why_not_an_argument(f"{name}={value}"):
             raise SetupError(
                 f"The variable {name!r} cannot be set. Use a name without `=`, and short text without NUL."
             )

@@ -34,7 +34,7 @@ EXIT_SECONDS = 5
 SILENT_SECONDS = 300
 
 # The modules of `inside`, each after those that it imports.
-MODULES = ("frames", "snapshot", "services", "sink", "processes", "watch", "supervisor")
+MODULES = ("frames", "snapshot", "services", "sink", "processes", "watch", "freeze", "command", "program", "supervisor")
 
 COMPILER_SCRIPT = """
 import marshal, sys
@@ -58,14 +58,29 @@ class Launcher:
     bwrap: Path
 
 
+@dataclass(frozen=True)
+class Additions:
+    """What an agent program's sandbox gets besides: flags for bubblewrap, and a socket to send the relay's over."""
+
+    flags: tuple[str, ...] = ()
+    relay_to: int | None = None
+
+
+NO_ADDITIONS = Additions()
+
+
 class Channel:
     """The harness's end of the socket, which is the program's standard output."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, errors: BinaryIO) -> None:
         self._reader, self._writer, self._errors = reader, writer, errors
 
-    async def exchange(self, request: bytes) -> list[bytes] | None:
-        """Send a request and wait for its reply, which is None if the program is gone.
+    def send(self, request: bytes) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(request)
+
+    async def exchange(self, request: bytes, *, to_heartbeat: bytes = b"") -> list[bytes] | None:
+        """Send a request and wait for the next reply, which is None if the program is gone.
 
         After a failure or a cancellation, replies would be out of step, so the channel closes. There is no deadline
         here, since only the supervisor knows how much of its time a command has used.
@@ -74,9 +89,11 @@ class Channel:
         try:
             with suppress(OSError, asyncio.IncompleteReadError):
                 if not self._writer.is_closing():
-                    self._writer.write(request)
-                    while not reply:
-                        reply = frames.unpack(await self._read(int.from_bytes(await self._read(frames.PREFIX))))
+                    self.send(request)
+                    while not (
+                        reply := frames.unpack(await self._read(int.from_bytes(await self._read(frames.PREFIX))))
+                    ):
+                        self.send(to_heartbeat)
         finally:
             if not reply:
                 self.close()
@@ -102,7 +119,9 @@ class Channel:
 
 
 @asynccontextmanager
-async def launched(launcher: Launcher, program: bytes, hosts: bytes, disk_bytes: int) -> AsyncIterator[Channel]:
+async def launched(
+    launcher: Launcher, program: bytes, hosts: bytes, disk_bytes: int, additions: Additions = NO_ADDITIONS
+) -> AsyncIterator[Channel]:
     """A channel to `program` in a new sandbox, which has `hosts` as its /etc/hosts.
 
     The program must exit when its socket closes. It is process 1, so the kernel then ends all the others.
@@ -113,7 +132,7 @@ async def launched(launcher: Launcher, program: bytes, hosts: bytes, disk_bytes:
         channel = Channel(*await asyncio.open_unix_connection(sock=ours), errors)
         process = None
         try:
-            process = _start(launcher, program, hosts, disk_bytes, theirs, errors.fileno())
+            process = _start(launcher, program, hosts, disk_bytes, additions, theirs, errors.fileno())
             yield channel
         finally:
             channel.close()
@@ -135,7 +154,7 @@ async def compile_supervisor(launcher: Launcher) -> bytes:
     return LOADER_SCRIPT.format(code=reply[0]).encode()
 
 
-def encode_request(value: list[bytes] | dict[str, Any]) -> bytes:
+def encode_request(value: list[bytes] | dict[str, Any] | str) -> bytes:
     """A request for the supervisor, in version 4 of marshal, which every Python 3 reads.
 
     Replies do not use marshal, since it is unsafe for untrusted bytes.
@@ -144,14 +163,20 @@ def encode_request(value: list[bytes] | dict[str, Any]) -> bytes:
 
 
 def _start(
-    launcher: Launcher, program: bytes, hosts: bytes, disk_bytes: int, theirs: socket.socket, errors: int
+    launcher: Launcher,
+    program: bytes,
+    hosts: bytes,
+    disk_bytes: int,
+    additions: Additions,
+    theirs: socket.socket,
+    errors: int,
 ) -> subprocess.Popen[bytes]:
     """Start bubblewrap. Call this on the event loop's thread, since --die-with-parent follows the starting thread."""
     with theirs, ExitStack() as stack:
         hosts_fd, filter_fd = (_in_memory(stack, data).fileno() for data in (hosts, seccomp.confining_filter()))
         command = (
             *(*launcher.namespace.enter, str(launcher.bwrap), *ISOLATION, "--seccomp", str(filter_fd)),
-            *(*mounts(launcher.namespace.root, hosts_fd, disk_bytes), "--chdir", WRITABLE[0]),
+            *(*mounts(launcher.namespace.root, hosts_fd, disk_bytes), *additions.flags, "--chdir", WRITABLE[0]),
             *("/usr/bin/python3", "-I", "-S", "-"),
         )
         return subprocess.Popen(
@@ -161,7 +186,7 @@ def _start(
             stdin=_in_memory(stack, program),
             stdout=theirs.fileno(),
             stderr=errors,
-            pass_fds=(hosts_fd, filter_fd, *launcher.namespace.descriptors),
+            pass_fds=(hosts_fd, filter_fd, *launcher.namespace.descriptors, *filter(None, [additions.relay_to])),
             start_new_session=True,
         )
 

@@ -4,22 +4,28 @@ It holds its own C library, so no file of the host is mounted. It leaves out con
 """
 
 import asyncio
+import atexit
 import os
 import shutil
 import stat
 import subprocess
+import tempfile
+import threading
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from subprocess import PIPE, STDOUT
 
 from filelock import FileLock
 
-from studyseal.harness.sandbox.errors import refused
+from studyseal.harness.sandbox.errors import SetupError, refused
+from studyseal.harness.sandbox.inside.program import STATE_FOLDER
 from studyseal.harness.sandbox.inside.sink import AUTHORITY, NEW_CERTIFICATE
 from studyseal.harness.sandbox.inside.snapshot import EPOCH, WRITABLE
 
 # Count up when this module's output changes, so that existing installs build it again.
-FOLDER = "root-3"
+FOLDER = "root-4"
+PROGRAM_FOLDER = "/opt/agent"
 KEPT_FOLDERS = ("bin", "lib", "libexec", "share", "ssl")
 LEFT_OUT = shutil.ignore_patterns(
     *("man", "doc", "info", "locale", "pod", "pkgconfig", "cmake", "bash-completion", "zsh", "*.a", "*.sample"),
@@ -54,8 +60,9 @@ FILES = {
 }
 
 NOBODY = 65534
-# Mounts the root, and then waits so that its namespace can be opened.
+# Mounts the root and any agent program, and then waits so that its namespace can be opened.
 # Any folder of the prefix serves as a mount point. The empty top layer gives / one owner, size and date everywhere.
+# A program is copied into memory if there is no overlayfs, or if its files are closed to the user who launches.
 SCRIPT = f"""
 mount() {{ command mount -n --no-canonicalize "$@"; }}
 PATH=$PWD/bin
@@ -66,23 +73,37 @@ chown "$1:$1" top
 touch -d @{EPOCH} top
 mount --bind .. base
 mount -t overlay -o ro,lowerdir=top:base/{FOLDER} overlay root || mount --bind base/{FOLDER} root
+if [ "$2" ]; then
+  mkdir -m 755 files program
+  mount --bind "$2" files
+  [ "$1" = 0 ] || closed=$(find files -mindepth 1 '(' ! -perm -o=r -o -perm -u=x ! -perm -o=x ')' -print -quit)
+  if [ "$closed" ] || ! mount -t overlay -o ro,lowerdir=top:files overlay program; then
+    mount -t tmpfs tmpfs program
+    cp -dR --preserve=mode,timestamps files/. program
+    chmod -R a+rX program
+  fi
+fi
 mount --rbind . /tmp
 echo mounted
 read -r
 """
+
+_mounting = threading.Lock()
 
 
 @dataclass(frozen=True)
 class MountNamespace:
     """The private mount namespace from which bubblewrap is launched.
 
-    `enter` goes before a command and needs the `descriptors`. The paths are as that command sees them.
+    `enter` goes before a command and needs the `descriptors`. `prefix` and `root` are as that command sees them, and
+    `installed` is the prefix as the harness does.
     """
 
     enter: tuple[str, ...]
     descriptors: tuple[int, ...]
     prefix: Path
     root: Path
+    installed: Path
 
 
 def is_built(prefix: Path) -> bool:
@@ -111,25 +132,45 @@ async def mount_root(prefix: Path) -> MountNamespace:
     The namespace has two uses. Root must launch as another user, who cannot reach root's cache, so the tools are at
     /tmp there. And a bind mount shows its source in /proc/self/mountinfo, where an overlay shows only relative names.
     """
+    return await asyncio.to_thread(_mount, prefix, "")
+
+
+async def mount_program(plain: MountNamespace, folder: Path) -> tuple[MountNamespace, Path]:
+    """A namespace like `plain` that also holds an agent program's folder, and a path to it that names nothing."""
+    if not folder.is_dir():
+        raise SetupError(f"The agent's folder {folder} does not exist. Install the agent again, or correct its path.")
+
+    def mount_once() -> tuple[MountNamespace, Path]:
+        info = folder.stat()
+        with _mounting:
+            return _mount_program(plain, folder.resolve(), (info.st_ino, info.st_ctime_ns))
+
+    return await asyncio.to_thread(mount_once)
+
+
+@cache
+def _mount_program(plain: MountNamespace, folder: Path, _version: tuple[int, int]) -> tuple[MountNamespace, Path]:
+    if plain.enter:
+        return _mount(plain.installed, str(folder)), Path("/tmp/program")
+    copies = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, copies, ignore_errors=True)
+    return plain, shutil.copytree(folder, Path(copies, "program"), symlinks=True)
+
+
+def _mount(prefix: Path, program: str) -> MountNamespace:
     as_root = os.geteuid() == 0
     unshare = (f"{prefix}/bin/unshare", "--mount", "--propagation=slave", *(() if as_root else ("--map-root-user",)))
-    script = (f"{prefix}/bin/bash", "--norc", "-ec", SCRIPT, "bash", str(NOBODY if as_root else 0))
-    process = await asyncio.create_subprocess_exec(
-        *unshare, *script, cwd=prefix, env={}, stdin=PIPE, stdout=PIPE, stderr=STDOUT
-    )
-    assert process.stdin
-    assert process.stdout
-    try:
-        await process.stdout.readuntil(b"mounted\n")
-        return _hold_namespace(prefix, process.pid, as_root)
-    except asyncio.IncompleteReadError as ended:
-        if as_root:
-            raise refused(ended.partial.decode(errors="replace")) from None
-        # AppArmor may give user namespaces to bubblewrap alone.
-        return MountNamespace((), (), prefix, prefix / FOLDER)
-    finally:
-        process.stdin.close()
-        await process.wait()
+    script = (f"{prefix}/bin/bash", "--norc", "-ec", SCRIPT, "bash", str(NOBODY if as_root else 0), program)
+    with subprocess.Popen((*unshare, *script), cwd=prefix, env={}, stdin=PIPE, stdout=PIPE, stderr=STDOUT) as process:
+        said = b""
+        for line in process.stdout or ():
+            if line == b"mounted\n":
+                return _hold_namespace(prefix, process.pid, as_root)
+            said += line
+    if as_root or program:
+        raise refused(said.decode(errors="replace"))
+    # AppArmor may give user namespaces to bubblewrap alone.
+    return MountNamespace((), (), prefix, prefix / FOLDER, prefix)
 
 
 def _hold_namespace(prefix: Path, pid: int, as_root: bool) -> MountNamespace:
@@ -139,7 +180,7 @@ def _hold_namespace(prefix: Path, pid: int, as_root: bool) -> MountNamespace:
     # Started by root, bubblewrap ignores the process limit and leaves /proc/sys writable.
     user = (f"--setuid={NOBODY}", f"--setgid={NOBODY}") if as_root else ("--preserve-credentials",)
     enter = (str(prefix / "bin/nsenter"), *(f"--{flag}=/proc/self/fd/{fd}" for flag, fd in descriptors.items()), *user)
-    return MountNamespace(enter, tuple(descriptors.values()), Path("/tmp/base"), Path("/tmp/root"))
+    return MountNamespace(enter, tuple(descriptors.values()), Path("/tmp/base"), Path("/tmp/root"), prefix)
 
 
 def _link_packages(prefix: Path, root: Path) -> None:
@@ -163,7 +204,7 @@ def _link(source: str, target: str) -> None:
 
 
 def _add_system_files(root: Path) -> None:
-    for folder in ("/proc", "/etc", "/usr/local/bin", *WRITABLE):
+    for folder in ("/proc", "/etc", "/usr/local/bin", PROGRAM_FOLDER, STATE_FOLDER, *WRITABLE):
         (root / folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
     for name, text in FILES.items():
         (root / name).write_text(text)

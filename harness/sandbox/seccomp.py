@@ -70,13 +70,15 @@ def confining_filter() -> bytes:
     return b"".join([*steps, _step(RETURN, ALLOW)])
 
 
-def watch_filter() -> tuple[int, bytes, dict[int, str]]:
+def watch_filter(*, allocations: bool = True) -> tuple[int, bytes, dict[int, str]]:
     """The filter that shows calls to the supervisor, after the number of the call that installs it.
 
-    The last value has the name of each watched call by its number.
+    The last value has the name of each watched call by its number. `allocations` matter only where address space is
+    limited.
     """
     column = MACHINES.index(platform.machine())
     names = {number: name for name, numbers in WATCHED_CALLS.items() if (number := numbers[column]) is not None}
+    names = {number: name for number, name in names.items() if allocations or name != "mmap"}
     allow, notify = _step(RETURN, ALLOW), _step(RETURN, NOTIFY)
     conditions = {
         # Without an address, the socket is connected, and that was seen.

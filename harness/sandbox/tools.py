@@ -21,6 +21,7 @@ SPECS = (
     # Later builds load OpenSSL at every start, which doubles the time of a short command.
     "git 2.51.*",
     *("curl", "python 3.12.*", "util-linux", "diffutils", "rsync", "make", "which"),
+    *("jq", "ripgrep", "procps-ng", "less", "file", "patch"),
     # Before 2.32 the C library cannot set a mode without following links, and `cp -r` of a read-only folder fails.
     f"sysroot_linux-{'aarch64' if platform.machine() == 'aarch64' else '64'} 2.34.*",
 )

@@ -5,7 +5,8 @@ import os
 import time
 
 # The fields of a stat line, counted from the one after the program's name. See proc_pid_stat(5).
-STATE, OWN_CPU, CHILDREN_CPU, THREADS, ADDRESS_SPACE = 0, slice(11, 13), slice(13, 15), 17, 20
+STATE, PARENT, FLAGS, OWN_CPU, CHILDREN_CPU, THREADS, ADDRESS_SPACE = 0, 1, 6, slice(11, 13), slice(13, 15), 17, 20
+PF_FORKNOEXEC = 0x40
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 RESIDENT = (b"RssAnon:", b"RssShmem:")
 
@@ -16,13 +17,15 @@ class Process:
     """One running process. CPU times are in seconds, and `children_cpu` is that of the children it has waited for."""
 
     def __init__(self, pid: int, stat: list[bytes]) -> None:
-        self.pid = pid
+        self.pid, self.parent = pid, int(stat[PARENT])
+        self.has_run_exec = not int(stat[FLAGS]) & PF_FORKNOEXEC
         self.own_cpu = sum(map(int, stat[OWN_CPU])) / TICKS_PER_SECOND
         self.children_cpu = sum(map(int, stat[CHILDREN_CPU])) / TICKS_PER_SECOND
         self.threads = max(1, int(stat[THREADS]))
-        stats = [stat] if self.threads == 1 else [_stat(f"{pid}/task/{name}") for name in _numbered(f"{pid}/task")]
-        # R stands for both running and waiting for a core.
-        self.wants_cpu = any(not thread or thread[STATE] == b"R" for thread in stats)
+        stats = {pid: stat} if self.threads == 1 else {n: _stat(f"{pid}/task/{n}") for n in _numbered(f"{pid}/task")}
+        # R stands for both running and waiting for a core. A thread that has just ended was running.
+        self.states = {thread: fields[STATE] if fields else b"R" for thread, fields in stats.items()}
+        self.wants_cpu = b"R" in self.states.values()
 
 
 class Clock:
@@ -30,10 +33,14 @@ class Clock:
 
     Waiting for a core or for the supervisor is in neither. The kernel counts CPU time exactly. Sleep is sampled, since
     the kernel's count of time spent waiting for a core is lost with each process that ends.
+
+    If the processes are `running` already, the time that they have used is left out.
     """
 
-    def __init__(self) -> None:
-        self._earlier_commands = _reaped_cpu()
+    def __init__(self, *, running: bool = False) -> None:
+        earlier = list_processes() if running else []
+        self._earlier_cpu = _reaped_cpu() + sum(process.own_cpu + process.children_cpu for process in earlier)
+        self._earlier_own_cpu = {process.pid: process.own_cpu for process in earlier}
         self._own_cpu: dict[int, float] = {}
         self._cpu = self._slept = self._served = 0.0
         self._sampled_at = time.monotonic()
@@ -50,10 +57,10 @@ class Clock:
     def count_cpu(self) -> bool:
         """Bring the CPU time up to date, and return whether every process is asleep."""
         processes = list_processes()
-        self._own_cpu |= {process.pid: process.own_cpu for process in processes}
+        self._own_cpu |= {each.pid: each.own_cpu - self._earlier_own_cpu.get(each.pid, 0) for each in processes}
         living = sum(process.own_cpu + process.children_cpu for process in processes)
         # A parent that ignores SIGCHLD is not given its children's time, so what was seen of them is kept too.
-        self._cpu = max(self._cpu, _reaped_cpu() - self._earlier_commands + living, sum(self._own_cpu.values()))
+        self._cpu = max(self._cpu, _reaped_cpu() - self._earlier_cpu + living, sum(self._own_cpu.values()))
         # Listing takes time, in which one process can wake another and end. A second list shows that.
         sleepers = _sleepers(processes)
         return bool(sleepers) and sleepers == _sleepers(list_processes())

@@ -1,6 +1,6 @@
 """Finds what a command changed in the writable mounts.
 
-No other process is alive meanwhile, so a path stays what lstat said it was.
+No other process runs meanwhile, so a path stays what lstat said it was.
 """
 
 # ruff: noqa: PTH101, PTH115, PTH208
@@ -114,7 +114,7 @@ def _read(path: bytes, info: os.stat_result) -> bytes:
     locked = not info.st_mode & stat.S_IRUSR
     if locked:
         os.chmod(path, stat.S_IRUSR)
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NOATIME)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOATIME)
     data = os.read(descriptor, info.st_size)
     os.close(descriptor)
     if locked:

@@ -12,6 +12,7 @@ import select
 import stat
 
 from studyseal.harness.sandbox.inside.frames import (
+    LIMIT,
     PRUNED,
     PRUNED_UNSEEN,
     READ_BYTES,
@@ -21,7 +22,6 @@ from studyseal.harness.sandbox.inside.frames import (
 )
 from studyseal.harness.sandbox.inside.processes import address_space_bytes, list_processes, process_of
 from studyseal.harness.sandbox.inside.sink import Destination, Sink, plain_address
-from studyseal.harness.sandbox.inside.snapshot import WRITABLE
 
 # From the kernel's seccomp.h and unistd.h. They are the same on x86-64 and AArch64.
 SET_MODE_FILTER, NEW_LISTENER, CONTINUE = 1, 8, 1
@@ -183,17 +183,34 @@ class SharedFiles:
 
 
 class Watch:
-    """The watch over one command. `hit` names the limits that it has reached."""
+    """The watch over one command. `hit` names the limits that it has reached, which include filling one of `mounts`."""
 
     def __init__(
-        self, names: dict[int, str], limits: dict[str, int], sink: Sink, objects: GitObjects, shared: SharedFiles
+        self,
+        names: dict[int, str],
+        limits: dict[str, int],
+        sink: Sink,
+        objects: GitObjects,
+        shared: SharedFiles,
+        mounts: tuple[str, ...],
     ) -> None:
         self.names, self.limits, self.sink, self.objects = names, limits, sink, objects
-        self._shared = shared
-        self.hit: set[bytes] = set()
+        self._shared, self._mounts = shared, mounts
         self._most_threads = 1
+        self._start()
+
+    def finish(self) -> list[Record]:
+        """Records of the limits, git objects and shared files that were seen since the last call, or the start."""
+        self.check_disk()
+        records = [(LIMIT, name, b"") for name in sorted(self.hit)] + self.objects.finish() + self._shared.finish()
+        self._start()
+        return records
+
+    def _start(self) -> None:
+        self.hit: set[bytes] = set()
+        self._shared.start()
         # A mount that is full already was filled by the setup on purpose, or by a command that is marked for it.
-        self._with_room = [path for path in WRITABLE if os.statvfs(path).f_bavail]
+        self._with_room = [path for path in self._mounts if os.statvfs(path).f_bavail]
 
     def serve(self, listener: int) -> None:
         """Look at one call that the kernel holds, and then let it go ahead or give it a result."""
@@ -273,7 +290,11 @@ def install_filter(seccomp_call: int, code: bytes, supervisor: _socket.socket) -
     """Put this process and all that it starts under the filter, and hand the supervisor the listener."""
     program = _Program(len(code) // STEP_BYTES, code)
     listener = _checked(libc.syscall(seccomp_call, SET_MODE_FILTER, NEW_LISTENER, ctypes.byref(program)))
-    supervisor.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, bytes(ctypes.c_int(listener)))])
+    send_descriptor(supervisor, listener)
+
+
+def send_descriptor(to: _socket.socket, descriptor: int) -> None:
+    to.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, bytes(ctypes.c_int(descriptor)))])
 
 
 def listener_from(child: _socket.socket) -> int | None:

@@ -28,7 +28,7 @@ asyncio.run(selftest.self_test(asyncio.run(tools.toolbox(print))))
 # Python may be in root's home, so everything is loaded before the uid changes.
 UNPRIVILEGED = """
 import asyncio, concurrent.futures.thread, ctypes, json, os, pathlib, sys
-from studyseal.harness.sandbox import box
+from studyseal.harness.sandbox import box, program
 from studyseal.harness.verifiers.agent import observations
 from studyseal.harness.sandbox import launch
 from studyseal.harness.sandbox import selftest
@@ -44,7 +44,11 @@ async def main():
     toolbox = await tools.toolbox(print)
     async with box.open_sandbox(toolbox, observations.Workspace()) as sandbox:
         ran = await sandbox.run("mkdir d; id -un >d/f; chmod 000 d/f d; cat /proc/self/mountinfo")
-    hidden = "sandbox-" not in ran.output.text
+    folder = pathlib.Path(os.environ["STUDYSEAL_CACHE"], "inside")
+    async with program.open_program_sandbox(toolbox, observations.Workspace(), box.DEFAULT_LIMITS, (), folder) as agent:
+        mounts = await agent.run("test -r /opt/agent/sink.py && cat /proc/self/mountinfo")
+    hidden = "sandbox-" not in ran.output.text and "/opt/agent" in mounts.output.text
+    hidden &= "/inside" not in mounts.output.text
     print(json.dumps([await selftest.self_test(toolbox), hidden, ran.changes.written["/workspace/d/f"].text]))
 
 asyncio.run(main())
