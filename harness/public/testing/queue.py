@@ -6,7 +6,8 @@ from concurrent.futures import Future
 from typing import Any
 
 Json = dict[str, Any]
-Response = tuple[int, Any]  # A status, and JSON, raw bytes, or None to drop the connection.
+# A status, and JSON, raw bytes, a tuple with the bytes of a stream's events, or None to drop the connection.
+Response = tuple[int, Any]
 
 
 class Queue:

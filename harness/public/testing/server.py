@@ -1,6 +1,5 @@
 """A fake engine on a loopback port, with a prefix cache, counters and switchable faults. A token is a word."""
 
-import json
 import random
 import re
 import secrets
@@ -8,12 +7,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
+from studyseal.testing import replies
+from studyseal.testing.listener import Listener, Received
 from studyseal.testing.queue import Json, Queue, Response
+from studyseal.testing.requests import Format, format_of, in_chat_form
 
 Agent = Callable[[Json, int], Json | None]
 
@@ -23,6 +23,8 @@ BATCH = 4  # How many requests make a full batch, for `contrast: load`.
 FAULTS = frozenset({
     # The request fails. `flaky` and `fails_late` fail only the second and the third sending of a prompt.
     "overloaded", "flaky", "fails_late", "overflow", "gateway_down", "not_json", "no_choices", "dropped",
+    # A streamed reply ends before its last event, or with an error in that event's place.
+    "stream_cut", "stream_error",
     # The reply is unusual: blank, all reasoning, cut short, without logprobs, hard to print, or from another build.
     "empty", "thinks", "context_full", "text_only", "awkward_text", "swapped",
     # The reply's words vary, with the cause that the name gives.
@@ -54,13 +56,16 @@ class Engine:
 class FakeServer:
     """A server that answers as vLLM or llama.cpp does, until its `with` block ends or `close` is called.
 
-    `entry` is the model to list in a study, and `requests` holds the body of each request for a reply.
+    `entry` is the model to list in a study, and `requests` holds the body of each request for a reply. It also
+    answers in the Responses format, Anthropic's and Gemini's, and streams when asked to. `requests` has each body as a
+    chat completion's, and `received` has its path, headers and body as they came.
 
     `answer` is the text of every reply, or a function from a request's body to it. `agent` answers the turns of agent
     episodes instead: see `scripted`. `faults` are names from `FAULTS`, which hold for every request. A prompt that
     contains `fault:NAME` gets that fault alone, so the checks before a run pass and the fault lands in an episode.
     The cache holds whole blocks of `block` tokens, and never a prompt's last `tail` tokens. With `key`, it needs
     that API key. Each token takes `step_seconds`, for a whole batch as for one request, and llama.cpp has `slots`.
+    `context` is the size of context that it states.
     """
 
     def __init__(
@@ -77,13 +82,16 @@ class FakeServer:
         port: int = 0,
         step_seconds: float = 0,
         slots: int | None = None,
+        context: int = 8192,
     ) -> None:
         self.dialect, self.faults, self.answer, self.agent = dialect, set(faults), answer, agent
         if unknown := [fault for fault in self.faults - FAULTS if fault]:
             raise ValueError(f"There is no fault named {unknown[0]!r}. Choose from {', '.join(sorted(FAULTS))}.")
         self.block, self.tail, self.model, self.key, self.version = block, tail, model, key, "0.32.0"
         self.step_seconds, self.slots, self.queue = step_seconds, slots, Queue(self.run_batch, self.faults)
+        self.context = context
         self.requests: list[Json] = []
+        self.received: list[Received] = []
         self.on_request: Callable[[Json], object] = lambda body: None
         self.seen: Counter[str] = Counter()  # How often each prompt was sent.
         self.engines = [Engine(), Engine()]  # The second is used only with the fault `replicas`.
@@ -91,8 +99,7 @@ class FakeServer:
         self._replies: dict[tuple[str, int], Json] = {}
         self._late_counts: list[Counter[str]] = []
         self._lock, self._coin = threading.Condition(), random.Random(0)
-        self._listener = _Listener(("127.0.0.1", port), _Handler)
-        self._listener.fake = self
+        self._listener = Listener(port, self._respond)
         self.url = f"http://127.0.0.1:{self._listener.server_port}/v1"
         self.entry: Json = {"adapter": dialect, "model": model, "base_url": self.url}
         threading.Thread(target=self._listener.serve_forever, args=(0.02,), daemon=True).start()
@@ -118,6 +125,36 @@ class FakeServer:
         return [
             r for r, text in zip(self.requests, openings, strict=True) if not text.startswith(("a", "Reply with OK."))
         ]
+
+    def _respond(self, request: Received) -> Response:
+        path, body = request.path, request.body
+        keys = {request.headers.get(name) for name in ("x-api-key", "x-goog-api-key")}
+        has_key = self.key in keys or request.headers.get("authorization") == f"Bearer {self.key}"
+        if "gateway_down" in self.faults:
+            return 502, b"<html>Bad gateway</html>"
+        if self.key and path.startswith("/v1") and not has_key:
+            return 401, {"error": "Unauthorized"}
+        if not (format := format_of(path)) and not path.endswith(("/completions", "/completion")):
+            return self.page(path, body)
+        self.received.append(request)
+        return self._serve_in(format, path, body) if format else self.serve(path, body)
+
+    def _serve_in(self, format: Format, path: str, body: Json) -> Response:
+        asked = in_chat_form(format, path, body)
+        status, reply = self.serve(path, asked)
+        if status != 200 or not isinstance(reply, dict):
+            return status, reply
+        if not asked.get("stream"):
+            return 200, replies.whole(format, reply, asked)
+        events, faults = replies.events(format, reply, asked), self._faults_of(_prompt_text(asked))
+        if is_broken := not faults.isdisjoint(("stream_cut", "stream_error")):
+            events[-1:] = [replies.STREAM_ERRORS[format]] * ("stream_error" in faults)
+        if format == "gemini" and "alt=sse" not in path:
+            return 200, events
+        return 200, replies.server_sent(format, events)[: len(events) if is_broken else None]
+
+    def _faults_of(self, prompt: str) -> set[str]:
+        return self.faults | set(re.findall(r"fault:(\w+)", prompt))
 
     def serve(self, path: str, body: Json) -> Response:
         """Answers a chat or text completion. Under load, it waits until a read of /metrics has seen the batch full."""
@@ -157,7 +194,7 @@ class FakeServer:
         if failure := next((response for response in responses if response[0] != 200), None):
             return failure
         shift = len(self.requests) // len(responses) * ("moves_slots" in self.faults)
-        listed = [_as_listed(reply, (n + shift) % len(responses)) for n, (_, reply) in enumerate(responses)]
+        listed = [replies.as_listed(reply, (n + shift) % len(responses)) for n, (_, reply) in enumerate(responses)]
         return 200, listed if len(listed) > 1 else listed[0]
 
     def _take_steps(self, responses: Sequence[Response]) -> None:
@@ -173,7 +210,7 @@ class FakeServer:
         status, reply = response
         if status != 200 or "prompt" not in body:
             return response
-        reply = _as_text_completion(reply)
+        reply = replies.as_text_completion(reply)
         if "prompt_logprobs" in body and "no_prompt_logprobs" not in self.faults:
             scored = {"logprob": -0.75 if "prefill_drift" in self.faults else -0.5}
             reply["choices"][0]["prompt_logprobs"] = [None, *({id_: scored} for id_ in body["prompt"][1:])]
@@ -184,7 +221,7 @@ class FakeServer:
         self.requests.append(body)
         self.on_request(body)
         text = _prompt_text(body)
-        faults = self.faults | set(re.findall(r"fault:(\w+)", text))
+        faults = self._faults_of(text)
         self.seen[text] += 1
         turn = self.seen[text]
         if failure := self.failure(faults, turn):
@@ -206,7 +243,7 @@ class FakeServer:
         if self.agent and ("tools" in body or "response_format" in body):
             if (message := self.agent(body, hit)) is None:
                 return 503, {"error": "unavailable"}
-            reply["choices"] = [{"message": message, "finish_reason": "stop"}]
+            reply["choices"] = [{"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}]
         return 200, reply
 
     def failure(self, faults: set[str], turn: int) -> Response | None:
@@ -257,7 +294,7 @@ class FakeServer:
         if self.dialect == "vllm" and "no_dev_mode" not in self.faults and (page := self.queue.page(path, body)):
             return 200, page
         text = _prompt_text(body)
-        model = {"id": self.model, "root": self.model, "max_model_len": 8192}
+        model = {"id": self.model, "root": self.model, "max_model_len": self.context}
         pages: Json = {"/health": b"", "/v1/models": {"data": [model]}}
         if self.dialect == "vllm":
             pages["/version"] = {"version": self.version}
@@ -331,60 +368,3 @@ def _prompt_text(body: Json) -> str:
 
 def _as_chat(body: Json) -> Json:
     return {"messages": [{"role": "user", "content": str(body["prompt"])}], **body} if "prompt" in body else body
-
-
-def _as_listed(reply: Json, slot: int) -> Json:
-    [choice], usage = reply["choices"], reply["usage"]
-    return {
-        "content": choice["message"]["content"],
-        "id_slot": slot,
-        "model": reply["model"],
-        "tokens_predicted": usage["completion_tokens"],
-        "tokens_evaluated": usage["prompt_tokens"],
-        "stop_type": "limit" if choice["finish_reason"] == "length" else "eos",
-        "timings": {"cache_n": usage["prompt_tokens_details"]["cached_tokens"]},
-        "completion_probabilities": choice["logprobs"]["content"],
-    }
-
-
-def _as_text_completion(reply: Json) -> Json:
-    [choice] = reply["choices"]
-    entries = choice["logprobs"]["content"]
-    logprobs = {
-        "tokens": [entry["token"] for entry in entries],
-        "token_logprobs": [entry["logprob"] for entry in entries],
-        "top_logprobs": [{rival["token"]: rival["logprob"] for rival in entry["top_logprobs"]} for entry in entries],
-    }
-    text = {"text": choice["message"]["content"], "logprobs": logprobs}
-    return reply | {"choices": [{key: value for key, value in choice.items() if key != "message"} | text]}
-
-
-class _Listener(ThreadingHTTPServer):
-    request_queue_size = 256
-    fake: FakeServer
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Listener
-
-    def do_POST(self) -> None:
-        fake = self.server.fake
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        reply: Any
-        if "gateway_down" in fake.faults:
-            status, reply = 502, b"<html>Bad gateway</html>"
-        elif fake.key and self.path.startswith("/v1") and self.headers.get("Authorization") != f"Bearer {fake.key}":
-            status, reply = 401, {"error": "Unauthorized"}
-        else:
-            is_completion = self.path.endswith(("/completions", "/completion"))
-            status, reply = (fake.serve if is_completion else fake.page)(self.path, body)
-        if reply is None:
-            return
-        data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-        with suppress(ConnectionError):  # A test may kill the client in the middle of a request.
-            self.send_response_only(status)
-            self.send_header("Content-Length", str(len(data)))
-            self.end_headers()
-            self.wfile.write(data)
-
-    do_GET = do_POST
