@@ -211,7 +211,7 @@ def _anthropic(reply: Json) -> Json:
 
 def _anthropic_events(body: Json) -> Iterator[Json]:
     usage = body["usage"]
-    opened = body | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    opened: Json = body | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     yield {"type": "message_start", "message": opened}
     for index, block in enumerate(body["content"]):
         if block["type"] == "tool_use":

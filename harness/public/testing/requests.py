@@ -39,7 +39,7 @@ def in_chat_form(format: Format, path: str, body: Json) -> Json:
 def _responses(body: Json) -> Json:
     """Takes out of `body` the fields that it translates, as do `_anthropic` and `_gemini`."""
     given = body.pop("input")
-    items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    items: list[Json] = [{"role": "user", "content": given}] if isinstance(given, str) else given
     messages = [_message("system", body.pop("instructions", None))]
     for item in items:
         kind = item.get("type", "message")
