@@ -11,8 +11,9 @@ from studyseal.adapters.engine.vllm_needs import Need
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import is_gguf
 from studyseal.adapters.installed import Installed
+from studyseal.adapters.relay import PATHS, AgentCall, Upstream, forward
 from studyseal.adapters.wire import Exchange, Json, Observation, Price, State
-from studyseal.adapters.wire.stored import Reach, routed
+from studyseal.adapters.wire.stored import Format, Reach, routed
 from studyseal.adapters.withheld import Withheld
 
 if TYPE_CHECKING:
@@ -145,6 +146,10 @@ class Server(Protocol):
         """Send the requests as one batch, in this order. They differ only in their prompts, and each has a salt."""
         raise TypeError("only an adapter that `has_lockstep` is asked for this")
 
+    async def relay(self, call: AgentCall, state: State, salt: str, intent: str) -> Exchange:
+        """As `chat`, for an agent program's request in one of the adapter's `formats`."""
+        raise TypeError("only an adapter that has `formats` is asked for this")
+
 
 class SilentServer(Server):
     """The base of servers that say nothing about themselves, and so are not calibrated as an engine is."""
@@ -166,6 +171,17 @@ class EngineServer(Server):
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
         path, fields = routed(request)
         return await self.client.exchange(f"/v1{path}", fields, intent)
+
+    async def relay(self, call: AgentCall, state: State, salt: str, intent: str) -> Exchange:
+        return await forward(call, self._upstream(call, "compatible", {}), intent)
+
+    def _upstream(
+        self, call: AgentCall, provider: str, fields: Json, headers: Mapping[str, str] | None = None
+    ) -> Upstream:
+        client, path = self.client, f"/v1{PATHS[call.format]}"
+        route, fields = client.call(path, None), {"model": client.model, **fields}
+        headers = {**route.headers, **(headers or {})}
+        return Upstream(client.transport, route.url, path, headers, client.redact, client.withheld, provider, fields)
 
     async def check(self) -> None:
         await self.client.models()
@@ -243,6 +259,10 @@ class Adapter(Protocol):
     def describe(self, model: Model) -> dict[str, str]:
         """What the boot receipt says of a backend, such as its version. A run resumes only while this is the same."""
         return {}
+
+    def formats(self, model: Model) -> tuple[Format, ...]:
+        """The wire formats in which an agent program can reach the model, the best first. This sends no request."""
+        return ("chat",) if self.reach == "engine" else ()
 
     def choose(self, name: str, *, gpu: bool | None) -> str:
         """Which of `stands_for` runs the model called `name`. `gpu` is None where this machine is to be asked."""

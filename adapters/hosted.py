@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from studyseal.adapters import providers, wire
 from studyseal.adapters.contract import ADAPTERS, Model, SilentServer
 from studyseal.adapters.privacy import WITHHELD, Redactor, without_error_text
+from studyseal.adapters.relay import AgentCall, Upstream, forward
 from studyseal.adapters.transport import REPLY_BYTES, Call, NoReplyError, Transport, encoded, reply_limit
 from studyseal.adapters.wire import Exchange, Hosting, Json, State, responses
 from studyseal.adapters.wire.reply import count
@@ -107,6 +108,7 @@ class Hosted(SilentServer):
         self._provider = providers.provider_of(model)
         self._key = providers.key_of(model)
         self._route: Route | None = None
+        self._example: Call | None = None
         self._responses: Literal["all", "with_tools"] | None = "all" if model.endpoint else None
 
     def hosting(self) -> Hosting:
@@ -156,6 +158,24 @@ class Hosted(SilentServer):
             rendering = await self._sdk.render(fields, str(exchange.response).encode())
         changes = {"sdk": self._sdk.name, "rendering": rendering, "unload": unload}
         return without_error_text(exchange.model_copy(update=changes))
+
+    async def relay(self, call: AgentCall, state: State, salt: str, intent: str) -> Exchange:
+        # The SDK does not build an agent's request. One that it did build shows the address, the key and the routing.
+        self._example = self._example or await self._sdk.build({"messages": [{"role": "user", "content": "."}]})
+        route, example, model = self._route_of(self._example), json.loads(self._example.body or ""), self._model
+        target, refused = providers.relay_route(route.guarded, model, call), self._refused()
+        fields = {} if call.format == "gemini" else {"model": example.get("model") or model.name.partition("/")[2]}
+        fields |= {key: example[key] for key in ("provider", "plugins") if key in example}
+        if "plugins" in call.request:
+            # The study's own list takes the place of ours, as it does in `chat`.
+            fields.pop("plugins", None)
+        fields |= {key: value for key, value in self._provider.controls(state, salt).items() if key not in refused}
+        path, provider = _stored_path(target, route.redact), str(model.provider)
+        upstream = Upstream(
+            self._transport, target.url, path, target.headers, route.redact, model.withheld, provider, fields, refused
+        )
+        unload = await self._unload(route.guarded, route.redact) if model.unload and state == "cold" else None
+        return (await forward(call, upstream, intent)).model_copy(update={"unload": unload})
 
     async def limits(self) -> Json:
         """For a boot receipt: Ollama's context, past which it cuts a prompt. It knows that only of a loaded model."""
@@ -207,13 +227,15 @@ class Hosted(SilentServer):
             guarded = providers.guarded(built, self._model, self._key)
             keys, withheld = [self._key, *providers.keys_in(guarded)], self._model.withheld
             redact = Redactor(keys, self._model.name, withheld.echoes, withholds=bool(withheld.values))
-            # The rest of an address can name a project or hold a key.
-            self._route = Route(built, guarded, redact, redact.text("/" + urlsplit(built.url).path.rpartition("/")[2]))
+            self._route = Route(built, guarded, redact, _stored_path(built, redact))
         return self._route
+
+    def _refused(self) -> set[str]:
+        return {field for word in self.left_out for field in OPTIONAL.get(word, ())}
 
     def _fields(self, request: Json) -> Json:
         """The request for its endpoint, without the optional fields that the provider has refused."""
-        refused = {field for word in self.left_out for field in OPTIONAL.get(word, ())}
+        refused = self._refused()
         fields = {key: value for key, value in request.items() if key not in refused}
         if self._responses == "all" or (self._responses and "tools" in request):
             fields.setdefault("endpoint", "responses")
@@ -247,6 +269,11 @@ class Hosted(SilentServer):
             sdk=self._sdk.name,
         )
         return without_error_text(exchange)
+
+
+def _stored_path(call: Call, redact: Redactor) -> str:
+    """The last part of a call's address. The rest can name a project or hold a key."""
+    return redact.text("/" + urlsplit(call.url).path.rpartition("/")[2])
 
 
 def _ollama_address(chat: Call, route: str) -> str:

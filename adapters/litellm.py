@@ -16,6 +16,7 @@ from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.adapters.hosted import ANSWER, RefusedError, Sdk, built_by, intercept
 from studyseal.adapters.transport import Call
 from studyseal.adapters.wire import Json, anthropic, responses
+from studyseal.adapters.wire.stored import Format
 
 # Without these, litellm's import reads .env and downloads a table, and its Rust core may send requests itself.
 ENVIRONMENT = {
@@ -48,6 +49,13 @@ class LiteLlm(Adapter):
             raise ModelError("with litellm, `provider` only describes a `base_url`, and `unload` is not available.")
         providers.check_routing(hosted)
         return hosted
+
+    def formats(self, model: Model) -> tuple[Format, ...]:
+        """Nothing translates an agent's requests, so only a provider's own formats count. A cloud's are not known."""
+        prefix, formats = model.name.partition("/")[0], providers.provider_of(model).formats
+        if prefix in ("anthropic", "gemini"):
+            return providers.PROVIDERS[prefix].formats[: 1 if providers.is_elsewhere(model) else None]
+        return formats if prefix in ("openai", "hosted_vllm", "deepseek") else ()
 
     def sdk(self, model: Model) -> "LiteLlmSdk":
         return LiteLlmSdk(model)

@@ -6,7 +6,8 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,9 +17,11 @@ from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.lockstep import SentBatch, watch_start
 from studyseal.adapters.privacy import public_name
+from studyseal.adapters.providers import PROVIDERS
+from studyseal.adapters.relay import AgentCall, forward
 from studyseal.adapters.transport import Client, observation, template_digest
 from studyseal.adapters.wire import Exchange, Json, Observation, State
-from studyseal.adapters.wire.stored import LIST_PATH, Queue, routed
+from studyseal.adapters.wire.stored import LIST_PATH, Format, Queue, routed
 from studyseal.adapters.withheld import names_in_request
 
 PACKAGE = "llama.cpp"
@@ -58,6 +61,9 @@ class LlamaCpp(Adapter):
         "Point `base_url` at llama-server itself, not at a gateway.",
         "cache_on": "The server ignores `cache_prompt: false`. Use the pinned llama-server.",
     }
+
+    def formats(self, model: Model) -> tuple[Format, ...]:
+        return PROVIDERS[self.as_provider].formats
 
     def diagnosis(self, name: str) -> Diagnosis:
         from studyseal.adapters.engine import conda
@@ -155,13 +161,23 @@ class LlamaCppServer(EngineServer):
     _busy: set[int] = field(default_factory=set)
 
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
-        path, body = routed(request)[0], self._body(request, state)
+        with self._in_slot(salt, intent) as slot:
+            return await self.client.exchange(f"/v1{routed(request)[0]}", self._body(request, state) | slot, intent)
+
+    async def relay(self, call: AgentCall, state: State, salt: str, intent: str) -> Exchange:
+        with self._in_slot(salt, intent) as slot:
+            return await forward(call, self._upstream(call, "llamacpp", self._own(call.request, state) | slot), intent)
+
+    @contextmanager
+    def _in_slot(self, salt: str, intent: str) -> Iterator[Json]:
+        """Takes a slot for one request, and gives the field that names it."""
         if (slot := self._slot(salt, intent)) is None:
-            return await self.client.exchange(f"/v1{path}", body, intent)
+            yield {}
+            return
         self._salts[slot] = salt
         self._busy.add(slot)
         try:
-            return await self.client.exchange(f"/v1{path}", body | {"id_slot": slot}, intent)
+            yield {"id_slot": slot}
         finally:
             self._busy.remove(slot)
 
@@ -186,11 +202,13 @@ class LlamaCppServer(EngineServer):
             sending.cancel()
 
     def _body(self, request: Json, state: State) -> Json:
-        own = {
+        return routed(request)[1] | self._own(request, state)
+
+    def _own(self, request: Json, state: State) -> Json:
+        return {
             "repeat_penalty": request.get("repetition_penalty", 1.0),
             "cache_prompt": self.caches and state == "warm",
         }
-        return routed(request)[1] | own
 
     async def _prompt(self, request: Json) -> str | None:
         return routed(request)[1].get("prompt") or (await self.client.json("/apply-template", request)).get("prompt")

@@ -33,6 +33,9 @@ class OpenAi(Adapter):
         providers.check_routing(model)
         return model
 
+    def formats(self, model: Model) -> tuple[stored.Format, ...]:
+        return ("responses",) if model.endpoint and model.provider == "compatible" else provider_of(model).formats
+
     def sdk(self, model: Model) -> "OpenAiSdk":
         return OpenAiSdk(model)
 

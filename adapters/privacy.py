@@ -12,7 +12,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 from urllib.parse import quote
@@ -46,6 +46,15 @@ _PATH = re.compile(
 # `failure_reason` and the retry delay read no further into a body.
 READ_CHARACTERS = 10_000
 _DELAY = re.compile(r'"retryDelay"\s*:\s*"([0-9.]+s)"')
+
+# How a stream of server-sent events begins, and how each event ends.
+_STREAM = re.compile(rb"\s*(data|event|id|retry|error)?:")
+_EVENT_END = re.compile(rb"\r?\n\r?\n")
+# The strings in which the formats stream a reply's text, a few characters at a time.
+_STREAMED_TEXT = re.compile(
+    rb'"(?:content|text|delta|refusal|thinking|reasoning|reasoning_content|arguments|partial_json)"\s*:\s*'
+    rb'"((?:[^"\\]|\\.)*+)"'
+)
 
 
 def echoes_of(values: Iterable[object]) -> tuple[str, ...]:
@@ -98,11 +107,11 @@ class Echoes:
     """Every spelling of the texts that `echoes_of` gave."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self._forms = [form.encode(errors="replace") for text in texts for form in spellings(text)]
+        self.forms = [form.encode(errors="replace") for text in texts for form in spellings(text)]
 
     def removed_from(self, body: bytes) -> bytes:
         """The body with a mark in place of each echo. One that was JSON still is, with the same keys."""
-        for form in (form for form in self._forms if form in body):
+        for form in (form for form in self.forms if form in body):
             pattern = re.escape(form)
             if re.fullmatch(rb"-?[\d.]+", form) and form.count(b".") < 2:
                 pattern = rb"(?<![\d.])%b(?!\.?\d)" % pattern
@@ -148,6 +157,9 @@ class Redactor:
         self._model = [("model_path", f'"{form}"', short) for form in paths]
         self._keys = sorted({key for key in keys if key and len(key) >= SHORTEST_KEY}, key=len, reverse=True)
         self._echoes = Echoes(echoes)
+        in_replies = Echoes(key for key in self._keys if not _is_a_word(key)).forms
+        # Each spelling of what a reply must not hold, with the kind of value that it is.
+        self.private = dict.fromkeys(self._echoes.forms, "withheld_echo") | dict.fromkeys(in_replies, "api_key")
 
     def text(self, text: str) -> str:
         return self._echoes.removed_from(self.error(text.encode(errors="replace"))[0]).decode(errors="replace")
@@ -156,6 +168,16 @@ class Redactor:
         return _replaced(body, self._model)
 
     def reply(self, body: bytes) -> tuple[bytes, set[str]]:
+        if not is_stream(body):
+            return self.whole(body)
+        events: list[bytes] = []
+        stream = StreamRedactor(self, events.append)
+        stream.feed(body)
+        stream.end()
+        return b"".join(events), stream.removed
+
+    def whole(self, body: bytes) -> tuple[bytes, set[str]]:
+        """A reply that was not streamed, or one event of a stream."""
         own = _without_request(body) if self._withholds else None
         body, removed = _without_keys(own or body, [key for key in self._keys if not _is_a_word(key)], self._model)
         removed |= {"repeated_request"} if own else set()
@@ -167,9 +189,88 @@ class Redactor:
         return _without_keys(body, self._keys, [])
 
 
+def is_stream(body: bytes) -> bool:
+    return _STREAM.match(body) is not None
+
+
+class StreamRedactor:
+    """Redacts a stream as it arrives, and hands `on_event` each whole event. Of any other body it hands over nothing.
+
+    A model writes a value a few characters to an event, so events wait while their text could be the start of one.
+    """
+
+    def __init__(self, redact: Redactor, on_event: Callable[[bytes], None]) -> None:
+        self.removed: set[str] = set()
+        self._redact, self._on_event = redact, on_event
+        self._unread, self._has_begun = b"", False
+        self._waiting: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> None:
+        searched, start = max(len(self._unread) - 3, 0), 0
+        self._unread += chunk
+        self._has_begun = self._has_begun or is_stream(self._unread)
+        for end in _EVENT_END.finditer(self._unread, searched) if self._has_begun else ():
+            self._take(self._unread[start : end.end()])
+            start = end.end()
+        self._unread = self._unread[start:]
+
+    def end(self) -> None:
+        if self._has_begun and self._unread:
+            self._take(self._unread)
+        self._release()
+
+    def _take(self, event: bytes) -> None:
+        event, removed = self._redact.whole(event)
+        self.removed |= removed
+        self._waiting.append(event)
+        text = self._text()
+        for form, kind in self._redact.private.items():
+            for _ in range(text.count(form)):
+                self._cut(text.rfind(form), len(form))
+                self.removed.add(kind)
+                text = self._text()
+        if not any(_ends_in_start_of(form, text) for form in self._redact.private):
+            self._release()
+
+    def _text(self) -> bytes:
+        return b"".join(piece for event in self._waiting for piece in _STREAMED_TEXT.findall(event))
+
+    def _cut(self, start: int, length: int) -> None:
+        """Put a mark in place of that much of the waiting events' text."""
+
+        def without(match: re.Match[bytes]) -> bytes:
+            nonlocal start
+            piece, mark = match[1], WITHHELD.encode() * (0 <= start < len(match[1]))
+            kept = piece[: max(start, 0)] + mark + piece[max(start + length, 0) :]
+            start -= len(piece)
+            return match[0][: match.start(1) - match.start()] + kept + b'"'
+
+        self._waiting = [_STREAMED_TEXT.sub(without, event) for event in self._waiting]
+
+    def _release(self) -> None:
+        for event in self._waiting:
+            self._on_event(event)
+        self._waiting.clear()
+
+
+def _ends_in_start_of(form: bytes, text: bytes) -> bool:
+    place = max(len(text) - len(form), 0) - 1
+    while (place := text.find(form[:1], place + 1)) >= 0:
+        if form.startswith(text[place:]):
+            return True
+    return False
+
+
 def _without_request(body: bytes) -> bytes | None:
-    """A reply in the Responses format without the fields that repeat its request. None for any other body."""
-    with suppress(ValueError, AttributeError, RecursionError):
+    """A reply or an event in the Responses format without the fields that repeat its request. None for any other."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        if b'"response"' in body and (data := re.search(rb"^data: ?(.*?)\r?$", body, re.MULTILINE)):
+            event = json.loads(data[1])
+            # Clients of the stream insist on `created_at`.
+            own = {
+                key: value for key, value in event["response"].items() if key in (*responses.OWN_FIELDS, "created_at")
+            }
+            return body.replace(data[1], json.dumps(event | {"response": own}).encode())
         if b'"response"' in body and responses.recognises(reply := json.loads(body)):
             return json.dumps({key: reply[key] for key in responses.OWN_FIELDS if key in reply}).encode()
     return None
@@ -228,6 +329,11 @@ def _sealed_body(exchange: Exchange) -> str | None:
         sealed = json.dumps({"error": _classifying(text, text)}, ensure_ascii=False)
         # That it is a page, and not an API's answer, classifies it too.
         return f"<html>{sealed}" if re.match(r"\s*<", text[:READ_CHARACTERS]) else sealed
+    if exchange.relayed and is_stream(text.encode()):
+        # Gemini sends an error as bare JSON, on several lines.
+        lines = re.sub(r"(?ms)^\{.*\}", lambda error: "data: " + " ".join(error[0].split()), text)
+        sealed = re.sub(r"[^\r\n]+", lambda line: _sealed_line(line[0]), lines)
+        return None if sealed == text else sealed
     with suppress(ValueError, TypeError, AttributeError, RecursionError):
         body = responses.with_usual_error(json.loads(text))
         if error_inside(body):
@@ -240,6 +346,32 @@ def _sealed_body(exchange: Exchange) -> str | None:
             kept = body if read.billed else {"choices": [{"error": choice["error"]} for choice in failed]}
             return json.dumps(kept) if failed else None
     return WITHHELD
+
+
+def _sealed_line(line: str) -> str:
+    """One line of a stream that failed. The model's own events stay as they are, and an error loses its text."""
+    if re.fullmatch(r"event: ?[\w.]+|data: ?\[DONE\]", line):
+        return line
+    name, _, value = line.partition(":")
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        event = json.loads(value)
+        if name == "error" or (event.get("type") == "error" and not event.get("error")):
+            return f"{name}: {json.dumps(_sealed_in_stream(event))}"
+        failed = [
+            part for part in (event, event.get("response") or {}, *(event.get("choices") or ())) if part.get("error")
+        ]
+        for part in failed:
+            part["error"] = _sealed_in_stream(part["error"])
+        if name == "data":
+            return f"data: {json.dumps(event)}" if failed else line
+    return f"{'data' * (name == 'data')}: {WITHHELD}"
+
+
+def _sealed_in_stream(error: object) -> Json:
+    """A stream has already sent its HTTP status, so an error's `type` or `code` is all that classifies it."""
+    given = error if isinstance(error, dict) else {}
+    kinds = {key: given[key] for key in ("type", "code") if re.fullmatch(r"[a-z]+(_[a-z]+){0,4}", str(given.get(key)))}
+    return kinds | _sealed_error(error, str(error))
 
 
 def _sealed_error(error: object, body: str) -> Json:

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -13,8 +14,10 @@ from urllib.parse import parse_qs, urlsplit
 from studyseal.adapters.contract import ADAPTERS, Model
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import SHORTEST_KEY
+from studyseal.adapters.relay import PATHS, AgentCall
 from studyseal.adapters.transport import Call
 from studyseal.adapters.wire import Json, Price, State
+from studyseal.adapters.wire.stored import Format
 
 # Sent where there is no key, since an SDK would otherwise look for one in the environment.
 PLACEHOLDER = "none"
@@ -32,6 +35,9 @@ PRICE_COLUMNS = {
 ROUTERS = ("openrouter", "huggingface")
 POLICIES = ("fastest", "cheapest", "preferred", "auto", "nitro", "floor")
 OLLAMA_PORT = 11434
+ALL_BUT_GEMINI: tuple[Format, ...] = ("chat", "responses", "anthropic")
+# The end of the address of a model's route, in any format. Its group is the model's name in Gemini's.
+_MODEL_ROUTE = re.compile(r"(?:/chat/completions|/responses|/messages|/models/(.+):generateContent)(?:\?.*)?$")
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class Provider:
     """A shared service at an `address`, or without one, a kind of server that a researcher runs.
 
     `controls` gives the request fields that ask for a cache state. `wire.Hosting` explains `cold`. With `omits_zero`,
-    a reply has no count of cached tokens where that count is 0.
+    a reply has no count of cached tokens where that count is 0. `formats` are those that it speaks.
     """
 
     address: str | None = None
@@ -47,6 +53,7 @@ class Provider:
     controls: Callable[[State, str], Json] = lambda state, salt: {}
     cold: Literal["fresh", "uncached"] | None = None
     omits_zero: bool = False
+    formats: tuple[Format, ...] = ("chat",)
 
     def owns(self, url: str) -> bool:
         return self.address is not None and urlsplit(url)[:2] == urlsplit(self.address)[:2]
@@ -66,17 +73,30 @@ def _salted(state: State, salt: str) -> Json:
 
 
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", _openai, "uncached"),
-    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_API_KEY", _anthropic, "uncached"),
-    "gemini": Provider("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", omits_zero=True),
-    "deepseek": Provider("https://api.deepseek.com", "DEEPSEEK_API_KEY"),
-    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
-    "huggingface": Provider("https://router.huggingface.co/v1", "HF_TOKEN"),
+    "openai": Provider(
+        "https://api.openai.com/v1", "OPENAI_API_KEY", _openai, "uncached", formats=("chat", "responses")
+    ),
+    "anthropic": Provider(
+        "https://api.anthropic.com", "ANTHROPIC_API_KEY", _anthropic, "uncached", formats=("anthropic", "chat")
+    ),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_API_KEY",
+        omits_zero=True,
+        formats=("gemini", "chat"),
+    ),
+    "deepseek": Provider("https://api.deepseek.com", "DEEPSEEK_API_KEY", formats=("chat", "anthropic")),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", formats=ALL_BUT_GEMINI),
+    "huggingface": Provider("https://router.huggingface.co/v1", "HF_TOKEN", formats=("chat", "responses")),
     "sglang": Provider(controls=_salted, cold="fresh", omits_zero=True),
-    "vllm": Provider(controls=_salted, cold="fresh"),
-    "llamacpp": Provider(controls=lambda state, salt: {"cache_prompt": state == "warm"}, cold="fresh"),
-    "ollama": Provider(),
+    "vllm": Provider(controls=_salted, cold="fresh", formats=ALL_BUT_GEMINI),
+    "llamacpp": Provider(
+        controls=lambda state, salt: {"cache_prompt": state == "warm"}, cold="fresh", formats=ALL_BUT_GEMINI
+    ),
+    "ollama": Provider(formats=ALL_BUT_GEMINI),
     "compatible": Provider(),
+    # The same, for a server that also speaks the other formats, such as a LiteLLM proxy.
+    "gateway": Provider(formats=(*ALL_BUT_GEMINI, "gemini")),
 }
 
 
@@ -128,7 +148,7 @@ def provider_of(model: Model) -> Provider:
 
 def is_shared(model: Model) -> bool:
     """Whether others use its server anyway, so that sending one request at a time would isolate nothing."""
-    if model.provider in PROVIDERS and model.provider != "compatible":
+    if model.provider in PROVIDERS and model.provider not in ("compatible", "gateway"):
         return PROVIDERS[model.provider].address is not None
     return model.base_url is None or model.base_url.startswith("https:")
 
@@ -176,6 +196,28 @@ def guarded(call: Call, model: Model, key: str | None) -> Call:
                 "Export that provider's own key, or name its variable in `api_key_env`."
             )
     return call
+
+
+def relay_route(chat: Call, model: Model, call: AgentCall) -> Call:
+    """The address and headers for an agent program's request, from those of a `chat` request that the SDK built."""
+    if (route := _MODEL_ROUTE.search(chat.url)) is None:
+        raise ModelError(f"{model.name}: an agent program cannot reach this address. Use the openai adapter for it.")
+    root, at_google = chat.url[: route.start()], model.provider == "gemini" and not is_elsewhere(model)
+    if call.format == "gemini":
+        root = root if route[1] else re.sub(r"/v1(beta/openai)?$", "/v1beta", root)
+        method = "streamGenerateContent?alt=sse" if call.streams else "generateContent"
+        url = f"{root}/models/{route[1] or model.name.removeprefix('models/')}:{method}"
+    elif call.format == "anthropic" and model.provider == "deepseek":
+        url = f"{root.removesuffix('/v1')}/anthropic/v1/messages"
+    else:
+        url = root + "/openai" * bool(route[1] and at_google) + PATHS[call.format]
+    headers = {name: value for name, value in chat.headers.items() if name not in (*KEY_HEADERS, *PLAIN_HEADERS)}
+    if key := next(iter(keys_in(chat)), None):
+        own = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(call.format)
+        headers |= {own: key} if own else {}
+        # Other servers that speak these two formats mostly take the key as they do for chat completions.
+        headers |= {} if own and model.provider == call.format else {"authorization": f"Bearer {key}"}
+    return Call(url, headers, None)
 
 
 def keys_in(call: Call) -> list[str]:

@@ -21,9 +21,11 @@ from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import is_gguf, read_config
 from studyseal.adapters.lockstep import SentBatch
 from studyseal.adapters.privacy import public_name
+from studyseal.adapters.providers import PROVIDERS
+from studyseal.adapters.relay import AgentCall, forward
 from studyseal.adapters.transport import Client, observation, template_digest
 from studyseal.adapters.wire import Exchange, Json, Observation, State
-from studyseal.adapters.wire.stored import routed
+from studyseal.adapters.wire.stored import Format, routed
 
 if TYPE_CHECKING:
     from studyseal.adapters.engine.weights import Files
@@ -111,6 +113,9 @@ class Vllm(Adapter):
         if found is None:
             raise ModelError(f"{model.name}: {NOT_INSTALLED}")
         return found
+
+    def formats(self, model: Model) -> tuple[Format, ...]:
+        return PROVIDERS[self.as_provider].formats
 
     def diagnosis(self, name: str) -> Diagnosis:
         executable = vllm_needs.find_executable()
@@ -234,6 +239,11 @@ class VllmServer(EngineServer):
         path, fields = routed(request)
         body = {**one_call, **fields, "return_token_ids": True, "cache_salt": salt}
         return await self.client.exchange(f"/v1{path}", body, intent, Vllm.request_headers)
+
+    async def relay(self, call: AgentCall, state: State, salt: str, intent: str) -> Exchange:
+        one_call = {"parallel_tool_calls": False} if call.body.get("tools") and await self._refuses_two_calls() else {}
+        upstream = self._upstream(call, "vllm", {**one_call, "cache_salt": salt}, Vllm.request_headers)
+        return await forward(call, upstream, intent)
 
     async def prepare_lockstep(self, model: Model, scheduler: Json) -> None:
         """Raises unless the server can form the study's batches. `scheduler` has its settings, if it shows them."""

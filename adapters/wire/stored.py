@@ -41,6 +41,17 @@ SETTINGS = {
     "frequency_penalty": ("frequencypenalty",),
     "seed": ("seed", "randomseed"),
 }
+# The same settings' names in the `generationConfig` of Gemini's format.
+GEMINI_SETTINGS = {
+    "max_tokens": "maxOutputTokens",
+    "temperature": "temperature",
+    "top_p": "topP",
+    "top_k": "topK",
+    "presence_penalty": "presencePenalty",
+    "frequency_penalty": "frequencyPenalty",
+    "seed": "seed",
+    "stop": "stopSequences",
+}
 
 
 def when_set() -> Any:
@@ -186,6 +197,54 @@ def holds(exchange: Exchange, request: Json) -> bool:
         asked = (message["content"].strip() for message in request["messages"] if message["role"] != "assistant")
         body["messages"] = all(text in body["prompt"] for text in asked) and request["messages"]
     return not missing_fields(body, request, exchange.sdk)
+
+
+def relayed_settings(request: Json) -> Json:
+    """The fields of a planned request that apply to an agent program's requests, which bring their own conversation."""
+    settings = {key: value for key, value in request.items() if key not in (*responses.UNSENT, *LOGPROBS, "tools")}
+    return settings | ({"stop": [settings["stop"]]} if isinstance(settings.get("stop"), str) else {})
+
+
+def place_of(setting: str, format_: Format) -> tuple[str, ...]:
+    """The keys that lead to a planned request's field in a request of this format."""
+    if format_ == "gemini" and setting in GEMINI_SETTINGS:
+        return "generationConfig", GEMINI_SETTINGS[setting]
+    if format_ == "responses":
+        return responses.NESTED.get(setting) or (responses.RENAMED.get(setting, setting),)
+    return ("stop_sequences" if (format_, setting) == ("anthropic", "stop") else setting,)
+
+
+def relayed_as_planned(exchange: Exchange, request: Json) -> bool:
+    """Whether a relayed request has each of the plan's settings, apart from those that it says were not applied.
+
+    Every format has a limit on the reply, so that is never excused. A request that only primes the cache may ask for 1.
+    """
+    if (relayed := exchange.relayed) is None or "max_tokens" in relayed.not_applied:
+        return False
+    try:
+        body = json.loads(exchange.request)
+        body = {"max_tokens": body.get("max_completion_tokens"), **body} if relayed.format == "chat" else body
+    except (ValueError, AttributeError, RecursionError):
+        return False
+
+    def has(setting: str, value: object) -> bool:
+        for key in reversed(place_of(setting, relayed.format)):
+            value = {key: value}
+        return _contains(body, value)
+
+    return all(
+        key in relayed.not_applied
+        or has(key, value)
+        or (key == "max_tokens" and exchange.intent == "prime" and has(key, 1))
+        for key, value in relayed_settings(request).items()
+    )
+
+
+def _contains(whole: object, part: object) -> bool:
+    """Whether two values are equal, except that an object in `whole` may have further keys."""
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(key in whole and _contains(whole[key], value) for key, value in part.items())
+    return whole == part
 
 
 def missing_fields(body: Json, request: Json, sdk: str | None) -> list[str]:

@@ -15,6 +15,7 @@ from typing import TypeVar
 from studyseal.adapters import wire
 from studyseal.adapters.contract import Say, Server
 from studyseal.adapters.lockstep import SentBatch
+from studyseal.adapters.relay import AgentCall
 from studyseal.adapters.transport import TLS_FAILED
 from studyseal.adapters.wire import Exchange, Json, Observation, State
 from studyseal.adapters.wire.reply import UNPARSED
@@ -183,6 +184,12 @@ class PacedServer:
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
         sent_at = await self.limiter.wait_for_turn()
         exchange = await self._server.chat(request, state, salt, intent)
+        self._note(exchange, sent_at)
+        return exchange
+
+    async def relay(self, call: AgentCall, state: State, salt: str, intent: str) -> Exchange:
+        sent_at = await self.limiter.wait_for_turn()
+        exchange = await self._server.relay(call, state, salt, intent)
         self._note(exchange, sent_at)
         return exchange
 
