@@ -34,7 +34,7 @@ class OpenAi(Adapter):
         return model
 
     def formats(self, model: Model) -> tuple[stored.Format, ...]:
-        return ("responses",) if model.endpoint and model.provider == "compatible" else provider_of(model).formats
+        return ("responses",) if model.endpoint else provider_of(model).formats
 
     def sdk(self, model: Model) -> "OpenAiSdk":
         return OpenAiSdk(model)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from studyseal.adapters.privacy import Redactor, StreamRedactor, without_error_text
-from studyseal.adapters.transport import Call, Transport, encoded, reply_limit
+from studyseal.adapters.transport import Call, Transport, encoded, reply_limit, response_fields
 from studyseal.adapters.wire import Exchange, Json
 from studyseal.adapters.wire.stored import GEMINI_SETTINGS, Format, Relayed, place_of, relayed_settings
 from studyseal.adapters.withheld import Withheld
@@ -114,7 +114,13 @@ async def forward(call: AgentCall, upstream: Upstream, intent: str) -> Exchange:
     # Withheld values go back only into the plan's fields, since the agent could write a placeholder of its own.
     restored = upstream.withheld.restored(call.request)
     sent = sealed if restored is call.request else rewritten(call, restored, upstream, intent)[0]
-    stream = StreamRedactor(upstream.redact, call.on_event)
+    events: list[bytes] = []
+
+    def on_event(event: bytes) -> None:
+        events.append(event)
+        call.on_event(event)
+
+    stream = StreamRedactor(upstream.redact, on_event)
     sending = Call(
         upstream.url,
         {**call.headers, **upstream.headers},
@@ -127,6 +133,12 @@ async def forward(call: AgentCall, upstream: Upstream, intent: str) -> Exchange:
     exchange = await upstream.transport.record(sending, upstream.path, intent, limit, upstream.redact)
     if exchange.status == 200:
         stream.end()
+    elif events:
+        # The stream broke off, but the program may have read this much.
+        redactions = tuple(sorted({*exchange.redactions, *stream.removed}))
+        exchange = exchange.model_copy(
+            update={"status": 200, "redactions": redactions, **response_fields(b"".join(events))}
+        )
     return without_error_text(exchange.model_copy(update={"relayed": relayed}))
 
 
