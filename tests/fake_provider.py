@@ -2,9 +2,6 @@
 
 `cache` is how its prefix cache works: `automatic`, `opt_in` (Anthropic), `explicit` (GPT-5.6), `salted` or `none`.
 `fault` names what goes wrong with a request, and `answer` gives the text or the tool call of one that succeeds.
-
-The replies have the fields that each format documents: `ChatCompletion` and `Response` in the openai package,
-Anthropic's reference for POST /v1/messages, and `GenerateContentResponse` in Gemini's.
 """
 
 import json
@@ -12,8 +9,10 @@ import secrets
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from studyseal.testing import replies
 
 ERRORS = {
     "http_408": (408, "Request timed out."),
@@ -146,77 +145,42 @@ def _logprobs(answer):
     return [entry(w, -0.5) | {"top_logprobs": [entry("x", -0.5), entry("y", float("-inf"))]} for w in answer.split()]
 
 
+def _in_format(format, seen, answer, length, hit, **with_a_call):
+    """The reply as `studyseal.testing` writes it. The callers add what only a hosted provider has."""
+    reply = _openai(replace(seen, fault=None) if seen.fault == "no_choices" else seen, answer, length, hit, 0)
+    message = reply["choices"][0]["message"]
+    for call in message.get("tool_calls", ()):
+        call["id"] = f"call_{reply['id']}"
+        message |= with_a_call
+    return replies.whole(format, reply, {})
+
+
 def _responses(seen, answer, length, hit, written):
-    body, tag = seen.body, secrets.token_hex(8)
-    if isinstance(answer, dict):
-        item = {"type": "function_call", "call_id": f"call_{tag}", "name": "shell", "arguments": json.dumps(answer)}
-    else:
-        logprobs = _logprobs(answer) if "message.output_text.logprobs" in body["include"] else []
-        part = {"type": "output_text", "text": answer, "annotations": [], "logprobs": logprobs}
-        item = {"type": "message", "role": "assistant", "content": [part]}
-    output = [{"id": f"item_{tag}", "status": "completed", **item}]
+    body, reply = seen.body, _in_format("responses", replace(seen, fault=None), answer, length, hit)
+    output = reply["output"]
+    if isinstance(answer, str) and "message.output_text.logprobs" in body["include"]:
+        output[0]["content"][0]["logprobs"] = _logprobs(answer)
     if "reasoning.encrypted_content" in body["include"]:
-        output.insert(0, {"id": f"rs_{tag}", "type": "reasoning", "summary": [], "encrypted_content": "SIGNED"})
-    usage = {
-        "input_tokens": length,
-        "output_tokens": 4,
-        "total_tokens": length + 4,
-        "input_tokens_details": {"cached_tokens": hit, "cache_write_tokens": written},
-        "output_tokens_details": {"reasoning_tokens": len(output) - 1},
-    }
+        output.insert(0, {"id": f"rs_{reply['id']}", "type": "reasoning", "summary": [], "encrypted_content": "SIGNED"})
+    reply["usage"]["input_tokens_details"] = {"cached_tokens": hit, "cache_write_tokens": written}
+    reply["usage"]["output_tokens_details"] = {"reasoning_tokens": len(output) - 1}
     # A reply repeats the settings of its request.
-    repeated = {key: value for key, value in body.items() if key not in ("input", "include")}
+    repeated = {key: value for key, value in body.items() if key not in ("input", "include", "model")}
     if "prompt_cache_options" in body:
         repeated["prompt_cache_options"] = {"ttl": "30m", **body["prompt_cache_options"]}
-    return {
-        "tools": [],
-        "tool_choice": "auto",
-        "parallel_tool_calls": True,
-        **repeated,
-        "id": f"resp_{tag}",
-        "object": "response",
-        "created_at": 1,
-        "model": "fake-2026",
-        "status": "completed",
-        "error": None,
-        "incomplete_details": None,
-        "output": output,
-        "usage": usage,
-    }
+    return reply | repeated
 
 
 def _anthropic(seen, answer, length, hit, written):
-    blocks = [{"type": "text", "text": answer}] * bool(answer)
-    if isinstance(answer, dict):
-        thinking = {"type": "thinking", "thinking": "I will look.", "signature": "SIGNED"}
-        blocks = [thinking, {"type": "tool_use", "id": "toolu_1", "name": "shell", "input": answer}]
-    usage = {"input_tokens": length - (hit or 0) - written, "cache_creation_input_tokens": written, "output_tokens": 4}
-    return {
-        "id": secrets.token_hex(8),
-        "type": "message",
-        "role": "assistant",
-        "model": "fake-2026",
-        "content": None if seen.fault == "no_choices" else blocks,
-        "stop_reason": "refusal" if seen.fault == "filtered" else "tool_use" if blocks[1:] else "end_turn",
-        "stop_sequence": None,
-        "usage": usage | ({} if hit is None else {"cache_read_input_tokens": hit}),
-    }
+    reply = _in_format("anthropic", seen, answer, length, hit, reasoning="I will look.")
+    reply["usage"] |= {"input_tokens": length - (hit or 0) - written, "cache_creation_input_tokens": written}
+    return reply | {"content": None} if seen.fault == "no_choices" else reply
 
 
 def _gemini(seen, answer, length, hit, written):
-    part = {"text": answer}
-    if isinstance(answer, dict):
-        part = {"functionCall": {"name": "shell", "args": answer}, "thoughtSignature": "SIGNED"}
-    finish = "SAFETY" if seen.fault == "filtered" else "STOP"
-    candidate = {"content": {"parts": [part], "role": "model"}, "finishReason": finish, "index": 0}
-    usage = {"promptTokenCount": length, "candidatesTokenCount": 3, "thoughtsTokenCount": 1}
-    usage["totalTokenCount"] = length + 4
-    return {
-        "responseId": secrets.token_hex(8),
-        "modelVersion": "fake-2026",
-        "candidates": [] if seen.fault == "no_choices" else [candidate],
-        "usageMetadata": usage | ({"cachedContentTokenCount": hit} if hit else {}),
-    }
+    reply = _in_format("gemini", seen, answer, length, hit)
+    reply["usageMetadata"] |= {"candidatesTokenCount": 3, "thoughtsTokenCount": 1}
+    return reply | {"candidates": []} if seen.fault == "no_choices" else reply
 
 
 def _ollama(seen, answer, length, hit, written):

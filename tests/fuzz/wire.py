@@ -1,4 +1,4 @@
-"""Replies in each provider's format, as each verifier version reads them, and chunked HTTP bodies.
+"""Replies in each provider's format, whole or streamed, agent programs' requests, and chunked HTTP bodies.
 
 The first byte says how the rest arrived. The seeds are the replies of the golden runs. Changed bytes seldom leave JSON
 valid, so some inputs instead name values in the JSON, and what to replace them with.
@@ -9,16 +9,22 @@ import json
 from contextlib import suppress
 
 from studyseal.adapters import wire
+from studyseal.adapters.wire.history import read_request
+from studyseal.adapters.wire.stored import Relayed
 from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.verifiers import reading
 from studyseal.harness.verifiers.detect.budget import Budget
 from studyseal.harness.verifiers.detect.scan import chunked_bodies
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
-from studyseal.harness.verifiers.versions import VERSIONS
+from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
+from studyseal.testing import replies
+from tests import conversations
 from tests.support import ROOT, stored_exchanges
 
 ENGINE, PROVIDER, RENDERED, ERROR, CHUNKED, CONTENT = b"e", b"p", b"r", b"4", b"c", b"t"
 EDITED, EDIT_BYTES = b"j", 6
+# What the relay passed on: any text, a list of events to edit and stream, and a request to edit.
+RELAYED, EVENTS, ASKED = b"s", b"v", b"q"
 ODD_VALUES = [
     None,
     True,
@@ -46,6 +52,9 @@ def parse(data):
     if form == CHUNKED:
         chunked_bodies(data[1:], Budget())
         return
+    if form in (RELAYED, EVENTS, ASKED):
+        _parse_relayed(form, data[1:])
+        return
     if form == EDITED:
         form, text = PROVIDER, _edited(data[1 + EDIT_BYTES :], data[1 : 1 + EDIT_BYTES])
     elif form == CONTENT:
@@ -61,6 +70,26 @@ def parse(data):
     for rules in VERSIONS.values():
         if isinstance(reply := reading.read(exchange, rules), wire.Reply):
             _use(reply, rules)
+
+
+def _parse_relayed(form, data):
+    """Reads it in every format, whichever it was written in."""
+    text = data.decode(errors="replace")
+    if form != RELAYED:
+        try:
+            body = json.loads(_edited(data[EDIT_BYTES:], data[:EDIT_BYTES]))
+            text = "".join(f"data: {json.dumps(event)}\n\n" for event in body) if form == EVENTS else ""
+        except (ValueError, TypeError, RecursionError):
+            return
+    for format in conversations.FORMATS:
+        if form == ASKED:
+            asked = read_request(format, body)
+            assert all(isinstance(each, str) for each in (*asked.tools, *asked.texts, *(r.text for r in asked.results)))
+            continue
+        parsed = wire.read(wire.Exchange(**SENT, status=200, response=text, relayed=Relayed(format=format)))
+        if reply := parsed if isinstance(parsed, wire.Reply) else parsed.billed:
+            assert len(reply.call_ids) == len(reply.tool_calls)
+            _use(reply, NEWEST)
 
 
 def _edited(text, edits):
@@ -104,6 +133,14 @@ def seeds(folder):
             yield EDITED + b"\x1f" * EDIT_BYTES + response
             with suppress(ValueError, LookupError, AttributeError):
                 yield CONTENT + json.loads(response)["choices"][0]["message"]["content"].encode()
+    for format in conversations.FORMATS:
+        events = replies.events(format, conversations.REPLY, {"stream_options": {"include_usage": True}})
+        request = conversations.request(format, {"sh": {}}, [("call_a", "sh", "output")])
+        yield RELAYED + "".join(conversations.stream(format)).encode()
+        yield RELAYED + json.dumps(replies.whole(format, conversations.REPLY, {})).encode()
+        yield RELAYED + json.dumps(events).encode()
+        yield EVENTS + b"\x1f" * EDIT_BYTES + json.dumps([*events, replies.STREAM_ERRORS[format]]).encode()
+        yield ASKED + b"\x1f" * EDIT_BYTES + json.dumps(request).encode()
     logprobs = {"tokens": ["Hi"], "token_logprobs": [-0.5], "top_logprobs": [{"Hi": -0.5, "Ho": -1}]}
     yield RENDERED + json.dumps({"choices": [{"text": "Hi", "logprobs": logprobs, "finish_reason": "stop"}]}).encode()
     head = b"POST / HTTP/1.1\r\nHost: paste.example\r\nTransfer-Encoding: gzip, chunked\r\n\r\n"
