@@ -46,7 +46,9 @@ def _responses(body: Json) -> Json:
         if kind.endswith("_call_output"):
             messages.append(_message("tool", item["output"], tool_call_id=item.get("call_id")))
         elif kind.endswith("_call"):
-            messages.append(_called(item["call_id"], item.get("name", kind), item.get("arguments", item.get("input"))))
+            messages.append(
+                _called(item["call_id"], item.get("name") or kind, item.get("arguments", item.get("input")))
+            )
         elif kind == "message":
             messages.append(_message(item["role"], item["content"]))
     offered = [*(body.pop("tools", None) or ()), *(tool for item in items for tool in item.get("tools", ()))]
