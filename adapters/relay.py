@@ -173,13 +173,14 @@ class _Edit:
 
     def __init__(self, body: Json, format_: Format) -> None:
         self.body, self._format = copy.deepcopy(body), format_
-        self.changed: list[str] = []
+        self.changed: dict[str, None] = {}
         self.replaced: Json = {}
 
     def _note(self, name: str, *given: object) -> None:
+        """Note the first change to a field, with the agent's value if it had `given` one."""
         if name not in self.changed:
-            self.changed.append(name)
-            self.replaced |= dict.fromkeys([name] * len(given), *given)
+            self.changed[name] = None
+            self.replaced |= {name: given[0]} if given else {}
 
     def remove(self, part: Json, key: str, within: str = "") -> None:
         if key in part:

@@ -5,6 +5,7 @@ It answers only the model route of one format, one request at a time, and holds 
 """
 
 import asyncio
+import base64
 import json
 import logging
 import re
@@ -310,7 +311,7 @@ class _Answer:
         elif self._head:
             self._close(self._head, b"".join(self._held))
         else:
-            whole = (kept.response or "").encode()
+            whole = (kept.response or "").encode() or base64.b64decode(kept.response_base64 or "")
             self._close((200, "text/event-stream" if is_stream(whole) else "application/json"), whole)
 
     def fail(self, status: int, message: str) -> None:
