@@ -45,13 +45,18 @@ def test_a_responses_request_loses_the_providers_tools_and_its_stored_state():
             {"type": "additional_tools", "tools": [remote, own]},
         ],
         "tools": [{"type": "web_search"}, {"type": "shell"}, {"type": "namespace", "tools": [own, remote]}],
-        "background": True, "store": True, "previous_response_id": "resp_1", "reasoning": {"summary": "auto"},
+        "background": True,
+        "store": True,
+        "previous_response_id": "resp_1",
+        "reasoning": {"summary": "auto"},
     }
     body, relayed = rewrite("responses", asked, PLANNED | {"seed": 1, "reasoning_effort": "low"})
     assert body == {
         "input": [{"role": "user", "content": [TEXT]}, {"type": "additional_tools", "tools": [own]}],
         "tools": [{"type": "namespace", "tools": [own]}],
-        "store": False, "max_output_tokens": 4000, "temperature": 0,
+        "store": False,
+        "max_output_tokens": 4000,
+        "temperature": 0,
         "reasoning": {"summary": "auto", "effort": "low"},
     }
     assert relayed.not_applied == ("seed",)
