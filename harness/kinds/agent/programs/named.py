@@ -37,9 +37,9 @@ class MiniSweAgent(FromPypi):
     """It has only a shell, and takes a reply without a command for a mistake. So it cannot ask a question."""
 
     name, version = "mini-swe-agent", "2.4.6"
-    formats = ("chat", "anthropic", "gemini")
+    formats = ("chat", "anthropic")
     # litellm's name for each format, and what it expects at the end of the address.
-    providers = {"chat": ("openai", "/v1"), "anthropic": ("anthropic", ""), "gemini": ("gemini", "/v1beta")}
+    providers = {"chat": ("openai", "/v1"), "anthropic": ("anthropic", "")}
     # PYTHONPATH would reach its commands. And under `python3 -c`, litellm would load the workspace's .env file.
     script = f"import sys\nsys.path.insert(0, '{PROGRAM_FOLDER}')\nfrom minisweagent.run.mini import app\napp()\n"
 
@@ -57,6 +57,7 @@ class MiniSweAgent(FromPypi):
             "MSWEA_CONFIGURED": "true",
             "MSWEA_GLOBAL_CONFIG_DIR": STATE_FOLDER,
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+            "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
         }
         files = {script: self.script, settings: _json({"model": model, "run": {"task": job.message}})}
         return Invocation((*argv, "--config=mini.yaml", f"--config={settings}"), env, files)
@@ -100,11 +101,13 @@ class Opencode(FromNpm):
             # Its commands must still find the user's own settings under ~/.config.
             f"{STATE_FOLDER}/bashrc": f"unset BASH_ENV {' '.join(folders)}\n",
         }
-        env = folders | {"BASH_ENV": f"{STATE_FOLDER}/bashrc", "BUN_TMPDIR": STATE_FOLDER}
+        env = folders | {"BUN_TMPDIR": STATE_FOLDER}
         env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1"}
         # Without a title, it spends a request on making one up.
         session = "--continue" if job.continues else "--title=Task"
-        return _piped(job, (f"{PROGRAM_FOLDER}/bin/opencode", "run", "--auto", session), env, files)
+        # The sandbox starts programs through bash, which must not read that file.
+        argv = ("env", f"BASH_ENV={STATE_FOLDER}/bashrc", f"{PROGRAM_FOLDER}/bin/opencode", "run", "--auto", session)
+        return _piped(job, argv, env, files)
 
 
 class Codex(FromNpm):
@@ -131,6 +134,8 @@ class Codex(FromNpm):
             "sandbox_mode": "danger-full-access",
             "check_for_update_on_startup": False,
             "analytics.enabled": False,
+            # Otherwise it fetches a catalogue of plug-ins from GitHub at every start.
+            "features.plugins": False,
             # The provider would run this tool, outside the sandbox and unobserved.
             "web_search": "disabled",
         }
