@@ -127,15 +127,18 @@ def tables(run: StrPath, *, format: Literal["text", "latex"] = "text", verifier:
             folder = RunFolder.readable(path)
             if set(read_header(folder).verifiers.values()) - {NEWEST.version}:
                 note(OLDER_VERIFIER)
-        try:
-            computed = compute_tables(path, partial=not folder.sealed)
-        except TableError as error:
-            raise EvidenceError(str(error)) from error
+
+        def computed() -> list[Table]:
+            try:
+                return compute_tables(path, partial=not folder.sealed)
+            except TableError as error:
+                raise EvidenceError(str(error)) from error
+
         if format == "latex":
             from studyseal.harness.report.latex import sealed_latex
 
             return Text(sealed_latex(folder, computed, verify_options(verifier)))
-    return Tables(computed)
+        return Tables(computed())
 
 
 @api_call()

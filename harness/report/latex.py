@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from studyseal.analysis import cells
 from studyseal.analysis.compute import Table
@@ -34,13 +34,17 @@ _SPELLED = {
 _UNKNOWN = re.compile("[^ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
 
 
-def sealed_latex(folder: RunFolder, tables: Sequence[Table], options: VerifyOptions) -> str:
-    """The tables of a run or an attachment as LaTeX. A sealed one is verified first, since they carry its digest."""
+def sealed_latex(folder: RunFolder, compute: Callable[[], Sequence[Table]], options: VerifyOptions) -> str:
+    """The tables of a run or an attachment as LaTeX. A sealed one is verified first, since they carry its digest.
+
+    Verifying computes the tables, so `compute` is called only where that gave none.
+    """
     verification = verify_path(folder.root, options) if folder.sealed else None
     if verification and verification.failure:
         raise EvidenceError(f"{folder.root} does not verify, so no table may carry its seal. {verification.failure}")
     digest = verification.seal_sha256 if verification else None
     pilot = read_header(RunFolder(run_of(folder.root))).limit is not None
+    tables = verification.tables if verification and verification.tables else compute()
     return to_latex(tables, digest, pilot=pilot, unchecked=bool(verification and not verification.passed))
 
 

@@ -148,7 +148,7 @@ def _checked_contents(folder: RunFolder, choices: Choices) -> tuple[list[str], b
     """
     verification = _verified(folder, choices)
     for name in folder.attachments():
-        if problem := attachment.verify_attachment(folder / ATTACHMENTS / name, choices.options).problem:
+        if problem := attachment.verify_attachment(folder / ATTACHMENTS / name, choices.options, verification).problem:
             raise EvidenceError(f"The attachment {name} does not verify, so nothing is published. {problem}")
     names = [name for name in attachment.files_with_attachments(folder) if (folder / name).exists()]
     _refuse_credentials(folder.root, names, choices)

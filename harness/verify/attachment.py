@@ -22,7 +22,7 @@ from studyseal.analysis.database import ATTACHMENT_SQL
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.audits import AUDIT_FILES, is_audit
 from studyseal.harness.evidence.canonical import indented, sha256
-from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, SIGNATURE, TABLES, RunFolder, overlong_lines
+from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, SIGNATURE, TABLES, RunFolder
 from studyseal.harness.evidence.plan import Header, Statement, first_problem, read_header, read_plan
 from studyseal.harness.evidence.receipts import in_toto_statement
 from studyseal.harness.plugins.registry import kinds_of, missing_plugins, verifiers_for
@@ -32,7 +32,15 @@ from studyseal.harness.verifiers.records import Evidence, Verdict
 from studyseal.harness.verifiers.verdicts import OwnCode, OwnVerifierError, pinned_code
 from studyseal.harness.verifiers.versions import NEWEST
 from studyseal.harness.verify.audit import check_audit
-from studyseal.harness.verify.checks import Changes, Check, Verification, VerifyOptions, checked, unchecked
+from studyseal.harness.verify.checks import (
+    Changes,
+    Check,
+    Verification,
+    VerifyOptions,
+    checked,
+    refuse_irregular,
+    unchecked,
+)
 from studyseal.harness.verify.replay import UNJUDGEABLE, StatusCounts, derived_record, difference, judge_again
 from studyseal.harness.verify.run import NOT_THE_SERVER, NOT_UNCHANGED, check_tables, verify_run
 from studyseal.harness.verify.signature import check_signature
@@ -236,7 +244,7 @@ def files_with_attachments(folder: RunFolder) -> list[str]:
 def readable_attachment(path: Path) -> RunFolder:
     """The attachment's folder, if it is safe to read and has the SQL for its tables. Nothing is verified."""
     read_header(RunFolder.readable(path.resolve().parent.parent))
-    _refuse_irregular(path)
+    refuse_irregular(path, (*attachment_files(path), ATTACHMENT_SQL))
     if is_audit(path):
         raise InputError(f"{path} is an audit, which has no tables. `studyseal verify` gives its verdict.")
     if not (path / ATTACHMENT_SQL).exists():
@@ -248,10 +256,10 @@ def readable_attachment(path: Path) -> RunFolder:
 
 
 @in_a_main_thread
-def verify_attachment(path: Path, options: VerifyOptions) -> Verification:
-    """Checks the run that holds it, and then derives the attachment's records and tables again."""
+def verify_attachment(path: Path, options: VerifyOptions, run: Verification | None = None) -> Verification:
+    """Verifies the `run` that holds it, unless that is given, and derives the attachment's records and tables again."""
     folder = RunFolder.existing(path.resolve().parent.parent)
-    run = verify_run(folder, VerifyOptions(own=options.own), with_newer_verifier=False, with_audits=False)
+    run = run or verify_run(folder, VerifyOptions(own=options.own), with_newer_verifier=False, with_audits=False)
     checks = [checked("run", [run.failure] if run.failure else [], "no check of the run that holds it fails")]
     if is_audit(path):
         return _verify_audit(folder, path, run, options, checks)
@@ -286,15 +294,6 @@ def _verify_audit(
     return Verification(tuple(checks), summary, AUDIT_CANNOT_SHOW, digest, run.plan_sha256, audits=(audit,))
 
 
-def _refuse_irregular(path: Path) -> None:
-    """Refuses links, pipes and overlong lines, as `RunFolder.irregular_files` does for a run."""
-    found = [path / name for name in (*attachment_files(path), ATTACHMENT_SQL)]
-    if (path / TABLES).is_symlink() or any(f.is_symlink() or (f.exists() and not f.is_file()) for f in found):
-        raise EvidenceError(f"{path.name} holds something that is not a plain file.")
-    if problems := overlong_lines(path / RECORDS):
-        raise EvidenceError(problems[0])
-
-
 def _refuse_malformed_sql(path: Path) -> None:
     stored = (path / ATTACHMENT_SQL).read_bytes()
     try:
@@ -309,7 +308,7 @@ def _refuse_malformed_sql(path: Path) -> None:
 
 def _sealed_scoring(path: Path, run_seal_sha256: str | None) -> Scoring:
     """What the attachment's seal says judged it. Raises EvidenceError unless its files and its run fit that seal."""
-    _refuse_irregular(path)
+    refuse_irregular(path, (*attachment_files(path), ATTACHMENT_SQL))
     try:
         stored = (path / SEAL).read_bytes()
         scoring = Scoring.model_validate(json.loads(stored)["predicate"])

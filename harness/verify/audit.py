@@ -11,12 +11,12 @@ from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence import audits
 from studyseal.harness.evidence.audits import AUDIT, AUDIT_FILES, AUDIT_RECEIPTS, Draw, Reference
 from studyseal.harness.evidence.canonical import indented, sha256
-from studyseal.harness.evidence.folder import ATTACHMENTS, LARGEST_FILE, SEAL, SIGNATURE, RunFolder
+from studyseal.harness.evidence.folder import ATTACHMENTS, SEAL, SIGNATURE, RunFolder
 from studyseal.harness.evidence.plan import first_problem, read_header
 from studyseal.harness.verifiers.audit.draw import Sample, draw_samples
 from studyseal.harness.verifiers.audit.judge import ModelAudit, judge_all, overall
 from studyseal.harness.verifiers.audit.measure import Measured, measure_all
-from studyseal.harness.verify.checks import AttachedAudit, Check, checked, unchecked
+from studyseal.harness.verify.checks import AttachedAudit, Check, checked, refuse_irregular, unchecked
 
 # What reading the answers of an engine raises, if they are not as its kind gives them.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -35,7 +35,7 @@ def check_audits(folder: RunFolder) -> tuple[list[Check], list[AttachedAudit]]:
 def check_audit(folder: RunFolder, path: Path) -> tuple[Check, AttachedAudit | None]:
     name = path.resolve().name
     try:
-        _refuse_irregular(path)
+        refuse_irregular(path, (*AUDIT_FILES, SEAL, SIGNATURE))
         if audits.is_of_later_release(stored := (path / SEAL).read_bytes()):
             return unchecked("audit", f"{name} was made by a later release of Studyseal", needed=False), None
         draw = Draw.model_validate(json.loads(stored)["predicate"])
@@ -65,12 +65,6 @@ def audit_bytes(found: Sequence[ModelAudit]) -> bytes:
 def answer_in(exchange: Exchange) -> Json | None:
     """What a reference answered to a question, or None if it refused."""
     return dict(json.loads(exchange.response or "")) if exchange.status == 200 else None
-
-
-def _refuse_irregular(path: Path) -> None:
-    for file in (path / name for name in (*AUDIT_FILES, SEAL, SIGNATURE)):
-        if file.is_symlink() or (file.exists() and not (file.is_file() and file.stat().st_size <= LARGEST_FILE)):
-            raise EvidenceError(f"{file.name} is not a plain file of at most {LARGEST_FILE // 2**30} GiB")
 
 
 def replayed_scores(

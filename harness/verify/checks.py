@@ -1,10 +1,13 @@
 """What `verify` is given and what it reports: its options, each check's outcome, and the verification as a whole."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from studyseal.analysis.compute import Table
+from studyseal.harness.errors import EvidenceError
+from studyseal.harness.evidence.folder import LARGEST_FILE, RECORDS, TABLES, overlong_lines
 from studyseal.harness.verifiers.audit.judge import ModelAudit, Verdict
 from studyseal.harness.verifiers.verdicts import OwnCode
 
@@ -118,3 +121,17 @@ def checked(name: str, problems: list[str], summary: str = "") -> Check:
 
 def unchecked(name: str, *reasons: str, needed: bool = True) -> Check:
     return Check(name, "not checked", reasons, needed)
+
+
+def refuse_irregular(attachment: Path, names: Iterable[str]) -> None:
+    """Refuses links, pipes, huge files and overlong lines, as `RunFolder.irregular_files` does for a run."""
+    if (attachment / TABLES).is_symlink():
+        raise EvidenceError(f"{TABLES} is not a plain folder")
+    for name in names:
+        if (file := attachment / name).is_symlink() or (file.exists() and not file.is_file()):
+            raise EvidenceError(f"{name} is not a plain file")
+        # Records are read a line at a time, and the other files whole.
+        if name != RECORDS and file.exists() and file.stat().st_size > LARGEST_FILE:
+            raise EvidenceError(f"{name} has over {LARGEST_FILE // 2**30} GiB, which is the limit")
+    if problems := overlong_lines(attachment / RECORDS):
+        raise EvidenceError(problems[0])
