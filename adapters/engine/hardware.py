@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -133,7 +134,10 @@ def main_memory() -> int:
 
 @functools.cache
 def processor() -> str | None:
-    """The CPU's model name. Cached, since py-cpuinfo takes a second."""
+    """The CPU's model name. Linux lists it on x86. Elsewhere py-cpuinfo finds it, which takes a second."""
+    with suppress(OSError):
+        if listed := re.search(r"^model name\s*: *(.*\S)", Path("/proc/cpuinfo").read_text("latin-1"), re.MULTILINE):
+            return listed[1]
     import cpuinfo
 
     name: str | None = cpuinfo.get_cpu_info().get("brand_raw")
