@@ -5,12 +5,15 @@ A test that is about such work is marked `no_shortcuts`. Tests marked `alone` ta
 
 import functools
 import gc
+import glob
 import hashlib
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import duckdb
 import pytest
 import typer.main
 
@@ -33,6 +36,7 @@ ABOUT_SQL = ("analysis", "harness/study", "harness/test_streaming.py")
 _command_line = functools.cache(typer.main.get_command)
 _passed_sandbox_checks = set()
 _query_results = {}
+_databases = {}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -56,6 +60,7 @@ def _shortcuts(request):
         patch.setattr(os, "fsync", lambda descriptor: None)
         patch.setattr(typer.main, "get_command", _command_line)
         if not _is_in(request, *ABOUT_SQL):
+            _define_views_once(patch)
             _compute_tables_once(patch)
         if not _is_in(request, "harness/sandbox"):
             _test_the_sandbox_once(patch)
@@ -87,7 +92,7 @@ def _skip_reports(patch):
 
 
 def _draw_no_charts(patch):
-    """The rest of the report is written as usual. A `studyseal` that the test starts gets all the stand-ins."""
+    """The rest of the report is written as usual. A `studyseal` that the test starts draws none either."""
     renderer = SimpleNamespace(start=lambda: None, svg=vl_convert.vegalite_to_svg)
     patch.setattr("studyseal.harness.report.charts.RENDERER", renderer)
     patch.setenv("PYTHONPATH", str(Path(vl_convert.__file__).parent), prepend=os.pathsep)
@@ -104,6 +109,45 @@ def _test_the_sandbox_once(patch):
 
     for name, check in selftest.CHECKS.items():
         patch.setitem(selftest.CHECKS, name, functools.partial(once, check))
+
+
+def _define_views_once(patch):
+    """Starting DuckDB and defining a plan's views is half the work of a small run's tables, so databases are kept.
+
+    Each table's own SQL still runs on the run's own files. A run for which that fails goes the usual way.
+    """
+    from studyseal.analysis import database
+
+    run_released = database._run_released
+
+    def in_kept_database(folder, statements, line_bytes, partial):
+        if (key := repr(statements["definitions"])) not in _databases:
+            connection = database.connect([folder], partial=partial)
+            connection.execute("SET threads = 1; SET preserve_insertion_order = false")
+            database._define(connection, statements)
+            _databases[key] = connection
+        variables = {
+            "runs": [glob.escape(str(database.run_of(folder)))],
+            "attachment": (attachment := database.attachment_in(folder)) and glob.escape(attachment),
+            "partial": partial,
+            "line_bytes": line_bytes,
+        }
+        # Variables and temporary tables end with the cursor, so nothing of one run reaches the next.
+        with _databases[key].cursor() as cursor:
+            for name, value in variables.items():
+                cursor.execute(f"SET VARIABLE {name} = ?", [value])
+            for view in database.CACHED_VIEWS:
+                if sum(f"FROM {view}" in table["sql"] for table in statements["tables"]) > 1:
+                    cursor.execute(f"CREATE TEMP TABLE {view} AS FROM memory.main.{view}")
+            return [database._execute(cursor, table["name"], table["sql"], "SELECT") for table in statements["tables"]]
+
+    def run(folder, statements, line_bytes, *, partial):
+        if line_bytes == database.SHORT_LINE_BYTES:
+            with suppress(database.TableError, duckdb.Error):
+                return in_kept_database(folder, statements, line_bytes, partial)
+        return run_released(folder, statements, line_bytes, partial=partial)
+
+    patch.setattr(database, "_run_released", run)
 
 
 def _compute_tables_once(patch):

@@ -64,6 +64,7 @@ def small(fake, run_study, out, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.no_shortcuts
 @pytest.mark.parametrize("seal", KEPT_RUNS, ids=lambda seal: seal.parent.name)
 def test_every_golden_and_published_run_verifies_with_released_sql(cli, seal):
     result = cli("verify", seal.parent, "--json")

@@ -11,6 +11,8 @@ from studyseal.harness.runner.ray.cluster import is_installed
 from tests.harness.runner.ray.nodes import LoopbackCluster
 from tests.support import ROOT
 
+NO_CHARTS = {"PYTHONPATH": str(ROOT / "tests/stand_ins")}
+
 
 @pytest.fixture(scope="session")
 def shared_cluster():
@@ -54,7 +56,7 @@ def drive(cluster, tmp_path):
         command = [sys.executable, "-c", code, *arguments, "--ray", cluster.address]
         with (log := tmp_path / f"driver-{len(started)}.log").open("wb") as file:
             process = subprocess.Popen(
-                command, cwd=tmp_path, env=os.environ | cluster.env | env, stdout=file, stderr=file
+                command, cwd=tmp_path, env=os.environ | cluster.env | NO_CHARTS | env, stdout=file, stderr=file
             )
         started.append(process)
         return Driver(process, log)

@@ -42,8 +42,8 @@ print("yes", end="")
 # Each worker's loop is held for longer than the driver would wait for a silent one.
 IMPATIENT = """
 import time
-from studyseal.harness.runner.ray import backend, link
-link.SILENCE_SECONDS = 3
+from studyseal.harness.runner.ray import backend
+backend.SILENCE_SECONDS = 3
 
 async def block(worker):
     time.sleep(4)
