@@ -1,4 +1,7 @@
-"""The shipped SQL, on simulated and planted episodes."""
+"""The shipped SQL, on simulated and planted episodes.
+
+scipy and statsmodels are imported where they are used, since each worker would spend a second on them in collection.
+"""
 
 import functools
 import itertools
@@ -8,8 +11,6 @@ import duckdb
 import numpy
 import polars
 import pytest
-from scipy.stats import binom, binomtest
-from statsmodels.stats.proportion import proportion_confint
 
 from studyseal.adapters.wire import Reply
 from studyseal.analysis import sql
@@ -115,6 +116,8 @@ def test_noise_alone_is_seldom_called_a_cache_effect(connection, tmp_path, promp
 
 @pytest.mark.parametrize("n", [1, 7, 20, 100, 5000])
 def test_wilson_matches_scipy(connection, n):
+    from scipy.stats import binomtest
+
     for events in {0, 1, n // 3, n}:
         expected = binomtest(events, n).proportion_ci(method="wilson")
         found = connection.execute("SELECT wilson($p, $n, -1), wilson($p, $n, 1)", {"p": events / n, "n": n}).fetchone()
@@ -125,6 +128,8 @@ def test_wilson_matches_scipy(connection, n):
     ("up", "down", "n"), [(0, 0, 20), (0.3, 0, 20), (0.125, 0.125, 100), (0.6, 0.05, 40), (1, 0, 4)]
 )
 def test_the_effects_interval_joins_statsmodels_wilson_intervals(connection, up, down, n):
+    from statsmodels.stats.proportion import proportion_confint
+
     rises, falls = (proportion_confint(share * n, n, method="wilson") for share in (up, 2 * down))
     correlation = math.sqrt(2 * up * down / ((1 - up) * (1 - 2 * down))) if down else 0
     margins = [(abs(rises[end] - up), abs(falls[1 - end] / 2 - down)) for end in (0, 1)]
@@ -135,6 +140,8 @@ def test_the_effects_interval_joins_statsmodels_wilson_intervals(connection, up,
 
 
 def test_plan_says_what_the_study_could_detect(cli):
+    from scipy.stats import binom
+
     [row] = cli("plan", "quickstart", "--json").json["detects"]
     assert (row["prompts"], row["bound"]) == (16, 0.1937)
     # Three forks in sixteen prompts are the fewest whose interval is above zero.
