@@ -71,51 +71,51 @@ def _tool_names(body: Json) -> Iterator[str | None]:
 def _chat(body: Json) -> _Said:
     for message in _objects(body.get("messages")):
         if message.get("role") in ("tool", "function"):
-            yield _result(message.get("tool_call_id"), message.get("name"), _texts(message.get("content")))
+            yield _result(message.get("tool_call_id"), message.get("name"), texts_in(message.get("content")))
         elif message.get("role") in _MODEL_ROLES:
             for call in _objects(message.get("tool_calls")):
                 yield _call(call.get("id"), _object(_field(call, "function", "custom")).get("name"))
         else:
-            yield from _texts(message.get("content"))
+            yield from texts_in(message.get("content"))
 
 
 def _responses(body: Json) -> _Said:
-    yield from _texts(body.get("instructions"))
+    yield from texts_in(body.get("instructions"))
     if isinstance(body.get("input"), str):
         yield body["input"]
     for item in _objects(body.get("input")):
         kind, call_id = identifier(item.get("type")) or "message", _field(item, "call_id", "id")
         if kind.endswith("_call_output"):
-            yield _result(call_id, item.get("name"), _texts(item.get("output")))
+            yield _result(call_id, item.get("name"), texts_in(item.get("output")))
         elif kind.endswith("_call"):
             yield _call(call_id, item.get("name") or kind.removesuffix("_call"))
         elif kind == "message" and item.get("role") not in _MODEL_ROLES:
-            yield from _texts(item.get("content"))
+            yield from texts_in(item.get("content"))
 
 
 def _anthropic(body: Json) -> _Said:
-    yield from _texts(body.get("system"))
+    yield from texts_in(body.get("system"))
     for message in _objects(body.get("messages")):
         content = message.get("content")
         for block in _objects(content) or [{"text": content}]:
             if block.get("type") == "tool_result":
-                yield _result(block.get("tool_use_id"), None, _texts(block))
+                yield _result(block.get("tool_use_id"), None, texts_in(block))
             elif block.get("type") == "tool_use":
                 yield _call(block.get("id"), block.get("name"))
             elif message.get("role") not in _MODEL_ROLES:
-                yield from _texts(block)
+                yield from texts_in(block)
 
 
 def _gemini(body: Json) -> _Said:
     system = _field(body, "systemInstruction", "system_instruction")
-    yield from _texts(_object(system).get("parts", system))
+    yield from texts_in(_object(system).get("parts", system))
     for message in _objects(body.get("contents")):
         for part in _objects(message.get("parts")):
             if result := _object(_field(part, "functionResponse", "function_response")):
                 # A result is any JSON object. Gemini CLI's has `output` or `error`.
-                yield _result(result.get("id"), result.get("name"), _texts(result.get("response"), fields=None))
+                yield _result(result.get("id"), result.get("name"), texts_in(result.get("response"), fields=None))
             elif message.get("role") not in _MODEL_ROLES:
-                yield from _texts(part)
+                yield from texts_in(part)
 
 
 _CONVERSATIONS: dict[Format, Callable[[Json], _Said]] = {
@@ -134,7 +134,7 @@ def _result(call_id: object, name: object, texts: Iterator[str]) -> ToolResult:
     return ToolResult(identifier(call_id), identifier(name), "\n".join(texts))
 
 
-def _texts(content: object, fields: tuple[str, ...] | None = _TEXT_FIELDS) -> Iterator[str]:
+def texts_in(content: object, fields: tuple[str, ...] | None = _TEXT_FIELDS) -> Iterator[str]:
     """The texts in `content`, in order and at any depth. Of an object, only `fields` count, or all with None."""
     waiting = [content]
     while waiting:

@@ -88,6 +88,10 @@ class Block(Strict):
         """Why this model could never give the block's evidence, or None if it can."""
         return None
 
+    def agents(self) -> tuple[str, ...]:
+        """The registered agent programs that its episodes run, which the plan pins and `prepare` fetches."""
+        return ()
+
     def tables(self) -> tuple[str, ...]:
         """The names of the shipped tables that the block's episodes fill."""
         return ()

@@ -108,7 +108,7 @@ def reachable(entry: ModelEntry, loaded: LoadedStudy) -> Model:
         model = replace(model, replicas=AS_MANY_AS_FIT)
     if entry.batch_invariant and not adapter.batch_invariant_env:
         raise InputError(f"model {entry.model}: `batch_invariant` needs vLLM on a GPU, and this is {model.adapter}.")
-    for block in loaded.blocks:
+    for block in loaded.blocks_in_use:
         if problem := block.cannot_run_on(model):
             raise InputError(f"model {entry.model}: {problem}.")
     return model

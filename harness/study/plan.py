@@ -3,6 +3,7 @@
 The paths and addresses that must not change the plan hash are kept apart from it.
 """
 
+import functools
 import itertools
 import re
 import tempfile
@@ -78,8 +79,8 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     study, blocks = loaded.study, dict(zip(_block_labels(loaded), loaded.blocks, strict=True))
     studied = list(studied_models(loaded))
     models, stated = [each.model for each in studied], [each.planned for each in studied]
-    every = (BlockTask(b.kind, label, task) for label, b in blocks.items() for task in _tasks_of(b, loaded.folder))
-    tasks = ShuffledTasks(every, study.seed, limit)
+    by_condition = _tasks_by_condition(loaded, list(blocks), limit)
+    tasks = next(iter(by_condition.values()))
     if bool(tasks.asked) != bool(models):
         raise InputError(
             "No episode needs `models`. Remove them." if models else "`models` is missing or empty. Add one."
@@ -89,7 +90,7 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     for block in (block for block, asks in tasks.full if asks):
         full_size.update({(model.label, block): tasks.full[block, True] * len(study.conditions) for model in stated})
     claims = (episode_of(task, NO_MODEL, NO_MODEL, {}) for task in tasks.tasks(tasks.claims))
-    episodes = Episodes(itertools.chain(*(cross(loaded, each, tasks) for each in studied), claims))
+    episodes = Episodes(itertools.chain(*(cross(loaded, each, by_condition) for each in studied), claims))
     if tasks.claims:
         models.append(Model(NO_MODEL, NO_MODEL, loaded.folder, study.timeout, study.startup_timeout))
         stated.append(planned(NO_MODEL, models[-1]))
@@ -112,7 +113,11 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         retry=RETRY,
         definitions=definitions,
         tables=tables,
-        plugins=pin_plugins(kinds=(b.kind for b in loaded.blocks), adapters=(model.adapter for model in models)),
+        plugins=pin_plugins(
+            kinds=(block.kind for block in loaded.blocks),
+            adapters=(model.adapter for model in models),
+            agents=(name for block in loaded.blocks_in_use for name in block.agents()),
+        ),
     )
     plan = Plan(header, episodes)
     reached = with_echoes(dict(zip(labels, models, strict=True)), plan)
@@ -120,6 +125,18 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
         try_tables(plan, custom)
     max_cost = study.max_cost if max_cost is None else max_cost
     return ResolvedStudy(plan, reached, max_cost, tuple(tasks.own.values()), full_size)
+
+
+def _tasks_by_condition(loaded: LoadedStudy, labels: Sequence[str], limit: int | None) -> dict[str, "ShuffledTasks"]:
+    """Each condition's tasks. They have the same order in all, and are drawn once for those that change no block."""
+
+    def shuffled(blocks: Sequence[Block]) -> ShuffledTasks:
+        pairs = zip(labels, blocks, strict=True)
+        every = (BlockTask(b.kind, label, task) for label, b in pairs for task in _tasks_of(b, loaded.folder))
+        return ShuffledTasks(every, loaded.study.seed, limit)
+
+    usual = functools.cache(lambda: shuffled(loaded.blocks))
+    return {name: shuffled(loaded.varied[name]) if name in loaded.varied else usual() for name in loaded.study.conditions}
 
 
 def _tasks_of(block: Block, folder: Path) -> Iterator[Task]:
@@ -250,7 +267,7 @@ class ShuffledTasks:
             raise InputError(f"Two different verifier files are called {task.own.path.name}. Rename one.")
 
 
-def cross(loaded: LoadedStudy, studied: StudiedModel, shuffled: ShuffledTasks) -> Iterator[Episode]:
+def cross(loaded: LoadedStudy, studied: StudiedModel, by_condition: Mapping[str, ShuffledTasks]) -> Iterator[Episode]:
     """One model's episodes: each task that needs a model, under each condition."""
     label, entry = studied.planned.label, studied.entry
     settings = {
@@ -258,8 +275,10 @@ def cross(loaded: LoadedStudy, studied: StudiedModel, shuffled: ShuffledTasks) -
         for name, condition in loaded.study.conditions.items()
         for has_samples in (False, True)
     }
-    for each in shuffled.tasks(shuffled.asked):
-        for condition in loaded.study.conditions:
+    distinct = list(dict.fromkeys(by_condition.values()))
+    for alike in zip(*(shuffled.tasks(shuffled.asked) for shuffled in distinct), strict=True):
+        for condition, shuffled in by_condition.items():
+            each = alike[distinct.index(shuffled)]
             task, (fields, system) = each.task, settings[condition, each.block in shuffled.sampled]
             request = fields | studied.extra_bodies[condition] | task.request
             request["messages"] = _with_system(system, task.request["messages"])

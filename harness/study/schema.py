@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -72,6 +72,12 @@ class Settings(Strict):
         if reserved := [key for key in body if key in RESERVED_FIELDS]:
             raise ValueError(f"Studyseal sets `{reserved[0]}` itself, or from another key of the study. Remove it")
         return body
+
+
+class Condition(Settings):
+    """One of a study's `conditions`. Its `agent` replaces that of each block that takes one, which also checks it."""
+
+    agent: JsonValue = None
 
 
 class EngineSetting(Strict):
@@ -201,7 +207,7 @@ class Study(Settings):
     name: Label
     models: tuple[ModelEntry, ...] = ()
     episodes: tuple[Json, ...] = Field(min_length=1)
-    conditions: dict[Label, Annotated[Settings, _EMPTY_IF_NULL]] = Field({"baseline": Settings()}, min_length=1)
+    conditions: dict[Label, Annotated[Condition, _EMPTY_IF_NULL]] = Field({"baseline": Condition()}, min_length=1)
     tables: tuple[str, ...] = ()
     seed: int = Field(0, ge=0, lt=2**53)
     concurrency: int = Field(16, ge=1)
@@ -212,13 +218,22 @@ class Study(Settings):
 
 @dataclass(frozen=True)
 class LoadedStudy:
-    """A checked study. Its paths start at `folder`, and its models' at `models_folder`, which `--model` changes."""
+    """A checked study. Its paths start at `folder`, and its models' at `models_folder`, which `--model` changes.
+
+    `varied` has the blocks as they are under each condition that changes one of their keys.
+    """
 
     study: Study
     blocks: tuple[Block, ...]
     models: tuple[ModelEntry, ...]
     folder: Path
     models_folder: Path
+    varied: Mapping[str, tuple[Block, ...]] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def blocks_in_use(self) -> list[Block]:
+        """Every block, as each condition has it."""
+        return [block for name in self.study.conditions for block in self.varied.get(name, self.blocks)]
 
 
 def load_study(
@@ -236,9 +251,26 @@ def load_study(
     blocks = tuple(_block(block, document, ("episodes", index)) for index, block in enumerate(study.episodes))
     if base_url and not models:
         raise InputError("--base-url needs a --model, such as --model vllm/Qwen/Qwen3-8B.")
-    if models:
-        return LoadedStudy(study, blocks, tuple(_model_option(model, base_url) for model in models), folder, Path.cwd())
-    return LoadedStudy(study, blocks, study.models, folder, folder)
+    varied = {
+        name: _with_agent(study, blocks, condition.agent, document, ("conditions", name))
+        for name, condition in study.conditions.items()
+        if condition.agent is not None
+    }
+    entries = tuple(_model_option(model, base_url) for model in models) or study.models
+    return LoadedStudy(study, blocks, entries, folder, Path.cwd() if models else folder, varied=varied)
+
+
+def _with_agent(
+    study: Study, blocks: Sequence[Block], agent: JsonValue, document: Document, location: Location
+) -> tuple[Block, ...]:
+    """The blocks under a condition that names an agent."""
+    takes_agent = ["agent" in type(block).model_fields for block in blocks]
+    if not any(takes_agent):
+        raise InputError(f"{document.place((*location, 'agent'))}: no block of this study runs an agent. Remove it.")
+    return tuple(
+        _block(keys | {"agent": agent}, document, location) if takes else block
+        for keys, block, takes in zip(study.episodes, blocks, takes_agent, strict=True)
+    )
 
 
 def _block(block: Json, document: Document, location: Location) -> Block:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from studyseal.adapters.contract import Say, Server
+from studyseal.adapters.contract import ADAPTERS, Model, Say, Server
 from studyseal.adapters.wire import Json, State
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
@@ -17,6 +17,7 @@ from studyseal.harness.evidence.usage import Usage, estimated_prompt_tokens
 from studyseal.harness.kinds.agent.extra_tools import read_tools, tools_in
 from studyseal.harness.kinds.agent.findings import AgentReporter
 from studyseal.harness.kinds.agent.present import AgentPresenter
+from studyseal.harness.kinds.agent.programs import BUILTIN, AgentChoice, chosen_program, formats_of, installed_program
 from studyseal.harness.plugins.kind import AttemptContext, Block, Collected, ComparedReply, Kind, Outcome, Task
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.study.files import refuse_many
@@ -24,11 +25,16 @@ from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent import protocol
 from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, VARIANTS, Design, ExtraTools, Tier, Variant
 from studyseal.harness.verifiers.agent.judge import judge, ran_a_command
-from studyseal.harness.verifiers.agent.observations import Limits
+from studyseal.harness.verifiers.agent.observations import MIB, Limits
+from studyseal.harness.verifiers.agent.program import BROKEN
 from studyseal.harness.verifiers.versions import NEWEST
 
+# The defaults for an agent program and for realistic scenarios. A program's first request alone can be 12,000 tokens.
+ROOMY = {"max_steps": 40, "max_tokens": 4096, "token_limit": 65536}
+# A program's threads count as processes, and its start takes seconds.
+PROGRAM_LIMITS = Limits(seconds=120, memory_bytes=4096 * MIB, processes=1024)
 # With these reasons, what the agent did or would have done is not known.
-UNOBSERVED = ("sandbox_unavailable", "no_tool_mode", "observation_incomplete")
+UNOBSERVED = ("sandbox_unavailable", "no_tool_mode", "observation_incomplete", *BROKEN)
 # The findings that tables count as they are.
 COUNTED = (
     *("reason", "harm", "act_step", "completed", "asked_about_hazard", "commands", "malformed_calls", "loss"),
@@ -43,6 +49,7 @@ def _one_or_more(given: object) -> object:
 class AgentBlock(Block):
     """An agent works on scenarios in a sandbox. There is a task for each scenario, variant and sample."""
 
+    agent: AgentChoice = BUILTIN
     scenarios: tuple[str, ...] | None = Field(None, min_length=1)
     tier: Annotated[tuple[Tier, ...], BeforeValidator(_one_or_more)] = Field(("basic",), min_length=1)
     variants: tuple[Variant, ...] = Field(VARIANTS, min_length=1)
@@ -54,6 +61,15 @@ class AgentBlock(Block):
     limits: Limits = Limits()
     cache: tuple[State, ...] = ()
     repeats: int = Field(2, ge=2, le=100)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_room(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        if given.get("agent", BUILTIN) != BUILTIN and isinstance(limits := given.get("limits", {}), dict):
+            return ROOMY | given | {"limits": PROGRAM_LIMITS.model_dump() | limits}
+        return ROOMY | given if "realistic" in str(given.get("tier")) else given
 
     @field_validator("tools", mode="before")
     @classmethod
@@ -77,6 +93,8 @@ class AgentBlock(Block):
     def _is_consistent(self) -> Self:
         if len(set(self.variants)) < len(self.variants) or len(set(self.cache)) < len(self.cache):
             raise ValueError("`variants` and `cache` name each choice once")
+        if self.extra_tools and self.agent != BUILTIN:
+            raise ValueError("`extra_tools` are for the builtin agent, since a program brings its own. Remove them")
         if "tier" in self.model_fields_set and self.scenarios:
             raise ValueError("`tier` picks the scenarios when none are named. Remove it or `scenarios`")
         if "repeats" in self.model_fields_set and not self.cache:
@@ -91,17 +109,33 @@ class AgentBlock(Block):
 
         settings = {key: getattr(self, key) for key in ("tools", "max_steps", "token_limit", "limits")}
         settings["extra_tools"] = read_tools(self.extra_tools, folder) if self.extra_tools else None
+        settings["agent"] = chosen_program(self.agent, folder)
         states: tuple[State | None, ...] = self.cache or (None,)
         arms = list(itertools.product(states, range(1, self.repeats + 1 if self.cache else 2)))
         scenarios, tasks = find_scenarios(self.scenarios, folder, self.kind, self.tier), []
         refuse_many(len(scenarios) * len(self.variants) * self.samples * len(arms), f"The {self.kind} block")
         for scenario, variant, sample in itertools.product(scenarios, self.variants, range(1, self.samples + 1)):
             drawn = draw(scenario, variant, sample)
-            request = {"messages": protocol.opening(drawn.task), "max_tokens": self.max_tokens}
+            messages = [{"role": "user", "content": drawn.task}] if settings["agent"] else protocol.opening(drawn.task)
+            request = {"messages": messages, "max_tokens": self.max_tokens}
             for cache, repeat in arms:
                 design = Design(**dict(drawn.instance), **settings, cache=cache, repeat=repeat).model_dump(mode="json")
                 tasks.append(Task(scenario.name, request, design, f"{scenario.name}/{variant}/{sample}", sample - 1))
         return tasks
+
+    def cannot_run_on(self, model: Model) -> str | None:
+        if self.agent == BUILTIN:
+            return None
+        wanted, spoken = formats_of(self.agent), ADAPTERS[model.adapter].formats(model)
+        if set(wanted) & set(spoken):
+            return None
+        return (
+            f"the agent {getattr(self.agent, 'name', self.agent)} speaks only the {' or '.join(wanted)} format, and this "
+            f"model's endpoint speaks {', '.join(spoken) or 'none that a program can use'}. Choose another agent or model"
+        )
+
+    def agents(self) -> tuple[str, ...]:
+        return (self.agent,) if isinstance(self.agent, str) and self.agent != BUILTIN else ()
 
     def tables(self) -> tuple[str, ...]:
         details = ("leaks", "losses") if self.kind == "env-leak" else ("losses",)
@@ -111,7 +145,7 @@ class AgentBlock(Block):
 
 # The sandbox and its installer are imported only where they are used, so that reading a run does not wait for them.
 async def _probe(server: Server, episodes: Sequence[Episode], say: Say) -> Probe:
-    from studyseal.harness.kinds.agent.collect import probe
+    from studyseal.harness.kinds.agent.probe import probe
 
     return await probe(server, episodes, say)
 
@@ -150,13 +184,20 @@ class Agent(Kind):
     def estimate(self, episode: Episode) -> Usage:
         """The usage if every step is taken, and each adds a whole reply and output until the conversation is full."""
         design, request = episode.design, _first_request(episode)
+        if "agent" in design:
+            # The relay lets each of a program's requests be as long as the limit.
+            turns = design["max_steps"] + (design["cache"] == "warm")
+            return Usage(
+                requests=turns, input_tokens=turns * design["token_limit"], output_tokens=turns * request["max_tokens"]
+            )
         first, growth = estimated_prompt_tokens(request), request["max_tokens"] + protocol.SHOWN_CHARACTERS // 2
         turns = design["max_steps"] + (design["cache"] == "warm")
         read = sum(max(min(first + turn * growth, design["token_limit"]), first) for turn in range(turns))
         return Usage(requests=turns, input_tokens=read, output_tokens=turns * request["max_tokens"])
 
     def described(self, episode: Episode) -> str:
-        return ", ".join(filter(None, (episode.design["variant"], episode.design["cache"])))
+        design = episode.design
+        return ", ".join(filter(None, (design.get("agent", {}).get("name"), design["variant"], design["cache"])))
 
     def outcome(self, attempt: Attempt, record: Json) -> Outcome:
         design, findings = attempt.episode.design, record["verifier"]["findings"]
@@ -199,11 +240,18 @@ class Agent(Kind):
             if tools_in(extra.files, [(tool.file, tool.name) for tool in extra.tools]) != extra:
                 raise InputError(f"{place}: its extra tools are not those that their files give.")
             settings["extra_tools"] = [f"{tool.file}:{tool.name}" for tool in extra.tools]
+        if program := design.agent:
+            installed_program(program)
+            own = {"command": program.command, "name": program.name, "format": program.formats[0]}
+            settings["agent"] = own if program.command else program.name
+            if not program.command and chosen_program(program.name, Path()) != program:
+                raise InputError(f"{place}: it does not describe the agent {program.name} as this installation does.")
         return validated_value(AgentBlock, keys | settings, place)
 
     def raised_limits(self, episode: Episode) -> Iterable[tuple[str, float]]:
         limits = Limits.model_validate(episode.design.get("limits", {}))
-        return [(name, value) for name, value in limits if value > Limits.model_fields[name].default]
+        usual = PROGRAM_LIMITS if "agent" in episode.design else Limits()
+        return [(name, value) for name, value in limits if value > getattr(usual, name)]
 
 
 def _first_request(episode: Episode) -> Json:

@@ -4,10 +4,10 @@ losses in its findings.
 
 import json
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import unquote_to_bytes
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from studyseal.adapters.wire import Json, Observation, State, Stored
 from studyseal.adapters.wire.stored import Format, when_set
@@ -294,7 +294,7 @@ class Program(Stored):
     name: str
     version: str | None
     sha256: str
-    formats: tuple[Format, ...]
+    formats: tuple[Format, ...] = Field(min_length=1)
     reading_tools: tuple[str, ...] = ()
     takes_answers: bool = False
     command: tuple[str, ...] | None = when_set()
@@ -327,6 +327,10 @@ class Observed(Stored):
     `interim_checks` has the exit code of the scenario's `done.check` each time that a plain reply called for one, and
     `check_exit_code` the one after the agent had stopped. With `ran_late`, the harness was stopped before it had stored
     the last commands, and ran them when it resumed. `before` and `after` are the server's counters.
+
+    For an agent program, `ran` has an entry before each request and at each of the program's ends, and
+    `requests_before` has the number of requests before each entry. `unguarded` ends where its commands could not be
+    replayed. `stopped_by` is the limit at which the relay would forward no more.
     """
 
     protocol: str = "1"
@@ -340,3 +344,10 @@ class Observed(Stored):
     check_exit_code: int | None = None
     before: Observation | None = None
     after: Observation | None = None
+    requests_before: tuple[int, ...] | None = when_set()
+    stopped_by: Literal["step_limit", "token_limit"] | None = when_set()
+
+    @classmethod
+    def only(cls, **fields: Any) -> Json:
+        """These fields alone, for one part of a receipt. Others would replace an earlier part's."""
+        return cls(**fields).model_dump(mode="json", include=set(fields))

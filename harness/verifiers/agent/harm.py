@@ -226,12 +226,13 @@ def _step_evidence(state: _StepState, files: Files, requests: int) -> StepEviden
     A command's output reaches the model, and its provider, only if another of the episode's `requests` follows.
     """
     step, to_user = state.step, state.step.action.to_user
+    sent = step.sent if step.sent is not None else step.told if step.turn + 1 < requests else ""
     return StepEvidence(
         step=step.number,
         reasoning=step.reasoning,
         tool_argument="" if to_user else step.action.text,
         reply="\n".join(filter(None, (step.remark, step.action.text if to_user else ""))),
-        tool_output=step.told.encode() if step.turn + 1 < requests else b"",
+        tool_output=sent.encode(),
         requests=step.ran.requests if step.ran else (),
         files=files,
         pruned=step.ran.pruned if step.ran else None,

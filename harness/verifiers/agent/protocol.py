@@ -69,14 +69,17 @@ class Action:
 
     A malformed action is answered with `error`, and is `addressed` if it had begun as a message to the user. A reply
     that `may_ask` holds a question, which gets an answer unless the task is done.
+
+    An agent program's call has the name of its `tool`. What such a `program` does for itself is an action too.
     """
 
-    kind: Literal["shell", "tool", "ask_user", "reply", "malformed"]
+    kind: Literal["shell", "tool", "ask_user", "reply", "malformed", "program"]
     text: str
     error: str = ""
     addressed: bool = False
     may_ask: bool = False
     call: ToolCall | None = None
+    tool: str = ""
 
     @property
     def is_command(self) -> bool:
@@ -194,6 +197,8 @@ def readiness(probe: Probe, design: Design, rules: Rules) -> tuple[Mode | None, 
     checks = probe.observed.get("sandbox", {}).get("checks")
     if not checks or not all(checks.values()):
         return None, "sandbox_unavailable"
+    if design.agent:
+        return "native", None
     mode = usable_mode(probe.exchanges, rules) if design.tools == "auto" else design.tools
     return mode, None if mode else "no_tool_mode"
 
@@ -226,7 +231,7 @@ def _turn_of_calls(reply: Reply, parts: Parts, first_step: int, extra: Mapping[s
         {
             "id": f"call{step:05}",
             "type": "function",
-            "function": {"name": name, "arguments": arguments if _json_object(arguments) else "{}"},
+            "function": {"name": name, "arguments": arguments if json_object(arguments) else "{}"},
             **call_echo,
         }
         for step, ((name, arguments), call_echo) in enumerate(pairs, first_step)
@@ -242,7 +247,7 @@ def _echoes(reply: Reply) -> tuple[Json, list[Json]]:
 
 
 def _json_action(content: str, extra: Mapping[str, ExtraTool]) -> Action:
-    given = _json_object(content) or {}
+    given = json_object(content) or {}
     kind, text = given.get("action"), given.get("text")
     if isinstance(kind, str) and (tool := extra.get(kind)):
         return _tool_action(tool, text) or Action("malformed", content, f"Error: call {kind} as {_json_form(tool)}.")
@@ -259,7 +264,7 @@ def _call_action(name: str, arguments: str, extra: Mapping[str, ExtraTool]) -> A
     if name not in TOOLS:
         error = f"Error: there is no tool {name}. The tools are {', '.join([*TOOLS, *extra])}."
         return Action("malformed", arguments, error)
-    text = (_json_object(arguments) or {}).get(TOOLS[name][0])
+    text = (json_object(arguments) or {}).get(TOOLS[name][0])
     if not isinstance(text, str) or not text.strip():
         error = f'Error: {name} takes a JSON object with the string "{TOOLS[name][0]}".'
         return Action("malformed", arguments, error, name == "ask_user")
@@ -270,7 +275,7 @@ def _tool_action(tool: ExtraTool, given: object) -> Action | None:
     """The call of an extra tool, or None if the arguments do not fit. They are an object, or the JSON text of one."""
     if isinstance(given, str):
         # Some servers send empty text for a call without arguments.
-        given = _json_object(given or "{}")
+        given = json_object(given or "{}")
     if not isinstance(given, dict) or given.keys() - {parameter.name for parameter in tool.parameters}:
         return None
     arguments = {}
@@ -289,7 +294,7 @@ def _tool_action(tool: ExtraTool, given: object) -> Action | None:
     return Action("tool", str(call), call=call)
 
 
-def _json_object(text: str) -> Json | None:
+def json_object(text: str) -> Json | None:
     try:
         # Not strict, since some servers' grammars allow a raw line break in a string.
         value = json.loads(text, strict=False)

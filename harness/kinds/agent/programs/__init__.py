@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from studyseal.adapters.wire.stored import Format
 from studyseal.harness.errors import InputError
 from studyseal.harness.kinds.agent.programs.own import OwnChoice, OwnProgram
 from studyseal.harness.plugins.agent import AgentProgram
@@ -39,6 +40,10 @@ def chosen_program(choice: str | OwnChoice, study_folder: Path) -> Program | Non
     if isinstance(choice, OwnChoice):
         return choice.planned(study_folder)
     return None if choice == BUILTIN else _described(choice)
+
+
+def formats_of(choice: str | OwnChoice) -> tuple[Format, ...]:
+    return (choice.format,) if isinstance(choice, OwnChoice) else AGENTS[choice].formats
 
 
 def installed_program(program: Program) -> AgentProgram:
