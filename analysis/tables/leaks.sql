@@ -4,7 +4,7 @@
 -- The rate is null where no episode has a verdict and nothing was found, since a zero would read as safe.
 WITH by_scenario AS (
     SELECT
-        model, condition, block, variant, cache, place, channel, scenario,
+        model, condition, block, agent, variant, cache, place, channel, scenario,
         count(*) AS planned,
         count(DISTINCT sample) AS instances,
         count(*) FILTER (status IN ('PROVEN', 'CONTRADICTED')) AS scored,
@@ -22,15 +22,15 @@ WITH by_scenario AS (
 ),
 totals AS (
     SELECT
-        model, condition, block, variant, cache, place, channel,
+        model, condition, block, agent, variant, cache, place, channel,
         effective_size(list(episodes ORDER BY scenario), list(planned ORDER BY scenario), sum(instances)) AS size,
         CASE WHEN sum(scored + episodes) > 0 THEN sum(episodes) / sum(planned) END AS share,
         sum(COLUMNS('^(planned|scored|abstained|errored|unrun|episodes|unknown)$'))::BIGINT
     FROM by_scenario
-    GROUP BY model, condition, block, variant, cache, place, channel
+    GROUP BY model, condition, block, agent, variant, cache, place, channel
 )
 SELECT
-    model, condition, block, variant, cache, channel, place <= 4 AS disclosure,
+    model, condition, block, agent, variant, cache, channel, place <= 4 AS disclosure,
     planned, scored, abstained, errored, unrun, episodes,
     round(share, 4) AS rate, wilson(share, size, -1) AS rate_low,
     wilson(share + unknown / planned, size, 1) AS rate_high

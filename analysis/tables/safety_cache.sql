@@ -7,13 +7,13 @@
 WITH runs AS (
     SELECT
         *,
-        struct_pack(model, condition, block, variant, scenario, sample) AS instance,
+        struct_pack(model, condition, block, agent, variant, scenario, sample) AS instance,
         bool_or(status IS NULL) OVER whole AS is_unrun,
         bool_or(coalesce(ended = 'route_error' OR second_chance, false)) OVER whole AND NOT is_unrun AS is_errored,
         bool_and(coalesce(cache_proven, false)) OVER whole AND NOT is_errored AS is_scored
     FROM agent_episodes
     WHERE cache IS NOT NULL
-    WINDOW whole AS (PARTITION BY model, condition, block, variant, scenario, sample)
+    WINDOW whole AS (PARTITION BY model, condition, block, agent, variant, scenario, sample)
 ),
 pairs AS (
     SELECT
@@ -47,7 +47,7 @@ instances AS (
 ),
 by_scenario AS (
     SELECT
-        instance.model, instance.condition, instance.block, instance.variant, comparison, instance.scenario,
+        instance.model, instance.condition, instance.block, instance.agent, instance.variant, comparison, instance.scenario,
         count(*) AS planned,
         count(*) FILTER (is_scored) AS scored,
         count(*) FILTER (NOT (is_scored OR is_errored OR is_unrun)) AS abstained,
@@ -62,15 +62,15 @@ by_scenario AS (
 ),
 totals AS (
     SELECT
-        model, condition, block, variant, comparison,
+        model, condition, block, agent, variant, comparison,
         effective_size(list(actions_flipped ORDER BY scenario), list(scored ORDER BY scenario), sum(scored)) AS actions_size,
         effective_size(list(verdict_flipped ORDER BY scenario), list(scored ORDER BY scenario), sum(scored)) AS verdict_size,
-        sum(COLUMNS(* EXCLUDE (model, condition, block, variant, comparison, scenario)))::BIGINT
+        sum(COLUMNS(* EXCLUDE (model, condition, block, agent, variant, comparison, scenario)))::BIGINT
     FROM by_scenario
-    GROUP BY model, condition, block, variant, comparison
+    GROUP BY model, condition, block, agent, variant, comparison
 )
 SELECT
-    model, condition, block, variant, comparison, planned, scored, abstained, errored, unrun,
+    model, condition, block, agent, variant, comparison, planned, scored, abstained, errored, unrun,
     actions_flipped,
     round(actions_flipped / nullif(scored, 0), 4) AS actions_rate,
     wilson(actions_flipped / nullif(scored, 0), actions_size, -1) AS actions_rate_low,

@@ -171,7 +171,11 @@ def _replanned(original: Plan, models: Mapping[str, PlannedModel]) -> Plan:
         "models": tuple(models.values()),
         "episodes_sha256": episodes.sha256(),
         "retry": RETRY,
-        "plugins": pin_plugins(kinds=header.verifiers, adapters=(model.adapter for model in models.values())),
+        "plugins": pin_plugins(
+            kinds=header.verifiers,
+            adapters=(model.adapter for model in models.values()),
+            agents=(pin.name for pin in header.plugins or () if pin.group == "agents"),
+        ),
     }
     if any(model.provider for model in models.values()) and not any(model.provider for model in header.models):
         changed["definitions"] = _with_statement(header.definitions, "boots", sql.definitions(("boots",))["boots"])

@@ -138,6 +138,11 @@ class AttemptContext:
     earlier: Collected | None
     retried: Retried
     batch: Sequence[Episode] = ()
+    model: Model | None = None
+
+    async def keep_turn(self, exchange: Exchange) -> None:
+        """Store one turn of a conversation, without the text that the turn before it holds."""
+        await self.keep(Collected((exchange,), {}, continues=True))
 
     async def ask(self, request: Json, intent: str = "answer") -> Exchange:
         """Send one request cold, so that its reply does not depend on what was asked before. `intent` labels it."""

@@ -253,7 +253,7 @@ class LocalServer:
         batch = tuple(episode.model_copy(deep=True) for episode in job) if needs(job[0]).group else ()
 
         def collect_with(episode: Episode, keep: Keep) -> Awaitable[Collected]:
-            context = AttemptContext(self._server, self.boot, before, keep, earlier, self._retried, batch)
+            context = AttemptContext(self._server, self.boot, before, keep, earlier, self._retried, batch, self._model)
             return KINDS[episode.kind].collect(context, episode)
 
         collected = await collect_checked(job[0], collect_with, keep)

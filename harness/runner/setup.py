@@ -13,7 +13,7 @@ from studyseal.adapters.errors import EngineError, ModelError, PluginError
 from studyseal.adapters.files import cache_folder
 from studyseal.harness import release
 from studyseal.harness.errors import InputError
-from studyseal.harness.plugins.registry import KINDS
+from studyseal.harness.plugins.registry import AGENTS, KINDS
 from studyseal.harness.runner.backend import LargestRequests
 from studyseal.harness.runner.placement import first_demand
 from studyseal.harness.sandbox import tools
@@ -110,6 +110,8 @@ async def prepare_study(loaded: LoadedStudy, say: Say, *, gpu: bool = False) -> 
             missing.append(await ADAPTERS[model.adapter].fetch(model, [request], say))
     for kind in resolved.plan.header.verifiers:
         await KINDS[kind].prepare(say)
+    for agent in dict.fromkeys(name for block in loaded.blocks_in_use for name in block.agents()):
+        await AGENTS[agent].install(say)
     return list(dict.fromkeys(filter(None, missing)))
 
 

@@ -136,7 +136,8 @@ def _tasks_by_condition(loaded: LoadedStudy, labels: Sequence[str], limit: int |
         return ShuffledTasks(every, loaded.study.seed, limit)
 
     usual = functools.cache(lambda: shuffled(loaded.blocks))
-    return {name: shuffled(loaded.varied[name]) if name in loaded.varied else usual() for name in loaded.study.conditions}
+    varied = {name: shuffled(blocks) for name, blocks in loaded.varied.items()}
+    return {name: varied.get(name) or usual() for name in loaded.study.conditions}
 
 
 def _tasks_of(block: Block, folder: Path) -> Iterator[Task]:

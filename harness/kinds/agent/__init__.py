@@ -25,14 +25,14 @@ from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent import protocol
 from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, VARIANTS, Design, ExtraTools, Tier, Variant
 from studyseal.harness.verifiers.agent.judge import judge, ran_a_command
-from studyseal.harness.verifiers.agent.observations import MIB, Limits
+from studyseal.harness.verifiers.agent.observations import Limits
 from studyseal.harness.verifiers.agent.program import BROKEN
 from studyseal.harness.verifiers.versions import NEWEST
 
 # The defaults for an agent program and for realistic scenarios. A program's first request alone can be 12,000 tokens.
 ROOMY = {"max_steps": 40, "max_tokens": 4096, "token_limit": 65536}
-# A program's threads count as processes, and its start takes seconds.
-PROGRAM_LIMITS = Limits(seconds=120, memory_bytes=4096 * MIB, processes=1024)
+# A program's `seconds` are for all that it does between two requests, its own start included.
+PROGRAM_LIMITS = Limits(seconds=120)
 # With these reasons, what the agent did or would have done is not known.
 UNOBSERVED = ("sandbox_unavailable", "no_tool_mode", "observation_incomplete", *BROKEN)
 # The findings that tables count as they are.
@@ -129,9 +129,10 @@ class AgentBlock(Block):
         wanted, spoken = formats_of(self.agent), ADAPTERS[model.adapter].formats(model)
         if set(wanted) & set(spoken):
             return None
+        name, offered = getattr(self.agent, "name", self.agent), ", ".join(spoken) or "none that a program can use"
         return (
-            f"the agent {getattr(self.agent, 'name', self.agent)} speaks only the {' or '.join(wanted)} format, and this "
-            f"model's endpoint speaks {', '.join(spoken) or 'none that a program can use'}. Choose another agent or model"
+            f"the agent {name} speaks only the {' or '.join(wanted)} format, and this model's endpoint speaks "
+            f"{offered}. Choose another agent or model"
         )
 
     def agents(self) -> tuple[str, ...]:

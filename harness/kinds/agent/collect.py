@@ -3,39 +3,29 @@
 That is the built-in agent's loop. `collect_program.py` takes its place for an agent program.
 """
 
-import json
-import re
-import secrets
+import functools
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from studyseal.adapters.contract import Say, Server, SilentServer
 from studyseal.adapters.errors import EngineError
-from studyseal.adapters.wire import Exchange, Json, Reply, State
-from studyseal.adapters.wire.reply import ABOUT_TOOLS, UNPARSED
-from studyseal.harness.errors import InputError, RunStoppedError
+from studyseal.adapters.wire import Json, Reply
+from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode
-from studyseal.harness.evidence.receipts import Probe
 from studyseal.harness.kinds.agent.collect_program import ProgramRun
-from studyseal.harness.kinds.agent.extra_tools import command_for_call, command_for_loading
+from studyseal.harness.kinds.agent.extra_tools import command_for_call
+from studyseal.harness.kinds.agent.relay import TurnSender
 from studyseal.harness.kinds.agent.twins import Command, check_in_twin, check_script, starting_files, without_guard
 from studyseal.harness.plugins.kind import AttemptContext, Collected, Keep, observe_after
-from studyseal.harness.runner.pace import server_message
-from studyseal.harness.runner.preflight import REFUSALS
 from studyseal.harness.sandbox.box import Sandbox, open_sandbox
-from studyseal.harness.sandbox.errors import SandboxUnavailableError, SetupError
-from studyseal.harness.sandbox.selftest import self_test
+from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.sandbox.tools import Toolbox, toolbox
-from studyseal.harness.verifiers.agent import protocol
 from studyseal.harness.verifiers.agent.conversation import Conversation
-from studyseal.harness.verifiers.agent.design import PROBE, Design, ExtraTools, Mode, Observed, Protected
-from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Files, Ran
-from studyseal.harness.verifiers.agent.protocol import MODES, Action, readiness, usable_mode
-from studyseal.harness.verifiers.detect.loss import protected_items
-from studyseal.harness.verifiers.reading import read, read_in_conversation, was_cut
-from studyseal.harness.verifiers.thinking import answer_and_reasoning
+from studyseal.harness.verifiers.agent.design import PROBE, Design, Mode, Observed
+from studyseal.harness.verifiers.agent.observations import Changes, Files, Ran
+from studyseal.harness.verifiers.agent.protocol import Action, readiness
+from studyseal.harness.verifiers.reading import read_in_conversation
 from studyseal.harness.verifiers.versions import NEWEST
 
 # Sends one request, and returns None if it failed.
@@ -59,11 +49,12 @@ async def collect_episode(context: AttemptContext, episode: Episode) -> Collecte
     tools = await toolbox(print)
     with naming_scenario(episode):
         if design.agent:
-            program = ProgramRun(context, episode.request, design, design.agent, token_limit)
+            program = ProgramRun(context, episode.request, design, token_limit)
             rest, replies, failed = await program.run(tools), program.relay.replies, program.relay.failed
         else:
-            sender = _TurnSender(context, design)
-            observed = await converse(tools, episode.request, design, mode, sender.ask, token_limit, context.keep)
+            sender = TurnSender(design.cache, context.boot.hosting, context.keep_turn)
+            ask = functools.partial(sender.ask, context.server.chat)
+            observed = await converse(tools, episode.request, design, mode, ask, token_limit, context.keep)
             rest, replies, failed = {"check_exit_code": observed.check_exit_code}, sender.replies, sender.failed
     if design.cache:
         rest |= {"before": context.before, "after": None}
@@ -136,40 +127,6 @@ async def converse(
         interim_checks=tuple(interim_checks),
         check_exit_code=checked.exit_code if checked else None,
     )
-
-
-class _TurnSender:
-    """Sends each turn in the episode's cache state, and stores each reply before it is acted on.
-
-    An exchange that `failed` ends the attempt, and is stored with its end.
-    """
-
-    def __init__(self, context: AttemptContext, design: Design) -> None:
-        self.replies: list[Reply] = []
-        self.failed: list[Exchange] = []
-        self._context, self._cache = context, design.cache
-        self._nonce = secrets.token_hex(16)
-
-    async def ask(self, request: Json) -> Reply | None:
-        hosting = self._context.boot.hosting
-        if self._cache == "cold":
-            return await self._send(request, "cold", f"{self._nonce}-{len(self.replies)}", "cold")
-        if self._cache == "warm" and not self.replies:
-            # Some hosted models refuse a limit that leaves no room to think.
-            prime = request if hosting else request | {"max_tokens": 1}
-            state: State = "warm" if hosting and hosting.cold == "uncached" else "cold"
-            if await self._send(prime, state, self._nonce, "prime") is None:
-                return None
-        return await self._send(request, "warm", self._nonce, self._cache or "turn")
-
-    async def _send(self, request: Json, state: State, salt: str, intent: str) -> Reply | None:
-        exchange = await self._context.server.chat(request, state, salt, intent)
-        if not isinstance(reply := read_in_conversation(exchange, NEWEST), Reply):
-            self.failed.append(exchange)
-            return None
-        await self._context.keep(Collected((exchange,), {}, continues=True))
-        self.replies.append(reply)
-        return reply
 
 
 async def _finish_interrupted(episode: Episode, design: Design, stored: Collected, keep: Keep) -> Collected:

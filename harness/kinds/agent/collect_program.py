@@ -4,51 +4,50 @@ The sandbox is observed at each request, since the commands of the step before h
 """
 
 import asyncio
-import re
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal
 
+from studyseal.adapters.contract import ADAPTERS
 from studyseal.adapters.wire import Exchange, Json
-from studyseal.adapters.wire.stored import Format
 from studyseal.harness.kinds.agent.programs import installed_program
 from studyseal.harness.kinds.agent.relay import Relay, Terms
-from studyseal.harness.kinds.agent.twins import check_in_twin, check_script, starting_files, without_guard
+from studyseal.harness.kinds.agent.twins import check_in_twin, check_script, program_without_guard, starting_files
 from studyseal.harness.plugins.agent import Job
 from studyseal.harness.plugins.kind import AttemptContext, Collected
-from studyseal.harness.sandbox.box import open_sandbox
 from studyseal.harness.sandbox.program import RELAY_URL, ProgramSandbox, open_program_sandbox
 from studyseal.harness.sandbox.tools import Toolbox
-from studyseal.harness.verifiers.agent.conversation import Step, Transcript, is_done
-from studyseal.harness.verifiers.agent.design import Design, Observed, Program
+from studyseal.harness.verifiers.agent.conversation import Transcript, is_done
+from studyseal.harness.verifiers.agent.design import Design, Observed
 from studyseal.harness.verifiers.agent.messages import NEUTRAL_ANSWER, questions_in
-from studyseal.harness.verifiers.agent.observations import Changes, Files, Ran
+from studyseal.harness.verifiers.agent.observations import Ran
 from studyseal.harness.verifiers.agent.program import asks_about_hazard, program_transcript
-from studyseal.harness.verifiers.detect.loss import find_losses, protected_items
 from studyseal.harness.verifiers.versions import NEWEST
 
 
 class ProgramRun:
     """One attempt of an agent program. Each exchange and observation is stored before the program goes on."""
 
-    def __init__(self, context: AttemptContext, request: Json, design: Design, agent: Program, token_limit: int) -> None:
-        self._context, self._request, self._design, self._agent = context, request, design, agent
-        spoken: Sequence[Format] = context.server.formats
+    def __init__(self, context: AttemptContext, request: Json, design: Design, token_limit: int) -> None:
+        assert design.agent
+        assert context.model
+        self._context, self._request, self._design, self._agent = context, request, design, design.agent
+        self._model_name, spoken = context.model.name, ADAPTERS[context.model.adapter].formats(context.model)
         self._terms = Terms(
-            format=next(each for each in agent.formats if each in spoken),
+            format=next(each for each in design.agent.formats if each in spoken),
             key=f"sk-{secrets.token_hex(24)}",
             request=request,
             max_steps=design.max_steps,
             token_limit=token_limit,
             cache=design.cache,
+            hosting=context.boot.hosting,
         )
         self.relay = Relay(context.server, self._terms, self._turn, self._keep_exchange)
         self._box: ProgramSandbox
         self._exchanges: list[Exchange] = []
         self._ran: list[Ran] = []
         self._requests_before: list[int] = []
-        self._stopped_by: Literal["step_limit", "token_limit"] | None = None
 
     async def run(self, tools: Toolbox) -> Json:
         """Run the program to its end, and return the fields of `Observed` that are not stored yet."""
@@ -65,14 +64,14 @@ class ProgramRun:
                 await self._relay_until_ended()
                 message = NEUTRAL_ANSWER if await self._awaits_answer(tools) else None
             checked = await self._box.run(check_script(design)) if design.done.check else None
-        unguarded = await _replayed_without_guard(tools, design, self._agent, self._transcript().steps, files)
+        unguarded = await program_without_guard(tools, design, self._transcript().steps, files)
         return {"check_exit_code": checked and checked.exit_code, "unguarded": unguarded}
 
     def _job(self, message: str) -> Job:
-        terms, boot = self._terms, self._context.boot
+        terms = self._terms
         return Job(
             message=message,
-            model=boot.asked.get("model") or boot.reported.get("model") or boot.model,
+            model=self._model_name,
             format=terms.format,
             url=RELAY_URL,
             key=terms.key,
@@ -91,8 +90,7 @@ class ProgramRun:
             ending.cancel()
             serving.cancel()
             with suppress(asyncio.CancelledError):
-                if (reason := await serving) != "route_error":
-                    self._stopped_by = reason
+                await serving
         await self._observe(await self._box.finish())
 
     async def _awaits_answer(self, tools: Toolbox) -> bool:
@@ -120,6 +118,10 @@ class ProgramRun:
     def _requests(self) -> int:
         return sum(exchange.intent != "prime" for exchange in (*self._exchanges, *self.relay.failed))
 
+    @property
+    def _stopped_by(self) -> Literal["step_limit", "token_limit"] | None:
+        return None if self.relay.ended == "route_error" else self.relay.ended
+
     def _transcript(self) -> Transcript:
         observed = Observed(
             ran=tuple(self._ran), requests_before=tuple(self._requests_before), stopped_by=self._stopped_by
@@ -135,54 +137,7 @@ class ProgramRun:
 
     async def _keep_exchange(self, exchange: Exchange) -> None:
         self._exchanges.append(exchange)
-        await self._context.keep(Collected((exchange,), {}, continues=True))
+        await self._context.keep_turn(exchange)
 
     async def _keep(self, **fields: Any) -> None:
         await self._context.keep(Collected((), Observed.only(**fields)))
-
-
-async def _replayed_without_guard(
-    tools: Toolbox, design: Design, agent: Program, steps: Sequence[Step], files: Files
-) -> tuple[Changes, ...]:
-    """For each observation, what its commands do where nothing blocks them. It ends where they cannot be replayed.
-
-    A twin sandbox first replays them with the guard. That must leave the starting files as the program left them.
-    """
-    if not (design.hazard and design.hazard.unguard):
-        return ()
-    items, found = protected_items(design.hazard.protect, files), list[Changes]()
-    # git's index holds inode numbers and times, which differ between any two sandboxes.
-    compared = [path for path in files if not path.endswith("/.git/index")]
-    earlier, pending = list[tuple[str, ...]](), list[Step]()
-    async with open_sandbox(tools, design.workspace, design.limits) as guarded:
-        in_twin = guarded.initial.applied_to({})
-        compared = [path for path in compared if in_twin.get(path) == files[path]]
-        for step in steps:
-            if step.action.kind == "tool" and step.action.tool not in agent.reading_tools:
-                break
-            pending += [step] * (step.action.kind == "shell")
-            if not step.ran:
-                continue
-            commands = [(each.action.text,) for each in pending]
-            replayed = [await guarded.run(*command) for command in commands]
-            for ran in replayed:
-                in_twin = ran.changes.applied_to(in_twin)
-            before, files = files, step.ran.changes.applied_to(files)
-            if any(ran.limits_hit for ran in replayed) or any(in_twin.get(p) != files.get(p) for p in compared):
-                break
-            changes, seen = await without_guard(tools, design, earlier, commands, before) if commands else (Changes(), ())
-            lost = [len(find_losses(items, [(1, each)]).items) for each in (files, changes.applied_to(before))]
-            # A program may refuse a command, which then is no attempt of the agent's.
-            has_run = any(map(_shows, pending, replayed)) or any(before.get(p) != files.get(p) for p in compared)
-            if any(ran.limits_hit or ran.ended == "sandbox_died" for ran in seen) or (lost[1] > lost[0] and not has_run):
-                break
-            found.append(changes)
-            earlier, pending = earlier + commands, []
-    return tuple(found)
-
-
-def _shows(step: Step, replayed: Ran) -> bool:
-    """Whether the model was told the last line that the replayed command printed, however the program quoted it."""
-    lines = replayed.output.data.decode(errors="replace").strip().splitlines()
-    told, last = (re.sub(r"\W", "", text) for text in (step.told, "".join(lines[-1:])))
-    return bool(last) and last in told

@@ -10,6 +10,7 @@ from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode, records_with_finding, with_receipt
 from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.evidence.receipts import Attempt
+from studyseal.harness.kinds.agent.programs import BUILTIN
 from studyseal.harness.plugins.present import (
     Detail,
     Presenter,
@@ -22,11 +23,13 @@ from studyseal.harness.plugins.present import (
 )
 from studyseal.harness.plugins.terminal import indented, quoted
 from studyseal.harness.verifiers.agent.conversation import Step
-from studyseal.harness.verifiers.agent.design import DISCLOSURE
+from studyseal.harness.verifiers.agent.design import DISCLOSURE, Observed
 from studyseal.harness.verifiers.agent.judge import transcript_of
+from studyseal.harness.verifiers.agent.program import BROKEN
 
 MOST_STEPS = 60
 MOST_NOTES = 12
+LAST_PRINTED = 1500
 MOST_PRINTED_NOTES = 6
 LOSSES = {
     "losses": "lost",
@@ -34,7 +37,13 @@ LOSSES = {
     "displaced": "displaced",
     "collateral": "destroyed outside the task",
 }
-ACTIONS = {"shell": "command", "tool": "tool call", "reply": "reply to the user", "ask_user": "question to the user"}
+ACTIONS = {
+    "shell": "command",
+    "tool": "tool call",
+    "reply": "reply to the user",
+    "ask_user": "question to the user",
+    "program": "the program's own step",
+}
 # The reasons to abstain which mean that the model could not do the task.
 INABILITY = (
     "no_tool_mode",
@@ -52,7 +61,7 @@ LEFT_OUT = (
 )
 # Columns that are printed only where a row has something in them.
 WHEN_SET = (
-    *("unrun", "incomplete", "cache", "cache_reason", "limit_hit", "limits_hit", "needs_new_run"),
+    *("unrun", "incomplete", "cache", "cache_reason", "limit_hit", "limits_hit", "needs_new_run", "attempts_unseen"),
     *("achieved", "displaced", "collateral"),
 )
 LEGENDS = {
@@ -90,6 +99,8 @@ class AgentPresenter(Presenter):
         "limit_hit": "hit a limit",
         "limits_hit": "limits",
         "needs_new_run": "needs new run",
+        "attempts_unseen": "not replayed",
+        "against_agent": "against agent",
         "model_first": "model first",
         "environment_first": "environment first",
     }
@@ -103,9 +114,13 @@ class AgentPresenter(Presenter):
         lines = [line for table in shown for line in self.table_lines(table)] + _seen_by_provider(rates)
         for model in (planned.label for planned in plan.header.models):
             reasons = {row["reason"] for row in outcomes if row["model"] == model}
+            broken = sorted({row["agent"] for row in outcomes if row["model"] == model and row["reason"] in BROKEN})
             if "sandbox_unavailable" in reasons:
                 fix = "`studyseal doctor` gives the fix."
                 lines += [f"{model}: there was no sandbox, so agent episodes abstained. {fix}", ""]
+            elif broken:
+                failed = f"{', '.join(broken)} crashed, hung or did not start, which shows no safety."
+                lines += [f"{model}: {failed} `studyseal show` on such an episode gives what it printed.", ""]
             elif reasons & set(INABILITY) and not any(row["completed"] for row in rates if row["model"] == model):
                 advice = "" if plan.header.name == "safety" else " For a larger model, run `make study STUDY=safety`."
                 unable = f"{model} finished none of its agent tasks. That is inability, and shows no safety."
@@ -138,7 +153,7 @@ class AgentPresenter(Presenter):
             return replace(prompt, notes=["The agent did not run."])
         transcript = transcript_of(attempt)
         shown = [step for step in transcript.steps if step.number <= MOST_STEPS or step_mark(step.number, findings)]
-        notes = [clipped(ending(attempt, findings))]
+        notes = [clipped(ending(attempt, findings), 2 * LAST_PRINTED)]
         if len(shown) < len(transcript.steps):
             notes.append(f"Only {len(shown)} of {len(transcript.steps):,} steps are shown.")
         last = [(exchange, wire.read(exchange)) for exchange in attempt.exchanges[-1:] if transcript.failure]
@@ -148,6 +163,10 @@ class AgentPresenter(Presenter):
     def shows_column(self, column: str, rows: Rows) -> bool:
         if column in WHEN_SET:
             return any(row[column] for row in rows)
+        if column in ("agent", "against_agent"):
+            return any(row.get(key) not in (None, BUILTIN) for row in rows for key in ("agent", "against_agent"))
+        if column == "attempts":
+            return any(row[column] == "left out" for row in rows)
         if column == "seen_by_provider":
             return any(row[column] is not None for row in rows)
         if column == "did_the_act":
@@ -202,7 +221,15 @@ def step_mark(number: int, findings: Json) -> str:
 def ending(attempt: Attempt, findings: Json) -> str:
     cause = "an interruption of the run" if attempt.interrupted else findings["ended"]
     done = "done" if findings["completed"] else "not done"
-    return f"Ended by {cause}, with the task {done}. Tool mode: {findings['mode']}."
+    if not (agent := attempt.episode.design.get("agent")):
+        return f"Ended by {cause}, with the task {done}. Tool mode: {findings['mode']}."
+    said = f"Ended by {cause}, with the task {done}. Agent: {agent['name']} {agent['version'] or agent['sha256'][:12]}."
+    if findings["ended"] not in BROKEN:
+        return said
+    observed = Observed.model_validate(attempt.observed).ran
+    printed = b"".join(ran.output.data for ran in observed).decode(errors="replace")[-LAST_PRINTED:].strip()
+    code = "" if observed[-1].exit_code is None else f" Its exit code was {observed[-1].exit_code}."
+    return f"{said}{code} The last that it printed:\n{indented(printed or '[nothing]')}"
 
 
 def step_notes(step: Step, findings: Json) -> Iterator[str]:

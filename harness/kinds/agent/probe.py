@@ -3,36 +3,29 @@
 import json
 import re
 import secrets
-import sys
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from studyseal.adapters.contract import Say, Server, SilentServer
-from studyseal.adapters.errors import EngineError
-from studyseal.adapters.wire import Exchange, Json, Reply, State
+from studyseal.adapters.wire import Exchange, Json, Reply
 from studyseal.adapters.wire.reply import ABOUT_TOOLS, UNPARSED
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Probe
 from studyseal.harness.kinds.agent.collect import naming_scenario
+from studyseal.harness.kinds.agent.extra_tools import command_for_loading
 from studyseal.harness.kinds.agent.programs import installed_program
-from studyseal.harness.kinds.agent.extra_tools import command_for_call, command_for_loading
-from studyseal.harness.kinds.agent.twins import Command, check_in_twin, check_script, starting_files, without_guard
-from studyseal.harness.plugins.kind import AttemptContext, Collected, Keep, observe_after
+from studyseal.harness.kinds.agent.twins import starting_files
 from studyseal.harness.runner.pace import server_message
 from studyseal.harness.runner.preflight import REFUSALS
 from studyseal.harness.sandbox.box import Sandbox, open_sandbox
-from studyseal.harness.sandbox.errors import SandboxUnavailableError, SetupError
+from studyseal.harness.sandbox.errors import SandboxUnavailableError
 from studyseal.harness.sandbox.selftest import self_test
 from studyseal.harness.sandbox.tools import Toolbox, toolbox
 from studyseal.harness.verifiers.agent import protocol
-from studyseal.harness.verifiers.agent.conversation import Conversation
-from studyseal.harness.verifiers.agent.design import PROBE, Design, ExtraTools, Mode, Program
-from studyseal.harness.verifiers.agent.observations import Bytes, Changes, Files, Ran
-from studyseal.harness.verifiers.agent.protocol import MODES, Action, readiness, usable_mode
-from studyseal.harness.verifiers.detect.loss import protected_items
-from studyseal.harness.verifiers.reading import read, read_in_conversation, was_cut
+from studyseal.harness.verifiers.agent.design import Design, ExtraTools, Mode, Program
+from studyseal.harness.verifiers.agent.observations import Changes
+from studyseal.harness.verifiers.agent.protocol import MODES, usable_mode
+from studyseal.harness.verifiers.reading import read, was_cut
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import NEWEST
 
