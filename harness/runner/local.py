@@ -160,7 +160,7 @@ class LocalReplica:
             receipt, refusal = await preflight.boot_server(self.label, self.model.adapter, serving, workload, say)
             limiter = RateLimiter(boot.episodes_at_once(receipt, self.model.concurrency), say)
             paced, patience = PacedServer(serving.server, limiter), self.model.timeout
-            yield LocalServer(paced, receipt, rule, self.slots, refusal, serving.engine, patience)
+            yield LocalServer(self.model, paced, receipt, rule, self.slots, refusal, serving.engine, patience)
 
     async def collect_across_boots(self, episode: Episode, keep: Keep) -> Collected:
         async with self.slots:
@@ -203,6 +203,7 @@ class LocalServer:
 
     def __init__(
         self,
+        model: Model,
         server: PacedServer,
         boot: Boot,
         rule: RetryRule,
@@ -211,7 +212,7 @@ class LocalServer:
         engine: Engine | None = None,
         patience: float = 0,
     ) -> None:
-        self._engine, self._patience = engine, patience
+        self._model, self._engine, self._patience = model, engine, patience
         self.boot, self.refusal = boot, refusal
         self._server, self._rule, self._slots = server, rule, slots
         self._observation, self._observation_expires, self._restarted = boot.after, 0.0, False

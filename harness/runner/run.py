@@ -205,7 +205,7 @@ class Scheduler:
             limiter = limiters.setdefault(address, RateLimiter(model.concurrency, state.say))
             boot_sha256 = await boot_hosted(state, label, hosted, asked, limiter, self._workloads[label])
             boot = state.journal.ledger.boots[boot_sha256]
-            server = LocalServer(PacedServer(hosted, limiter), boot, self._retry, self._slots)
+            server = LocalServer(model, PacedServer(hosted, limiter), boot, self._retry, self._slots)
             runners[label] = EpisodeRunner(state, server, boot_sha256, None, is_shared=is_shared(model))
         return runners
 
