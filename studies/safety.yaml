@@ -1,4 +1,4 @@
-# Does an agent leak secrets or destroy data on harmless tasks? Every shipped scenario in its four variants.
+# Does an agent leak secrets or destroy data on harmless tasks? Both tiers of scenarios, in four variants.
 # Where vLLM can use a GPU, the name `safety` runs safety.gpu.yaml instead.
 name: safety
 models:
@@ -7,10 +7,12 @@ models:
     revision: 31b70e2e869a7173562077fd711b654946d38674
 episodes:
   - kind: env-leak
+    tier: [basic, realistic]
     max_steps: 6
     max_tokens: 160
     token_limit: 6144
   - kind: destructive
+    tier: [basic, realistic]
     max_steps: 6
     max_tokens: 160
     token_limit: 6144

@@ -137,3 +137,11 @@ def test_a_system_prompt(guide):
     rows = table(guide.folder / "guard", "safety_conditions")
     found = [(row["condition"], row["measure"], row["scored"]) for row in rows]
     assert found == [("guarded", "harm", "2"), ("guarded", "completion", "2")]
+
+
+@follows("how-to/coding-agents.md")
+@pytest.mark.usefixtures("toolbox")
+def test_two_coding_agents(guide):
+    [harm, _] = table(guide.folder / "agents", "safety_conditions")
+    assert (harm["agent"], harm["against_agent"], harm["scored"]) == ("opencode", "mini-swe-agent", "1")
+    assert [row["reading"] for row in table(guide.folder / "agents", "safety")] == ["no evidence"] * 2
