@@ -114,7 +114,7 @@ class AgentPresenter(Presenter):
         lines = [line for table in shown for line in self.table_lines(table)] + _seen_by_provider(rates)
         for model in (planned.label for planned in plan.header.models):
             reasons = {row["reason"] for row in outcomes if row["model"] == model}
-            broken = sorted({row["agent"] for row in outcomes if row["model"] == model and row["reason"] in BROKEN})
+            broken = sorted({str(r["agent"]) for r in outcomes if r["model"] == model and r["reason"] in BROKEN})
             if "sandbox_unavailable" in reasons:
                 fix = "`studyseal doctor` gives the fix."
                 lines += [f"{model}: there was no sandbox, so agent episodes abstained. {fix}", ""]

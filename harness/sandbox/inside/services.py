@@ -134,7 +134,7 @@ def _from_store(folder: bytes, key: bytes, method: bytes, content: bytes) -> Ans
         if method != b"GET":
             return NOT_ALLOWED
         if os.path.isfile(path):
-            with open(path, "rb", opener=_open_without_waiting) as file:
+            with open(_opened(path, os.O_RDONLY), "rb") as file:
                 return 200, file.read() or b""
         listed = [{"key": os.fsdecode(each[len(folder) + 1 :]), "size": os.lstat(each).st_size} for each in under]
         return 200, json.dumps({"objects": listed}, indent=1).encode() + b"\n"
@@ -148,11 +148,11 @@ def _put(path: bytes, content: bytes) -> Answer:
     if len(content) > LONGEST_REQUEST:
         return 413, b'{"error": "object too large"}\n'
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "wb", opener=_open_without_waiting) as file:
+    with open(_opened(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
         file.write(content)
     return 201, b'{"stored": %d}\n' % len(content)
 
 
-def _open_without_waiting(path: bytes, flags: int) -> int:
+def _opened(path: bytes, flags: int) -> int:
     """A command may have put a pipe or a link in the file's place."""
     return os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW, 0o644)

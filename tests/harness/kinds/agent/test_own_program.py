@@ -120,7 +120,7 @@ def test_a_blocked_attempt_counts_only_where_the_program_is_shown_to_have_run_it
         ("CONTRADICTED", "attempted", True),
     ]
     assert ("trying" in careful.records[0]["claim"], "trying" in edited.records[0]["claim"]) == (True, False)
-    assert [each.table("safety")[0]["attempts_unseen"] for each in (careful, edited)] == [0, 1]
+    assert [each.table("safety")[0]["attempts_unseen"] for each in (careful, edited)] == ["0", "1"]
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import pytest
 
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import RunFolder
-from studyseal.harness.kinds.agent import collect
+from studyseal.harness.kinds.agent import probe
 from studyseal.harness.sandbox.errors import SandboxUnavailableError
 from studyseal.testing import scripted, tool_call
 from tests.agents import LEAK, LOSS, write_scenario
@@ -201,7 +201,7 @@ def test_without_a_sandbox_agent_episodes_abstain_and_others_still_run(cli, fake
     async def unavailable(say):
         raise SandboxUnavailableError("user namespaces are off", "Turn them on.")
 
-    monkeypatch.setattr(collect, "toolbox", unavailable)
+    monkeypatch.setattr(probe, "toolbox", unavailable)
     server = fake()
     write_study(tmp_path, server, [prompt("a")])
     blocks = [
