@@ -10,7 +10,7 @@ from studyseal.adapters import wire
 from studyseal.adapters.privacy import without_error_text
 from studyseal.adapters.wire import Exchange
 from studyseal.harness.errors import RunStoppedError
-from studyseal.harness.kinds.agent.collect import _refusal
+from studyseal.harness.kinds.agent.probe import _refusal
 from studyseal.harness.runner import pace
 
 PRIVATE = ("mwright", "192.0.2.17", "org-Zq81", "m.w@example.org", "hunter2", "gpu-node-7")
