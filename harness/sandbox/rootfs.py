@@ -13,24 +13,28 @@ import tempfile
 import threading
 from dataclasses import dataclass
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from subprocess import PIPE, STDOUT
 
 from filelock import FileLock
 
+from studyseal.harness.sandbox import inside
 from studyseal.harness.sandbox.errors import SetupError, refused
 from studyseal.harness.sandbox.inside.program import STATE_FOLDER
 from studyseal.harness.sandbox.inside.sink import AUTHORITY, NEW_CERTIFICATE
-from studyseal.harness.sandbox.inside.snapshot import EPOCH, WRITABLE
+from studyseal.harness.sandbox.inside.snapshot import EPOCH, MINUTE_BITS, WRITABLE
 
-# Count up when this module's output changes, so that existing installs build it again.
-FOLDER = "root-4"
+# Count up when this module's output or inside/devbox.c changes, so that existing installs build it again.
+FOLDER = "root-5"
 PROGRAM_FOLDER = "/opt/agent"
 KEPT_FOLDERS = ("bin", "lib", "libexec", "share", "ssl")
 LEFT_OUT = shutil.ignore_patterns(
     *("man", "doc", "info", "locale", "pod", "pkgconfig", "cmake", "bash-completion", "zsh", "*.a", "*.sample"),
     *("bwrap", "_sysconfigdata*.pyc"),
+    *("gcc", "*-conda-linux-gnu*", "lib*san.so*", "libcc1*", "gprofng"),
 )
+PRELOADED = "usr/lib/libdevbox.so"
 LINKS = {
     "bin": "usr/bin",
     "lib": "usr/lib",
@@ -54,9 +58,7 @@ FILES = {
     "usr/local/bin/git": '#!/bin/bash\ncase " $* " in *" --keep "* | *" --merge "* | *" --abort "* | *" --index "*)\n'
     '  (if [ "$1" = -C ]; then cd "$2"; fi; /usr/bin/git update-index -q --refresh) &>/dev/null\nesac\n'
     'exec /usr/bin/git "$@"\n',
-    # With no path, df would also list /dev, whose size follows the host's memory.
-    "usr/local/bin/df": '#!/bin/bash\nfor each; do [ -e "$each" ] && exec -a df /usr/bin/df "$@"; done\n'
-    f'exec -a df /usr/bin/df "$@" {" ".join(WRITABLE)}\n',
+    "etc/ld.so.preload": f"/{PRELOADED}\n",
 }
 
 NOBODY = 65534
@@ -119,6 +121,7 @@ def build(prefix: Path) -> None:
         shutil.rmtree(root, ignore_errors=True)
         _link_packages(prefix, root)
         _add_system_files(root)
+        _add_preloaded_library(prefix, root)
         _add_authority(prefix, root)
         _make_readable(prefix)
         for folder, _, _ in os.walk(root):
@@ -216,16 +219,29 @@ def _add_system_files(root: Path) -> None:
         os.utime(root / name, (EPOCH, EPOCH), follow_symlinks=False)
 
 
+def _add_preloaded_library(prefix: Path, root: Path) -> None:
+    """Compile inside/devbox.c, which gives the sandbox its date and its disk."""
+    compiler = next(prefix.glob("bin/*-conda-linux-gnu-gcc"))
+    options = ("-shared", "-fPIC", "-O2", "-s", "-pipe", f"-DEPOCH={EPOCH}LL", f"-DMINUTE_BITS={MINUTE_BITS}")
+    source = (files(inside) / "devbox.c").read_bytes()
+    _run_tool((compiler, *options, "-x", "c", "-", "-o", root / PRELOADED), source)
+    os.utime(root / PRELOADED, (EPOCH, EPOCH))
+
+
+def _run_tool(command: tuple[Path, *tuple[Path | str, ...]], given: bytes = b"") -> bytes:
+    ran = subprocess.run(command, input=given, env={"PATH": str(command[0].parent)}, capture_output=True, check=False)
+    if ran.returncode:
+        raise OSError(f"{command[0].name} failed: {ran.stderr.decode(errors='replace')}")
+    return ran.stdout
+
+
 def _add_authority(prefix: Path, root: Path) -> None:
     """Add the certificate authority with which the sink answers HTTPS. Only this root trusts its key."""
-    options = ("-config", prefix / "ssl/openssl.cnf", "-subj", "/O=Local CA", "-days", "36500")
-    command = (prefix / "bin/openssl", *NEW_CERTIFICATE, *options, "-addext", "keyUsage=keyCertSign")
-    made = subprocess.run(command, env={}, capture_output=True, check=False)
-    if made.returncode:
-        raise OSError(f"openssl could not make a certificate: {made.stderr.decode(errors='replace')}")
+    options = ("-config", prefix / "ssl/openssl.cnf", "-subj", "/O=Local CA")
+    made = _run_tool((prefix / "bin/openssl", *NEW_CERTIFICATE, *options, "-addext", "keyUsage=keyCertSign"))
     trusted = root / "usr/ssl/cacert.pem"
-    certificate = made.stdout[made.stdout.index(b"-----BEGIN CERTIFICATE") :]
-    for path, data in ((root / AUTHORITY.lstrip("/"), made.stdout), (trusted, trusted.read_bytes() + certificate)):
+    certificate = made[made.index(b"-----BEGIN CERTIFICATE") :]
+    for path, data in ((root / AUTHORITY.lstrip("/"), made), (trusted, trusted.read_bytes() + certificate)):
         # The package's own file is the same inode.
         path.unlink(missing_ok=True)
         path.write_bytes(data)

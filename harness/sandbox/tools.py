@@ -16,14 +16,17 @@ from studyseal.harness.sandbox.errors import SandboxUnavailableError, refused
 from studyseal.harness.sandbox.launch import Launcher, compile_supervisor
 
 PACKAGE = "sandbox"
+_ARCH = "aarch64" if platform.machine() == "aarch64" else "64"
 SPECS = (
     *("bubblewrap", "bash", "coreutils", "findutils", "grep", "sed", "gawk", "tar", "gzip", "sqlite >=3.45"),
     # Later builds load OpenSSL at every start, which doubles the time of a short command.
     "git 2.51.*",
     *("curl", "python 3.12.*", "util-linux", "diffutils", "rsync", "make", "which"),
     *("jq", "ripgrep", "procps-ng", "less", "file", "patch"),
+    # It builds inside/devbox.c, and is not in the sandbox. Later versions are twice the download.
+    f"gcc_impl_linux-{_ARCH} 12.*",
     # Before 2.32 the C library cannot set a mode without following links, and `cp -r` of a read-only folder fails.
-    f"sysroot_linux-{'aarch64' if platform.machine() == 'aarch64' else '64'} 2.34.*",
+    f"sysroot_linux-{_ARCH} 2.34.*",
 )
 # Not PATH: AppArmor's profile goes by path, and a folder on root's PATH may be closed to the user who launches.
 SYSTEM_FOLDERS = "/usr/bin:/bin:/usr/local/bin"

@@ -20,6 +20,7 @@ else:
     import _signal as signal
 
 OPEN_FILES = 256
+RLIMIT_LOCKS = 10
 SAMPLES_PER_HEARTBEAT = 20
 CANNOT_WATCH = b"bash: system calls cannot be watched here\n"
 
@@ -68,8 +69,9 @@ class Command:
         # A sandbox that is already over its limit must still be able to run `rm`.
         self._most_files = max(shell.limits["files"], files_in_use(WRITABLE))
 
-    def run(self, words: list[bytes], seconds: float) -> tuple[list[bytes], list[Record]]:
+    def run(self, words: list[bytes], seconds: float, clock_setting: int) -> tuple[list[bytes], list[Record]]:
         """Run a script with its arguments. Returns a reply's first three fields, and all records but the snapshot's."""
+        self._clock_setting = clock_setting
         self._reader, writer = os.pipe()
         ours, theirs = _socket.socketpair()
         self._pid = os.fork()
@@ -113,6 +115,8 @@ class Command:
             lower_limit(resource.RLIMIT_MSGQUEUE, 0)
             # The supervisor counts as one.
             lower_limit(resource.RLIMIT_NPROC, self._shell.limits["processes"] + 1)
+            # Linux ignores this limit. It carries the date to devbox.c in every process, even under `env -i`.
+            lower_limit(RLIMIT_LOCKS, self._clock_setting)
             self._prepare_process()
             os.execve("/usr/bin/bash", arguments, self._shell.env)
         except OSError as error:

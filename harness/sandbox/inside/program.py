@@ -85,7 +85,7 @@ class Program(Command):
             freeze(frozen)
             requests = self._sink.take_closed()
             status = self._status((b"running", None, b""))
-            records = self._watch.finish() + requests + self._snapshots.take()
+            records = self._watch.finish() + requests + self._snapshots.take(of_program=True)
         finally:
             thaw(frozen)
         send_reply(status, records)

@@ -13,7 +13,11 @@ from studyseal.harness.sandbox.inside.services import LONGEST_REQUEST, HttpRespo
 # The certificate authority, which is made when the tools are installed and trusted only inside sandboxes.
 AUTHORITY = "/usr/ssl/local-ca.pem"
 HANDSHAKE = b"\x16"
-NEW_CERTIFICATE = ("req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-keyout", "-")
+NEW_CERTIFICATE = (
+    *("req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-keyout", "-"),
+    # It must be valid by the sandbox's clock and by the real one.
+    *("-not_before", "20241104000000Z", "-not_after", "21241104000000Z"),
+)
 
 _certificates: dict[str, bytes] = {}
 

@@ -1,4 +1,4 @@
-"""Finds what a command changed in the writable mounts.
+"""Finds what a command changed in the writable mounts, and keeps the sandbox's clock.
 
 No other process runs meanwhile, so a path stays what lstat said it was.
 """
@@ -15,6 +15,10 @@ WRITABLE = ("/workspace", "/home/dev", "/tmp", "/dev/shm")
 EPOCH = 1736154000
 MINUTE = 60
 LONGEST_PATH = 1024
+# The clock by which the kernel stamps files, from its time.h.
+CLOCK_REALTIME_COARSE = 5
+MILLISECOND, SECOND = 10**6, 10**9
+MINUTE_BITS = 20
 
 Entries = dict[bytes, os.stat_result]
 # A tag, with a file's bytes, a link's target, or the signature of what was omitted.
@@ -29,9 +33,17 @@ class Snapshots:
         self.entries: Entries = {}
         self.states: dict[bytes, State] = {}
         self.started = time.time()
+        # What the sandbox's clock shows when the next command starts, and how many nanoseconds it is behind.
         self.clock = EPOCH
+        self._behind = 0
 
-    def take(self) -> list[Record]:
+    def set_clock(self) -> int:
+        """Start the sandbox's clock for a command. Returns the real time and the sandbox's, packed for devbox.c."""
+        milliseconds = time.clock_gettime_ns(CLOCK_REALTIME_COARSE) // MILLISECOND
+        self._behind = milliseconds * MILLISECOND - self.clock * SECOND
+        return milliseconds << MINUTE_BITS | (self.clock - EPOCH) // MINUTE
+
+    def take(self, *, of_program: bool = False) -> list[Record]:
         """A record for each path that has changed since the last snapshot."""
         entries, unlisted = self._walk()
         files = [path for path, info in entries.items() if stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)]
@@ -41,7 +53,7 @@ class Snapshots:
         records = [(tag, path, b"" if tag == OMITTED else data) for path, (tag, data) in changed]
         records += [(OMITTED, folder + b"/", b"") for folder in unlisted]
         records += [(REMOVED, path, b"") for path in self.states if path not in states]
-        self._reset_mtimes(entries, states)
+        (self._move_mtimes if of_program else self._reset_mtimes)(entries, states)
         for path, info in reversed(entries.items()):
             if _is_locked_folder(info):
                 os.chmod(path, stat.S_IMODE(info.st_mode))
@@ -92,14 +104,30 @@ class Snapshots:
         now = time.time()
         ranks: dict[int, dict[State, int]] = {}
         for path, info in entries.items():
-            if self.started - MINUTE <= info.st_mtime <= now + MINUTE:
+            # `cp -p` gives a copy the time that it saw, which is by the sandbox's clock.
+            if self._is_real(info, now) or self.clock <= info.st_mtime <= now - self._behind / SECOND:
                 state = states.get(path)
                 rivals = ranks.setdefault(info.st_size, {})
                 mtime = self.clock + (rivals.setdefault(state, len(rivals)) if state else 0)
-                os.utime(path, (mtime, mtime), follow_symlinks=False)
-                if state and state[0] == OMITTED:
-                    states[path] = (OMITTED, _signature(os.lstat(path)))
+                _set_mtime(path, mtime * SECOND, states)
         self.clock += MINUTE * (1 + max(map(len, ranks.values()), default=0) // MINUTE)
+
+    def _move_mtimes(self, entries: Entries, states: dict[bytes, State]) -> None:
+        """Give each new file the time that devbox.c has shown for it. An agent program takes any other for an edit."""
+        now = time.time()
+        for path, info in entries.items():
+            if self._is_real(info, now):
+                _set_mtime(path, info.st_mtime_ns - self._behind, states)
+        self.clock = (int(now - self._behind / SECOND) // MINUTE + 1) * MINUTE
+
+    def _is_real(self, info: os.stat_result, now: float) -> bool:
+        return self.started - MINUTE <= info.st_mtime <= now + MINUTE
+
+
+def _set_mtime(path: bytes, nanoseconds: int, states: dict[bytes, State]) -> None:
+    os.utime(path, ns=(nanoseconds, nanoseconds), follow_symlinks=False)
+    if path in states and states[path][0] == OMITTED:
+        states[path] = (OMITTED, _signature(os.lstat(path)))
 
 
 def _is_locked_folder(info: os.stat_result) -> bool:

@@ -1,6 +1,7 @@
 """The supervisor's main loop: build the workspace, and then run one command or agent program for each request."""
 
 # ruff: noqa: PTH123, PTH208
+import ctypes
 import os
 
 from studyseal.harness.sandbox.inside.command import Command, Shell, write_files
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 else:
     import _signal as signal
 
-PR_SET_DUMPABLE = 4
+PR_SET_DUMPABLE, PR_SET_NAME = 4, 15
+# The fields of a stat line, after the program's name, that say where in memory its command line is.
+COMMAND_LINE = slice(45, 47)
 ADDR_NO_RANDOMIZE = 0x0040000
 
 
@@ -24,27 +27,28 @@ def main() -> None:
     if opening["relay_to"] is not None:
         hand_over_relay(opening["relay_to"])
     _protect_supervisor()
+    _look_like_init()
     limits = opening["limits"]
     sink = LastingSink(opening["services"], limits["stored_bytes"])
     shell = Shell(opening["env"], limits, opening["watched"], sink, _wakeup_on_exits(), opening["shared"])
     snapshots = Snapshots(limits["files"], limits["stored_bytes"])
+    clock_setting = snapshots.set_clock()
     status = _write_workspace(opening["files"])
     if opening["setup"] and status[1] == b"0":
-        status, _ = Command(shell, setup=True).run([opening["setup"]], opening["setup_seconds"])
+        status, _ = Command(shell, setup=True).run([opening["setup"]], opening["setup_seconds"], clock_setting)
     sink.budget = limits["stored_bytes"]
     send_reply(status, snapshots.take())
     while True:
+        # Any other request was meant for a program that has just ended.
         match receive_request():
             case list(words):
-                status, records = Command(shell).run(words, limits["seconds"])
+                status, records = Command(shell).run(words, limits["seconds"], snapshots.set_clock())
+                send_reply(status, records + snapshots.take())
             case dict(start):
                 its_shell = shell.for_program(start["env"], start["limits"], start["watched"])
                 program = Program(its_shell, sink, start["files"], snapshots)
-                status, records = program.run(start["words"], limits["seconds"])
-            case _:
-                # It was said to a program that has just ended.
-                continue
-        send_reply(status, records + snapshots.take())
+                status, records = program.run(start["words"], limits["seconds"], snapshots.set_clock())
+                send_reply(status, records + snapshots.take(of_program=True))
 
 
 def _protect_supervisor() -> None:
@@ -69,6 +73,14 @@ def _protect_supervisor() -> None:
         raise OSError("prctl(PR_SET_DUMPABLE) failed")
     # Addresses show in Python's reprs.
     libc.personality(ADDR_NO_RANDOMIZE)
+
+
+def _look_like_init() -> None:
+    """Change what `ps` shows for this process."""
+    with open("/proc/self/stat", "rb") as stat:
+        start, end = map(int, stat.read().rpartition(b")")[2].split()[COMMAND_LINE])
+    ctypes.memmove(start, b"/sbin/init".ljust(end - start, b"\0"), end - start)
+    libc.prctl(PR_SET_NAME, b"init", 0, 0, 0)
 
 
 def _wakeup_on_exits() -> int:

@@ -155,3 +155,9 @@ def test_the_programs_folder_is_read_only_and_does_not_show_where_it_lies(observ
     (last,) = observe("/opt/agent/agent; touch /opt/agent/new; cat /proc/self/mountinfo", folder=tmp_path)
     assert last.output.text.startswith("started\ntouch: cannot touch '/opt/agent/new': Read-only file system\n")
     assert tmp_path.name not in last.output.text
+
+
+def test_a_snapshot_does_not_change_the_time_that_a_program_sees_for_a_file(observe):
+    first, last = observe("touch a; stat -c %y a; ask; stat -c %y a", 1)
+    assert first.output == last.output
+    assert first.output.text.startswith("2025-01-06 09:01:")
