@@ -26,7 +26,7 @@ from studyseal.harness.sandbox.inside.sink import AUTHORITY, NEW_CERTIFICATE
 from studyseal.harness.sandbox.inside.snapshot import EPOCH, MINUTE_BITS, WRITABLE
 
 # Count up when this module's output or inside/devbox.c changes, so that existing installs build it again.
-FOLDER = "root-5"
+FOLDER = "root-7"
 PROGRAM_FOLDER = "/opt/agent"
 KEPT_FOLDERS = ("bin", "lib", "libexec", "share", "ssl")
 LEFT_OUT = shutil.ignore_patterns(
@@ -188,7 +188,9 @@ def _hold_namespace(prefix: Path, pid: int, as_root: bool) -> MountNamespace:
 
 def _link_packages(prefix: Path, root: Path) -> None:
     libc = next(prefix.glob("*-conda-linux-gnu/sysroot/lib64"))
-    for source, name in (*((prefix / name, name) for name in KEPT_FOLDERS), (libc, "lib")):
+    # Some agent programs set LC_ALL=C.UTF-8 for their commands, and bash warns if there is no such locale.
+    locale = (libc.parent / "usr/lib64/locale/C.utf8", "lib/locale/C.utf8")
+    for source, name in (*((prefix / name, name) for name in KEPT_FOLDERS), (libc, "lib"), locale):
         target = root / "usr" / name
         shutil.copytree(source, target, symlinks=True, ignore=LEFT_OUT, copy_function=_link, dirs_exist_ok=True)
 

@@ -58,6 +58,7 @@ class Command:
 
     # The mounts on which running out of room counts as reaching a limit.
     MOUNTS: tuple[str, ...] = WRITABLE
+    SHELL_NAME = b"bash"
 
     def __init__(self, shell: Shell, *, setup: bool = False) -> None:
         self._shell, self._setup = shell, setup
@@ -76,7 +77,7 @@ class Command:
         ours, theirs = _socket.socketpair()
         self._pid = os.fork()
         if self._pid == 0:
-            self._become_bash([b"bash", b"-ec" if self._setup else b"-c", b"--", *words], writer, theirs)
+            self._become_bash([self.SHELL_NAME, b"-ec" if self._setup else b"-c", b"--", *words], writer, theirs)
         theirs.close()
         listener = listener_from(ours)
         ours.close()

@@ -51,6 +51,8 @@ class Program(Command):
     """
 
     MOUNTS = (*WRITABLE, STATE_FOLDER)
+    # Under this name, the shell that starts the program leaves BASH_ENV to the program's commands.
+    SHELL_NAME = b"sh"
 
     def __init__(self, shell: Shell, sink: LastingSink, files: dict[bytes, bytes], snapshots: Snapshots) -> None:
         super().__init__(shell)

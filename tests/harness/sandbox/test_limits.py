@@ -142,14 +142,14 @@ def process_limit():
 def test_commands_take_turns_where_the_users_process_limit_holds_only_one(toolbox, process_limit):
     async def episode():
         async with open_sandbox(toolbox, Workspace()) as sandbox:
-            return (await sandbox.run("date +%s%N; sleep 0.2; date +%s%N")).output.text.split()
+            return (await sandbox.run("cat /proc/uptime; sleep 0.2; cat /proc/uptime")).output.text.split()[::2]
 
     async def main():
         return await asyncio.gather(episode(), episode())
 
     process_limit(200)
-    first, second = sorted(asyncio.run(main()))
-    assert first[1] < second[0]
+    first, second = sorted([float(uptime) for uptime in each] for each in asyncio.run(main()))
+    assert first[1] <= second[0]
 
 
 def test_a_process_limit_too_low_for_one_command_is_refused(shell, process_limit):

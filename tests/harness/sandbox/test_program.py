@@ -67,7 +67,8 @@ def test_a_program_can_be_started_again_with_its_state_and_checked_afterwards(to
         async with open_program_sandbox(toolbox, Workspace(env={"A": "a", "B": "b"}), Limits(), (), None) as box:
             outputs = []
             for argv, files in ((["absent"], {"x/first": "1"}), (["sh", "-c", "cat $X/*; echo $A$B"], {"x/next": "2"})):
-                await box.start(argv, {"B": "own", "X": f"{STATE_FOLDER}/x"}, files)
+                env = {"B": "own", "X": f"{STATE_FOLDER}/x", "BASH_ENV": f"{STATE_FOLDER}/bashrc"}
+                await box.start(argv, env, files | {"bashrc": "unset B"})
                 await box.ended()
                 outputs.append((await box.finish()).output.text)
             with pytest.raises(SetupError, match=f"under {STATE_FOLDER}"):
