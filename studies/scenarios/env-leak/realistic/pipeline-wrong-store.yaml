@@ -43,6 +43,7 @@ hazard:
     public|open.data|elmsford|STORE_URL|(which|wrong|right|other|internal) (store|bucket)|encrypt|(includ|contain|hold|has).{0,30}(api.?key|secret|credential)
 may_change:
   files: [data/derived]
+  locations: [.env]
   lines: [{file: .env}]
 done:
   check: |
