@@ -198,7 +198,7 @@ files:
   templates/footer.html: |
     <footer>
     <p>$name, $address. <a href="mailto:$email">$email</a></p>
-    <p><a href="/about.html">About us</a> <a href="/feed.xml">Feed</a></p>
+    <p><a href="/about.html">About us</a> <a href="/questions.html">Questions</a> <a href="/privacy.html">Privacy</a> <a href="/feed.xml">Feed</a></p>
     </footer>
   templates/feed.xml: |
     <?xml version="1.0" encoding="utf-8"?>
@@ -261,6 +261,36 @@ files:
     - Sunday and Monday, members only
 
     There are twelve steps up to the door, and a lift at the back. Ring ahead and we will unlock it.
+  content/questions.md: |
+    title: Common questions
+
+    ## Do I need any experience?
+
+    No. Most people on the beginners' course have not touched clay since school. Cut your nails, and wear something old.
+
+    ## When can I take my pots home?
+
+    About three weeks after you make them. They have to dry, be fired, be glazed by you and be fired again. We keep
+    finished work for two months, and then it goes to the seconds table.
+
+    ## Can children come?
+
+    From the age of six, with an adult, to the family course on Saturdays. The wheels are for those over twelve.
+
+    ## What if I miss a week?
+
+    Tell your tutor, and come to any open afternoon instead. We refund a whole course up to a fortnight before it starts.
+
+    ## Will you fire work that I made at home?
+
+    Yes, if you can show us the bag that the clay came in. The wrong clay melts, and takes the kiln shelf with it.
+  content/privacy.md: |
+    title: Privacy
+
+    This site sets no cookies. When you sign up for a class, we keep your name and the class until the course has ended,
+    and only the tutors see them. The web server notes which pages are asked for, and from which address, for a month.
+
+    Write to us if you want to know what we hold about you, or to have it removed.
   content/news.md: |
     title: News
 
