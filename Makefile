@@ -13,7 +13,7 @@ WORKERS ?= 3
 MARKS := not alone
 RAY_TESTS := tests/harness/runner/ray
 
-.PHONY: study test check test-packages test-downloads quick-tests ray-tests lint bench litellm notebook ray vllm lock
+.PHONY: study test check test-packages test-downloads test-agents quick-tests ray-tests lint bench litellm notebook ray vllm lock
 
 study: .venv/base.done
 	@if grep -qs litellm -- "$$STUDY"; then $(MAKE) --no-print-directory litellm; fi
@@ -38,9 +38,15 @@ check: $(FOR_TESTS)
 test-packages:
 	@$(MAKE) --silent --jobs=1 $(FOR_TESTS) INSTALL="$(INSTALL)"
 
-# The engine, its model and the sandbox's tools, while pip leaves a core idle. The tests report any that is missing.
+# The engine, its model, the sandbox's tools and two agents, while pip leaves a core idle. The tests report any that
+# is missing.
 test-downloads:
 	-@PYTHONDONTWRITEBYTECODE= $(BIN)/studyseal prepare studies/quickstart.yaml
+	-@PYTHONDONTWRITEBYTECODE= $(BIN)/python -m tests.programs
+
+# `make test` runs only two of the real agent programs.
+test-agents: .venv/dev.done
+	ALL_AGENTS=1 $(BIN)/pytest tests/harness/kinds/agent/test_programs.py
 
 # Many tests wait on a socket or a process, so one worker more than there are cores is quickest.
 quick-tests: $(FOR_TESTS)

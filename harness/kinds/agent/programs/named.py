@@ -38,6 +38,7 @@ class MiniSweAgent(FromPypi):
 
     name, version = "mini-swe-agent", "2.4.6"
     formats = ("chat", "anthropic")
+    not_imported = "/(litellm/proxy/(?!_)|huggingface_hub/|textual/|botocore/|pygments/lexers/(?!_))"
     # litellm's name for each format, and what it expects at the end of the address.
     providers = {"chat": ("openai", "/v1"), "anthropic": ("anthropic", "")}
     # PYTHONPATH would reach its commands. And under `python3 -c`, litellm would load the workspace's .env file.
@@ -119,7 +120,8 @@ class Codex(FromNpm):
     def unpack(self, folder: Path, say: Say) -> None:
         super().unpack(folder, say)
         # It sets LC_ALL=C.UTF-8 for its commands. The sandbox has no locales, so bash would warn before each one.
-        shutil.copytree(next(sandbox_packages(say).glob("*/sysroot/usr/lib64/locale")), folder / "locale")
+        locale = next(sandbox_packages(say).glob("*/sysroot/usr/lib64/locale/C.utf8"))
+        shutil.copytree(locale, folder / "locale" / locale.name)
 
     def invocation(self, job: Job) -> Invocation:
         settings = {
@@ -136,8 +138,6 @@ class Codex(FromNpm):
             "analytics.enabled": False,
             # Otherwise it fetches a catalogue of plug-ins from GitHub at every start.
             "features.plugins": False,
-            # The provider would run this tool, outside the sandbox and unobserved.
-            "web_search": "disabled",
         }
         toml = "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
         argv = (f"{PROGRAM_FOLDER}/vendor/x86_64-unknown-linux-musl/bin/codex", "exec", "--skip-git-repo-check")

@@ -25,6 +25,7 @@ from studyseal.harness.verifiers.agent.design import Program
 
 # An argument that starts with one of these means the sandbox's file, though this machine may have one too.
 IN_SANDBOX = ("/usr/", "/bin/", "/etc/", "/workspace/", f"{PROGRAM_FOLDER}/")
+# A first or second word of this form is surely meant as a file, so a slip in its name is reported before the run.
 SCRIPT = re.compile(r"[\w./~-]+\.(py|sh|js|mjs|pl)")
 # The variables from which each format's SDKs read the address and the key.
 VARIABLES: Mapping[Format, Mapping[str, str]] = {
@@ -63,9 +64,10 @@ class OwnChoice(Strict):
                     f"The agent's `command` names {named[word]}, which the sandbox would not have. "
                     "List it under `files` if it holds no real key, since the model could read it."
                 )
-        if not roots and (missing := next(filter(SCRIPT.fullmatch, self.command[:2]), None)):
-            path = path_from_study(study_folder, missing)
-            raise InputError(f"The agent's `command` names {path}, and there is no such file. Check the path.")
+        for word in self.command[:2]:
+            if SCRIPT.fullmatch(word) and word not in named and not word.startswith(IN_SANDBOX):
+                path = _absolute(word, study_folder)
+                raise InputError(f"The agent's `command` names {path}, and there is no such file. Check the path.")
         return Program(
             name=self.name,
             version=None,

@@ -103,7 +103,12 @@ class NeedsNode(FromNpm):
 
 
 class FromPypi(Packaged):
-    """Its lock file is a requirements file, with the one wheel of each package that fits the sandbox's Python."""
+    """Its lock file is a requirements file, with the one wheel of each package that fits the sandbox's Python.
+
+    Files whose paths match `not_imported` are installed but not compiled, which saves time.
+    """
+
+    not_imported: str
 
     def unpack(self, folder: Path, say: Say) -> None:
         # The sandbox's Python does the work, since wheels and bytecode differ between versions.
@@ -117,7 +122,7 @@ class FromPypi(Packaged):
         shutil.rmtree(folder / "bin", ignore_errors=True)
         # The mount is read-only, so without bytecode every start would compile thousands of files.
         compiling = ("-m", "compileall", "-q", "-j0", "--invalidation-mode=unchecked-hash", "-d", PROGRAM_FOLDER)
-        _run(*python, *compiling, folder, cwd=folder)
+        _run(*python, *compiling, "-x", self.not_imported, folder, cwd=folder)
 
 
 def build_once(folder: Path, fill: Callable[[Path], None]) -> None:

@@ -1,0 +1,13 @@
+"""The real agent programs that the tests run. `python -m tests.programs` installs them."""
+
+import asyncio
+import os
+
+from studyseal.harness.plugins.registry import AGENTS
+
+# Codex is the quickest of those that stream.
+TESTED = sorted(AGENTS.built_in) if os.environ.get("ALL_AGENTS") else ["codex", "mini-swe-agent"]
+
+if __name__ == "__main__":
+    for name in TESTED:
+        asyncio.run(AGENTS[name].install(print))
