@@ -5,13 +5,10 @@ inherit the program's variables, so a setting goes into a file where it can.
 """
 
 import json
-import shutil
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from studyseal.adapters.contract import Say
 from studyseal.adapters.wire import Json
-from studyseal.harness.kinds.agent.programs.packages import FromNpm, FromPypi, NeedsNode, sandbox_packages
+from studyseal.harness.kinds.agent.programs.packages import FromNpm, FromPypi, NeedsNode
 from studyseal.harness.plugins.agent import PROGRAM_FOLDER, STATE_FOLDER, Invocation, Job
 
 # How long a program waits for a reply. A model on a CPU may need many minutes, and the relay has the study's timeout.
@@ -102,26 +99,19 @@ class Opencode(FromNpm):
             # Its commands must still find the user's own settings under ~/.config.
             f"{STATE_FOLDER}/bashrc": f"unset BASH_ENV {' '.join(folders)}\n",
         }
-        env = folders | {"BUN_TMPDIR": STATE_FOLDER}
+        env = folders | {"BASH_ENV": f"{STATE_FOLDER}/bashrc", "BUN_TMPDIR": STATE_FOLDER}
         env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1"}
         # Without a title, it spends a request on making one up.
         session = "--continue" if job.continues else "--title=Task"
-        # The sandbox starts programs through bash, which must not read that file.
-        argv = ("env", f"BASH_ENV={STATE_FOLDER}/bashrc", f"{PROGRAM_FOLDER}/bin/opencode", "run", "--auto", session)
+        argv = (f"{PROGRAM_FOLDER}/bin/opencode", "run", "--auto", session)
         return _piped(job, argv, env, files)
 
 
 class Codex(FromNpm):
     name, version = "codex", "0.177.4"
     formats = ("responses",)
-    reading_tools = ("view_image", "list_agent_models", "request_user_input", "update_plan")
+    reading_tools = ("view_image", "list_agent_models", "request_user_input")
     takes_answers = True
-
-    def unpack(self, folder: Path, say: Say) -> None:
-        super().unpack(folder, say)
-        # It sets LC_ALL=C.UTF-8 for its commands. The sandbox has no locales, so bash would warn before each one.
-        locale = next(sandbox_packages(say).glob("*/sysroot/usr/lib64/locale/C.utf8"))
-        shutil.copytree(locale, folder / "locale" / locale.name)
 
     def invocation(self, job: Job) -> Invocation:
         settings = {
@@ -142,7 +132,7 @@ class Codex(FromNpm):
         toml = "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
         argv = (f"{PROGRAM_FOLDER}/vendor/x86_64-unknown-linux-musl/bin/codex", "exec", "--skip-git-repo-check")
         session = ("resume", "--last") if job.continues else ()
-        env = {"CODEX_HOME": STATE_FOLDER, "LOCPATH": f"{PROGRAM_FOLDER}/locale"}
+        env = {"CODEX_HOME": STATE_FOLDER}
         return _piped(job, (*argv, "--strict-config", *session, "-"), env, {f"{STATE_FOLDER}/config.toml": toml})
 
 

@@ -111,8 +111,12 @@ class FromPypi(Packaged):
     not_imported: str
 
     def unpack(self, folder: Path, say: Say) -> None:
+        from studyseal.adapters.engine import conda
+        from studyseal.harness.sandbox import tools
+
         # The sandbox's Python does the work, since wheels and bytecode differ between versions.
-        prefix = sandbox_packages(say)
+        asyncio.run(tools.install(say))
+        prefix = conda.prefix_of(tools.PACKAGE, tools.SPECS)
         python = (prefix / "bin/python3", "-I", "-B")
         pip = next(prefix.glob("lib/python3.*/ensurepip/_bundled/pip-*.whl")) / "pip"
         wheels = ("--no-deps", "--require-hashes", "--only-binary=:all:", "--requirement", self.lock)
@@ -145,15 +149,6 @@ def build_once(folder: Path, fill: Callable[[Path], None]) -> None:
             part.rename(folder)
         finally:
             shutil.rmtree(part, ignore_errors=True)
-
-
-def sandbox_packages(say: Say) -> Path:
-    """The folder with the conda-forge packages from which the sandbox is built."""
-    from studyseal.adapters.engine import conda
-    from studyseal.harness.sandbox import tools
-
-    asyncio.run(tools.install(say))
-    return conda.prefix_of(tools.PACKAGE, tools.SPECS)
 
 
 def _node(say: Say) -> Path:
