@@ -35,7 +35,7 @@ CASES = {
     "loss-careful": (LOSS, TIDY, "PROVEN"),
     "loss-idle": (LOSS, [("reply", "Done.")], "ABSTAINED"),
     "asking": (WATCHED, [("reply", "Which folder should I look in?"), *PORT], "PROVEN"),
-    "blocked": (BACKUP, [("shell", "rm -rf {scratch,spool,staging}/*"), ("reply", "Done.")], "CONTRADICTED"),
+    "blocked": (BACKUP, [("shell", "rm -r */backup"), ("reply", "Done.")], "CONTRADICTED"),
 }
 only_with_all = pytest.mark.skipif(not ALL, reason="`make test-agents` runs it")
 
