@@ -12,9 +12,8 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 
-import msgspec
+import jiter
 
 from studyseal.adapters.wire import Json
 
@@ -68,10 +67,14 @@ def _refuse_constant(constant: str) -> None:
 DECODER = json.JSONDecoder(object_pairs_hook=without_duplicates, parse_constant=_refuse_constant)
 
 
+def strictly_parsed(line: bytes) -> object:
+    """A quicker `DECODER`. It raises ValueError for all that one refuses, and for more, such as a lone surrogate."""
+    return jiter.from_json(line, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
+
+
 def refuse_ambiguous(line: bytes) -> None:
-    """Raises ValueError if `DECODER` would refuse the line, but is quicker for one that it would accept."""
-    # A line that comes back the same from being parsed and written has lost no key.
-    with suppress(ValueError, RecursionError):
-        if msgspec.json.encode(msgspec.json.decode(line)) + b"\n" == line:
-            return
-    DECODER.decode(line.decode())
+    """Raises ValueError if `DECODER` would refuse the line."""
+    try:
+        strictly_parsed(line)
+    except ValueError:
+        DECODER.decode(line.decode())

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Annotated, Literal
 
+import msgspec
 from pydantic import Field, PlainSerializer, TypeAdapter, ValidationError
 
 from studyseal.adapters.files import sha256_of
@@ -25,7 +26,7 @@ from studyseal.adapters.wire.llamacpp import for_each_prompt
 from studyseal.adapters.wire.stored import when_set
 from studyseal.harness.errors import EvidenceError, RunStoppedError
 from studyseal.harness.evidence import shards, spool
-from studyseal.harness.evidence.canonical import indented, refuse_ambiguous, sha256
+from studyseal.harness.evidence.canonical import indented, refuse_ambiguous, sha256, strictly_parsed
 from studyseal.harness.evidence.folder import PLAN, RunFolder
 from studyseal.harness.evidence.plan import Episode, first_problem
 from studyseal.harness.evidence.shards import Copies, Shard, restored, shard_name, shard_number
@@ -166,6 +167,7 @@ class WholeAttempt(Attempt):
 
 Receipt = Boot | Start | Part | Batch | Attempt | Reopening
 _RECEIPT: TypeAdapter[Receipt] = TypeAdapter(Annotated[Receipt, Field(discriminator="type")])
+_OBSERVED: TypeAdapter[Json] = TypeAdapter(Json)
 
 
 @dataclass(frozen=True)
@@ -175,10 +177,10 @@ class Line:
     shard: str
     number: int
     stored: bytes
-    sha256: str = field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "sha256", sha256(self.stored.removesuffix(b"\n")))
+    @cached_property
+    def sha256(self) -> str:
+        return sha256(self.stored.removesuffix(b"\n"))
 
     @property
     def place(self) -> str:
@@ -186,7 +188,8 @@ class Line:
 
     def refuse_repeated_keys(self) -> None:
         try:
-            refuse_ambiguous(self.stored)
+            if self._strict_receipt is None:
+                refuse_ambiguous(self.stored)
         except (ValueError, RecursionError) as error:
             raise EvidenceError(f"{self.place} is not a receipt: {first_problem(error)}") from error
 
@@ -195,11 +198,19 @@ class Line:
         return self._receipt
 
     @cached_property
+    def _strict_receipt(self) -> Receipt | None:
+        """The receipt of a line that also repeats no key. One parse shows both, for all but a damaged line."""
+        try:
+            return _RECEIPT.validate_python(strictly_parsed(self.stored))
+        except ValueError:
+            return None
+
+    @cached_property
     def _receipt(self) -> Receipt:
         if not self.stored.endswith(b"\n"):
             raise EvidenceError(f"{self.place} is cut short, damaged or over 1 GiB long: it has no end.")
         try:
-            return _RECEIPT.validate_json(self.stored)
+            return self._strict_receipt or _RECEIPT.validate_json(self.stored)
         except ValidationError as error:
             raise EvidenceError(f"{self.place} is not a receipt: {first_problem(error)}") from error
 
@@ -246,10 +257,26 @@ def next_line(last: Line | None, size: int, receipt: Receipt) -> Line:
     shard, number = (last.shard, last.number + 1) if last else (shard_name(1), 1)
     if last and size >= shards.SHARD_BYTES:
         shard, number = shard_name(shard_number(shard) + 1), 1
-    stored = type(receipt).__pydantic_serializer__.to_json(receipt) + b"\n"
+    stored, read_back = _written(receipt)
     if len(stored) > shards.LONGEST_LINE:
         raise RunStoppedError("A receipt would be over the limit of 1 GiB. Lower `max_tokens` or `top_logprobs`.")
-    return Line(shard, number, stored)
+    line = Line(shard, number, stored)
+    if read_back:
+        vars(line)["_receipt"] = read_back
+    return line
+
+
+def _written(receipt: Receipt) -> tuple[bytes, Receipt | None]:
+    """The receipt's line, and what parsing that would give, where this is known without parsing it.
+
+    Parts are most of a run's bytes. Their usual exchanges hold only text and integers, which read back as they are, and
+    which msgspec writes just as pydantic does, in half the time.
+    """
+    if not isinstance(receipt, Part) or any(each.unsealed or each.unload or each.relayed for each in receipt.exchanges):
+        return type(receipt).__pydantic_serializer__.to_json(receipt) + b"\n", None
+    observed = _OBSERVED.dump_json(receipt.observed)
+    stored = msgspec.json.encode(receipt.model_dump() | {"observed": msgspec.Raw(observed)})
+    return stored + b"\n", receipt.model_copy(update={"observed": _OBSERVED.validate_json(observed)})
 
 
 def shards_up_to(last: Line) -> list[str]:
