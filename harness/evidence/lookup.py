@@ -19,7 +19,9 @@ from studyseal.harness.evidence.shards import READ_BYTES, Shard
 from studyseal.harness.evidence.spool import Index, Spool
 
 RECEIPT_START_BYTES = 600
-_RECEIPT_START = re.compile(rb'"type":"(?:boot"|(?:part|attempt)",(?:"episode":\{)?"episode_id":"(\w+)"|(batch)")')
+_RECEIPT_START = re.compile(
+    rb'"type":"(?:boot"|(?:part|(?P<ends>attempt))",(?:"episode":\{)?"episode_id":"(?P<id>\w+)"|(?P<batch>batch)")'
+)
 _MEMBERS = re.compile(rb',"members":\[([\w",]*)\]')
 # A record's keys are sorted, and a quote inside a string is escaped, so the first match is the record's own.
 _RECORD_KEYS = re.compile(
@@ -132,17 +134,17 @@ def cited_receipts(folder: RunFolder, cited: Mapping[str, str]) -> Iterator[tupl
         for number, stored in enumerate(Shard(folder / shard), 1):
             if not (stored.endswith(b"\n") and (start := _RECEIPT_START.search(stored, 0, RECEIPT_START_BYTES))):
                 continue
-            if start[2]:
+            if start["batch"]:
                 listed = _MEMBERS.match(stored, start.end())
                 if members := (cited.keys() & re.findall(r"\w+", listed[1].decode()) if listed else set()) - ended:
                     line = Line(shard, number, stored)
                     for member in members:
                         found[member].append(line)
-            elif start[1] is None:
+            elif start["id"] is None:
                 yield None, [Line(shard, number, stored)]
-            elif (episode_id := start[1].decode()) in cited:
+            elif (episode_id := start["id"].decode()) in cited:
                 found[episode_id].append(line := shelves[episode_id].hold(Line(shard, number, stored)))
-                if line.sha256 == cited[episode_id]:
+                if start["ends"] and line.sha256 == cited[episode_id]:
                     del shelves[episode_id]
                     ended.add(episode_id)
                     yield episode_id, found.pop(episode_id)

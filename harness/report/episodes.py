@@ -3,6 +3,7 @@
 A run may have millions, so each pass over its files looks at the bytes of a line and parses only the chosen ones.
 """
 
+import heapq
 import itertools
 import json
 import math
@@ -42,6 +43,8 @@ MOST_BOOTS = 500
 RECORD_BYTES = 4_800_000
 # Later episodes are listed without their prompts and replies. Parsing those takes the time, most of all with logprobs.
 RECEIPT_BYTES = 32 * 2**20
+# The Zstandard level for receipts that are set aside, most of which are never read again.
+QUICK_COMPRESSION = -5
 # After the kinds' own categories, episodes are listed by status in this order.
 STATUSES = ("ROUTE_ERROR", "CONTRADICTED", "ABSTAINED", "PROVEN")
 # What reading a file of a run that does not verify may raise.
@@ -73,22 +76,25 @@ class Listing:
 class Receipts:
     """Lines of receipts, set aside in a temporary file, since a shard can only be read from its start.
 
-    `attempts`, by episode id, and `boots` hold the numbers that `line` takes. `more_boots` were not kept.
+    `attempts`, by episode id, and `boots` hold the numbers that `line` takes. `more_boots` were not kept, and
+    `size` counts the bytes of the lines that were.
     """
 
     attempts: dict[str, list[int]] = field(default_factory=dict)
     boots: list[list[int]] = field(default_factory=list)
     more_boots: int = 0
+    size: int = 0
     last_boot: Line | None = None
     _spool: Spool = field(default_factory=Spool)
     _numbers: dict[str, int] = field(default_factory=dict)
 
     def keep(self, lines: list[Line]) -> list[int]:
         """A line that several episodes share is kept once."""
-        for line in (line for line in lines if line.sha256 not in self._numbers):
-            packed = zstandard.compress(pickle.dumps((line.shard, line.number, line.stored)), 1)
-            self._numbers[line.sha256] = self._spool.append(packed)
-        return [self._numbers[line.sha256] for line in lines]
+        for line in (line for line in lines if line.place not in self._numbers):
+            self.size += len(stored := line.stored)
+            packed = zstandard.compress(pickle.dumps((line.shard, line.number, stored)), QUICK_COMPRESSION)
+            self._numbers[line.place] = self._spool.append(packed)
+        return [self._numbers[line.place] for line in lines]
 
     def line(self, number: int) -> Line:
         return Line(*pickle.loads(zstandard.decompress(self._spool[number])))
@@ -140,11 +146,22 @@ def list_episodes(
 
 
 def read_receipts(folder: RunFolder, listing: Listing) -> Receipts:
-    """One pass over the run's receipts, which sets aside the first boots and the listed episodes' attempts."""
-    found = Receipts()
+    """One pass over the run's receipts, which sets aside the first boots and the listed episodes' attempts.
+
+    `read_details` stops after RECEIPT_BYTES, so an attempt is left out once that many are held for episodes before it.
+    """
+    found, ranks = Receipts(), {name: rank for rank, name in enumerate(listing.offsets)}
+    # A heap of the attempts that are within reach so far, with the one that is listed last on top, and their bytes.
+    reached, size = list[tuple[int, int]](), 0
     for name, lines in cited_receipts(folder, listing.receipts):
         if name is not None:
-            found.attempts[name] = found.keep(lines)
+            if size <= RECEIPT_BYTES or ranks[name] < -reached[0][0]:
+                earlier = found.size
+                found.attempts[name] = found.keep(lines)
+                heapq.heappush(reached, (-ranks[name], found.size - earlier))
+                size += found.size - earlier
+                while size - reached[0][1] > RECEIPT_BYTES:
+                    size -= heapq.heappop(reached)[1]
             continue
         found.last_boot = lines[0]
         if len(found.boots) < MOST_BOOTS:

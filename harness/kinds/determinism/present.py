@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from studyseal.adapters import wire
-from studyseal.adapters.wire import Exchange, Json, Reply, Token, Unusable
+from studyseal.adapters.wire import Exchange, Json, Reply, Unusable
 from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode, records_with_finding, with_receipt
@@ -29,6 +29,7 @@ from studyseal.harness.plugins.present import (
 )
 from studyseal.harness.plugins.terminal import indented, plain_lines, quoted
 from studyseal.harness.verifiers.determinism import compare
+from studyseal.harness.verifiers.determinism.tokens import packed
 from studyseal.harness.verifiers.reading import usable_replies
 from studyseal.harness.verifiers.versions import NEWEST
 
@@ -241,7 +242,7 @@ def _fork(findings: Json, exchanges: Sequence[Exchange], names: list[str]) -> Fo
     if index is not None and first.tokens and second.tokens:
         start, end = max(index - TOKENS_BEFORE, 0), index + TOKENS_AFTER
         branches = [
-            Branch(label, margin, list(map(_token, reply.tokens[start:end])), " …" * (len(reply.tokens) > end))
+            Branch(label, margin, _tokens(reply, slice(start, end)), " …" * (len(reply.tokens) > end))
             for label, margin, reply in sides
         ]
         return Fork(index, start, "", branches)
@@ -251,9 +252,10 @@ def _fork(findings: Json, exchanges: Sequence[Exchange], names: list[str]) -> Fo
     return Fork(index, 0, "… " * (len(shared) > CHARACTERS_BEFORE) + shared[-CHARACTERS_BEFORE:], branches)
 
 
-def _token(token: Token) -> tuple[str, float | None]:
-    known = token.logprob is not None and math.isfinite(token.logprob)
-    return clipped(token.text), token.logprob if known else None
+def _tokens(reply: Reply, shown: slice) -> list[tuple[str, float | None]]:
+    tokens = packed(reply.tokens)
+    pairs = zip(tokens.texts[shown], tokens.logprobs[shown], strict=True)
+    return [(clipped(text), logprob if math.isfinite(logprob) else None) for text, logprob in pairs]
 
 
 def _fork_lines(found: StoredEpisode) -> list[str]:
