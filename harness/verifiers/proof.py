@@ -234,7 +234,7 @@ def counters_caught_up(before: Observation, after: Observation, replies: Sequenc
 
 
 def _reported_names(observation: Observation) -> set[str]:
-    return set(observation.counters or {}) | set(observation.model_dump(exclude_none=True))
+    return set(observation.counters or {}) | {name for name, value in vars(observation).items() if value is not None}
 
 
 def _excess(before: Observation, after: Observation, replies: Sequence[Reply]) -> dict[str, int]:
@@ -271,7 +271,7 @@ def reply_problem(boot: Boot, replies: Sequence[Reply], rules: Rules, *, counted
         cached_tokens_of(reply, boot.hosting) is None or reply.prompt_tokens is None for reply in replies
     ):
         return "count_missing"
-    calibrated = usable_replies(boot.exchanges, rules)[-1:]
+    calibrated = usable_replies(boot.exchanges[-1:], rules) or usable_replies(boot.exchanges, rules)[-1:]
     # A provider's fleet has many fingerprints at once, so there they need agree only within the episode.
     fingerprints = {r.fingerprint for r in (replies if boot.hosting else (*calibrated, *replies)) if r.slot is None}
     servers = {(reply.model, reply.served_by) for reply in (*calibrated, *replies)}

@@ -55,6 +55,14 @@ _IS_STRIPPED_HARMONY = re.compile(
     r"|\A(?:analysis|commentary) to=\w|\Afinal[A-Z]|[.!?]assistant(?:final|commentary)",
     re.DOTALL,
 )
+# Each mark and header above holds one of these. Most replies hold none, and a plain search is much the quicker.
+_SIGNS_OF_MARKS = (
+    *{mark[0] for pair in MARKS.items() for mark in pair},
+    _GEMMA_CHANNEL_NAME,
+    "analysis",
+    "commentary",
+    "final",
+)
 
 
 @dataclass(frozen=True)
@@ -136,6 +144,8 @@ def _by_any_mark(content: str) -> Parts:
     if blocks:
         return Parts(content[blocks[-1].end() :], "\n".join(block[2] for block in blocks))
     start = _end_of_leading_json(content)
+    if not any(sign in content for sign in _SIGNS_OF_MARKS):
+        return Parts(content)
     if _HARMONY_HEADER.search(content, start):
         return _by_channels(content, _HARMONY_HEADER)
     if _IS_STRIPPED_HARMONY.search(content, start):

@@ -5,7 +5,8 @@ A thousand repeats are too many to pair. So equal replies are taken together, an
 
 import itertools
 import math
-from collections import defaultdict
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -93,6 +94,9 @@ def _largest_gap(rows: Sequence[_Row], start: int, end: int) -> list[float]:
     known = [row.tokens.logprobs[start : min(end, row.placed)] for row in rows for _ in range(min(row.left, 2))]
     if len(rows) == 1:
         return [0.0] if known[0].count(MISSING) < len(known[0]) else []
+    # The usual case needs no loop in Python.
+    if len(rows) == 2 and len(known[0]) == len(known[-1]) and MISSING not in known[0] + known[-1]:
+        return [max(map(abs, map(operator.sub, known[0], known[-1])))] if known[0] else []
     columns = (
         [each for each in column if each != MISSING] for column in itertools.zip_longest(*known, fillvalue=MISSING)
     )
@@ -101,17 +105,20 @@ def _largest_gap(rows: Sequence[_Row], start: int, end: int) -> list[float]:
 
 def size_of_drift(pairs: Iterable[tuple[Reply, Reply]]) -> Json:
     """Over the tokens that each pair shares before its fork: the mean absolute difference in logprob, and k3."""
-    count, ratios = 0, list[float]()
-    for first, second in pairs:
-        shared, ours, theirs = safely_shared(first, second), packed(first.tokens), packed(second.tokens)
+    count, gaps, terms = 0, list[float](), list[float]()
+    alike = Counter(
+        (safely_shared(first, second), packed(first.tokens), packed(second.tokens)) for first, second in pairs
+    )
+    for (shared, ours, theirs), times in alike.items():
         if ours.digest == theirs.digest:
-            count += len(own := ours.logprobs[:shared]) - own.count(MISSING)
+            count += (len(own := ours.logprobs[:shared]) - own.count(MISSING)) * times
         else:
             both = zip(ours.logprobs[:shared], theirs.logprobs[:shared], strict=False)
             found = [b - a for a, b in both if a != MISSING != b]
-            count += len(found)
-            ratios += filter(None, found)
-    gap, k3 = math.fsum(map(abs, ratios)), math.fsum(_k3(min(ratio, LARGEST_LOG_RATIO)) for ratio in ratios)
+            count, ratios = count + len(found) * times, list(filter(None, found))
+            gaps += list(map(abs, ratios)) * times
+            terms += [_k3(min(ratio, LARGEST_LOG_RATIO)) for ratio in ratios] * times
+    gap, k3 = math.fsum(gaps), math.fsum(terms)
     means = {"mean_gap": decimal(gap / count), "k3": decimal(k3 / count)} if count else {"mean_gap": None, "k3": None}
     return {"logprob_tokens": count, **means}
 
