@@ -200,16 +200,28 @@ async def report_limits(boot: Boot, server: Server, workload: Workload, say: Say
 async def _report_lengths(server: Server, workload: Workload, cache: Calibration, say: Say) -> None:
     episodes = workload.prompts.values()
     requests = {canonical([e.task_id, e.request["messages"], e.request["max_tokens"]]): e.request for e in episodes}
-    short = long = 0
-    for request in requests.values():
+    short, long, context = 0, 0, server.reported.get("context") or float("inf")
+    for number, request in enumerate(requests.values()):
+        if number and _is_far_from_limits(request, cache, context):
+            continue
         length = await server.count_tokens(request)
         if length is None:
             say(f"The server will not count tokens. Prompts under {cache.shortest_prompt} are too short to be cached.")
             return
         short += not cache.can_be_warm(length)
-        long += length + request["max_tokens"] > (server.reported.get("context") or float("inf"))
+        long += length + request["max_tokens"] > context
     prompts = f"the first {len(requests)} prompts" if len(episodes) == MOST_PROMPTS else f"{len(requests)} prompts"
     consequence = f" They still run, but prove nothing about the cache. {LONGER_PROMPTS}" if short else ""
     say(f"{short} of {prompts} are too short to be cached (under {cache.shortest_prompt} tokens).{consequence}")
     if long:
         say(f"{long} of {prompts} leave no room for max_tokens in the context, and may fail or be cut.")
+
+
+def _is_far_from_limits(request: Json, cache: Calibration, context: float) -> bool:
+    """Whether a prompt plainly can be cached and fits the context, so that the server need not count its tokens.
+
+    A token holds at least a byte, and common tokenizers never join two words in one. Each bound is doubled for safety.
+    """
+    words = sum(sum(map(str.isalpha, message["content"].split())) for message in request["messages"])
+    most_tokens = 2 * (len(canonical(request)) + cache.template_tokens) + request["max_tokens"]
+    return words >= 2 * cache.shortest_prompt and bool(most_tokens <= context)

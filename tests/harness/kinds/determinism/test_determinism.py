@@ -1,7 +1,11 @@
+import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from studyseal.harness.runner import boot
+from studyseal.harness.verifiers.proof import Calibration
 from tests.support import outcome, prompt, rates, records, stored_receipts
 
 DIALECTS = pytest.mark.parametrize("dialect", ["vllm", "llamacpp"])
@@ -211,3 +215,18 @@ def test_a_retry_that_only_an_equal_attempt_gets_is_not_scored(fake, run_study, 
 def test_a_claim_goes_no_further_than_the_server_generated(fake, run_study, out):
     run_study(fake(), [prompt("a", "context_full")])
     assert records(out)["a"]["claim"].endswith("as far as 8 tokens.")
+
+
+def test_the_server_counts_the_tokens_only_of_prompts_that_may_be_too_short_or_too_long():
+    cache, counted, said = Calibration(16, 1, 20), [], []
+
+    async def count_tokens(request):
+        counted.append(len(request["messages"][0]["content"].split()))
+        return counted[-1] + cache.template_tokens
+
+    requests = {n: {"messages": [{"content": "word " * n}], "max_tokens": 8} for n in (100, 101, 5, 40, 4090)}
+    workload = SimpleNamespace(prompts={n: SimpleNamespace(task_id=n, request=each) for n, each in requests.items()})
+    server = SimpleNamespace(count_tokens=count_tokens, reported={"context": 4096})
+    asyncio.run(boot._report_lengths(server, workload, cache, said.append))
+    assert counted == [100, 5, 40, 4090]
+    assert [line[:24] for line in said] == ["1 of 5 prompts are too s", "1 of 5 prompts leave no "]
