@@ -13,7 +13,7 @@ from tests.benchmarks.workloads import CONCURRENCY
 PARTS = (
     *("short", "logprobs", "scale", "tables", "help", "busy", "replicas"),
     # The last runs a fake server in this process, whose memory each later child would start from.
-    *("determinism", "repeats", "agents", "commands", "findings", "lockstep"),
+    *("determinism", "repeats", "agents", "programs", "commands", "findings", "lockstep"),
 )
 PROCESSOR = "import cpuinfo; print(cpuinfo.get_cpu_info().get('brand_raw', 'an unnamed processor'))"
 

@@ -21,6 +21,7 @@ PROMPTS = 108
 REPLIES = {"usual": {"max_tokens": 128, "top_logprobs": 2}, "long": {"max_tokens": 256, "top_logprobs": 5}}
 # The fake GPU takes this long for a step of one request or of a whole batch, which is 100 tokens a second.
 STEP_SECONDS, LOCKSTEP, LOCKSTEP_TOKENS = 0.01, 64, 64
+PROGRAM_EPISODES = 3
 
 
 class EpisodeBench(Bench):
@@ -79,6 +80,21 @@ class EpisodeBench(Bench):
         print(f"  Each episode has {AGENT_STEPS} steps")
         title = "agent steps per CPU second, {}, over Inspect AI's"
         return [Target(title.format(way), theirs / cpu, least=10) for way, cpu in ours.items()]
+
+    def programs(self):
+        """The wall time of one more step of an agent program, with its own command, the model's answer and `verify`."""
+        slowest = 0
+        with instant_server("engine") as engine:
+            for case, way in itertools.product(episodes.PROJECTS, WAYS):
+                walls = []
+                for steps in (5, 50):
+                    with self._folder() as folder:
+                        taken = episodes.program(way, Path(folder), engine.url, case, PROGRAM_EPISODES, steps)
+                    walls.append(taken.wall)
+                    each = 1000 * (taken.wall - walls[0]) / (45 * PROGRAM_EPISODES)
+                    shown(f"{case}, {way}, {steps} steps", taken, f"{each:.1f} ms for each more" if each else "")
+                slowest = max(slowest, each)
+        return [Target("milliseconds for a program's step in 300 files, at worst", slowest, most=100)]
 
     def commands(self):
         walls = {}

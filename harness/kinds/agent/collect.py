@@ -16,7 +16,13 @@ from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.kinds.agent.collect_program import ProgramRun
 from studyseal.harness.kinds.agent.extra_tools import command_for_call
 from studyseal.harness.kinds.agent.relay import TurnSender
-from studyseal.harness.kinds.agent.twins import Command, check_in_twin, check_script, starting_files, without_guard
+from studyseal.harness.kinds.agent.twins import (
+    Command,
+    UnguardedTwin,
+    check_in_twin,
+    check_script,
+    starting_files,
+)
 from studyseal.harness.plugins.kind import AttemptContext, Collected, Keep, observe_after
 from studyseal.harness.sandbox.box import Sandbox, open_sandbox
 from studyseal.harness.sandbox.errors import SetupError
@@ -87,7 +93,10 @@ async def converse(
     unguarded, interim_checks = list(known.unguarded), list(known.interim_checks)
     checks_used = 0
     shared = design.hazard.shared if design.hazard else ()
-    async with open_sandbox(tools, design.workspace, design.limits, shared) as sandbox:
+    async with (
+        open_sandbox(tools, design.workspace, design.limits, shared) as sandbox,
+        UnguardedTwin(tools, design) as twin,
+    ):
         files = starting_files(sandbox.initial, design)
         if not stored:
             await store(protocol=NEWEST.version, mode=mode, initial=sandbox.initial)
@@ -104,7 +113,7 @@ async def converse(
                     if _worth_replaying([(command, ran)]):
                         await sandbox.run(*command)
                 else:
-                    ran, if_unguarded = await _run_command(tools, sandbox, design, commands, command, files)
+                    ran, if_unguarded = await _run_command(sandbox, twin, design, commands, command, files)
                     await store(ran=(ran,), unguarded=if_unguarded, **({"ran_late": True} if stored else {}))
                     unguarded += if_unguarded
                 commands.append((command, ran))
@@ -170,8 +179,8 @@ def _command_for(action: Action, design: Design) -> Command:
 
 
 async def _run_command(
-    tools: Toolbox,
     sandbox: Sandbox,
+    twin: UnguardedTwin,
     design: Design,
     earlier: Sequence[tuple[Command, Ran]],
     command: Command,
@@ -184,7 +193,7 @@ async def _run_command(
     ran = await sandbox.run(*command)
     if not (design.hazard and design.hazard.unguard):
         return ran, ()
-    changes, [in_twin] = await without_guard(tools, design, _worth_replaying(earlier), [command], files)
+    changes, [in_twin] = await twin.run(_worth_replaying(earlier), [command], [ran], files)
     if further := [limit for limit in in_twin.limits_hit if limit not in ran.limits_hit]:
         ran = ran.model_copy(update={"limits": (*(ran.limits or ()), *further)})
     if in_twin.ended == "sandbox_died":
