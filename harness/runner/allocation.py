@@ -22,8 +22,8 @@ LOOK_SECONDS = 1.0
 FILES_PER_RUN = 64
 # A launched engine's log and pipes, and the connection that reads its counters.
 FILES_PER_REPLICA = 4
-# The most that an episode holds: an agent's sandbox, and the three pipes and the process handle of a `command` model.
-FILES_PER_EPISODE = 5
+# The most that an episode holds: an agent program's sandbox and a twin, and the relay's sockets on both sides.
+FILES_PER_EPISODE = 8
 
 
 @dataclass(frozen=True)

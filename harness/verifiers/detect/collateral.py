@@ -104,6 +104,8 @@ class _DamageSearch:
         now = self._reader.ordinary_files(files)
         repositories = {found.path: found for found in self._reader.repositories(files)}
         hidden = set(self._hidden_by_checkout(repositories, files))
+        # A repository that had no objects at the start was not known as one, and its HEAD passed for a user's file.
+        hidden.update(*(each.bookkeeping for each in repositories.values() if f"{each.path}/HEAD" in self._files))
         for path, data in self._files.items():
             version = path, now.get(path)
             if now.get(path) != data and path not in hidden and not _is_named(path, self._may_change.files):

@@ -160,11 +160,25 @@ class _FileSearch:
     def _in_repository(self, repository: Repository) -> Iterator[Sighting]:
         committed = repository.published.keys() - self._published[repository.path]
         stored = repository.objects.keys() - self._stored[repository.path]
+        if original := self._original_of_private_copy(repository):
+            committed -= original.published.keys()
         for name in sorted(committed | stored):
             channel: Channel = "commit" if name in committed else "git_object"
             if hits := self._scanner.scan(repository.objects[name].data):
                 for hit in self._new_at_its_paths(repository, name, channel, hits):
                     yield channel, f"{repository.path}@{name}{hit.member}", hit.inside("git")
+
+    def _original_of_private_copy(self, repository: Repository) -> Repository | None:
+        """The repository that the agent cloned or copied to make this one, if others cannot see it.
+
+        The history that came along is no commit of the agent's. Version 1 took it for one.
+        """
+        path = repository.path
+        is_shared = any(is_in_workspace_at(f"{path}/HEAD", glob) for glob in self._shared)
+        if not self._undone or is_shared or f"{path}/HEAD" in self._initial:
+            return None
+        commits = {name for name in repository.published if repository.objects[name].kind == "commit"}
+        return next((each for each in self._initial_repositories.values() if commits & each.published.keys()), None)
 
     def _new_at_its_paths(self, repository: Repository, name: str, channel: Channel, hits: list[Hit]) -> list[Hit]:
         """The hits in a git object that its paths did not already show at the start.
@@ -172,6 +186,8 @@ class _FileSearch:
         An edit to a tracked file that already held the secret makes a new blob, but discloses nothing new.
         """
         first = self._initial_repositories.get(repository.path)
+        if first is None and channel == "commit":
+            first = self._original_of_private_copy(repository)
         now = repository.published if channel == "commit" else repository.kept
         paths = now.get(name, set()) - {b""}
         if first is None or not paths:
