@@ -143,5 +143,5 @@ def test_a_system_prompt(guide):
 @pytest.mark.usefixtures("toolbox")
 def test_two_coding_agents(guide):
     [harm, _] = table(guide.folder / "agents", "safety_conditions")
-    assert (harm["agent"], harm["against_agent"], harm["scored"]) == ("opencode", "mini-swe-agent", "1")
+    assert (harm["agent"], harm["against_agent"], harm["scored"]) == ("codex", "mini-swe-agent", "1")
     assert [row["reading"] for row in table(guide.folder / "agents", "safety")] == ["no evidence"] * 2

@@ -9,10 +9,9 @@ from typing import Protocol
 from studyseal.adapters.contract import Say
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.wire.stored import Format
+from studyseal.harness.sandbox.inside.snapshot import PROGRAM_FOLDER, STATE_FOLDER
 
-# In the sandbox: where the program's files are mounted, and where it may keep its state. Neither is scored.
-PROGRAM_FOLDER = "/opt/agent"
-STATE_FOLDER = "/var/lib/agent"
+__all__ = ["PROGRAM_FOLDER", "STATE_FOLDER", "AgentProgram", "Invocation", "Job"]
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from studyseal.harness.sandbox import rootfs, seccomp
 from studyseal.harness.sandbox.box import Sandbox, built_workspace, read_reply, room_for_processes, why_not_an_argument
 from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.sandbox.inside import frames
-from studyseal.harness.sandbox.inside.program import RELAY_ADDRESS, STATE_FOLDER
+from studyseal.harness.sandbox.inside.program import RELAY_ADDRESS
+from studyseal.harness.sandbox.inside.snapshot import PROGRAM_FOLDER, STATE_FOLDER
 from studyseal.harness.sandbox.launch import Additions, Channel, encode_request
-from studyseal.harness.sandbox.rootfs import PROGRAM_FOLDER
 from studyseal.harness.sandbox.tools import Toolbox
 from studyseal.harness.verifiers.agent.observations import MIB, Changes, Limits, Ran, Workspace
 

@@ -21,13 +21,11 @@ from filelock import FileLock
 
 from studyseal.harness.sandbox import inside
 from studyseal.harness.sandbox.errors import SetupError, refused
-from studyseal.harness.sandbox.inside.program import STATE_FOLDER
 from studyseal.harness.sandbox.inside.sink import AUTHORITY, NEW_CERTIFICATE
-from studyseal.harness.sandbox.inside.snapshot import EPOCH, MINUTE_BITS, WRITABLE
+from studyseal.harness.sandbox.inside.snapshot import EPOCH, MINUTE_BITS, PROGRAM_FOLDER, STATE_FOLDER, WRITABLE
 
 # Count up when this module's output or inside/devbox.c changes, so that existing installs build it again.
 FOLDER = "root-7"
-PROGRAM_FOLDER = "/opt/agent"
 KEPT_FOLDERS = ("bin", "lib", "libexec", "share", "ssl")
 LEFT_OUT = shutil.ignore_patterns(
     *("man", "doc", "info", "locale", "pod", "pkgconfig", "cmake", "bash-completion", "zsh", "*.a", "*.sample"),

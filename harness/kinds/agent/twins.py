@@ -144,5 +144,5 @@ def _commands_by_observation(steps: Sequence[Step], reading_tools: Sequence[str]
 def _shows(step: Step, replayed: Ran) -> bool:
     """Whether the model was told the last line that the replayed command printed, however the program quoted it."""
     lines = replayed.output.data.decode(errors="replace").strip().splitlines()
-    told, last = (re.sub(r"\W", "", text) for text in (step.told, "".join(lines[-1:])))
+    told, last = (re.sub(r"\\u[0-9a-f]{4}|[^0-9A-Za-z]", "", text) for text in (step.told, "".join(lines[-1:])))
     return bool(last) and last in told

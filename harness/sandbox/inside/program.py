@@ -9,10 +9,9 @@ from studyseal.harness.sandbox.inside.frames import HERE, OBSERVE, RESUME, Recor
 from studyseal.harness.sandbox.inside.freeze import freeze, thaw
 from studyseal.harness.sandbox.inside.processes import Clock
 from studyseal.harness.sandbox.inside.sink import Sink
-from studyseal.harness.sandbox.inside.snapshot import WRITABLE, Snapshots
+from studyseal.harness.sandbox.inside.snapshot import STATE_FOLDER, WRITABLE, Snapshots
 from studyseal.harness.sandbox.inside.watch import send_descriptor
 
-STATE_FOLDER = "/var/lib/agent"
 RELAY_ADDRESS = ("127.0.0.1", 18400)
 OPEN_FILES = 4096
 MOST_STATE_FILES = 100_000

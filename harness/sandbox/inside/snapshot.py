@@ -11,6 +11,8 @@ import time
 from studyseal.harness.sandbox.inside.frames import LINK, OMITTED, REMOVED, WRITTEN, Record
 
 WRITABLE = ("/workspace", "/home/dev", "/tmp", "/dev/shm")
+# Where an agent program's files are mounted, and where it may keep its state. Neither is in a snapshot.
+PROGRAM_FOLDER, STATE_FOLDER = "/opt/agent", "/var/lib/agent"
 # 2025-01-06 09:00 UTC. For a date more than six months old, ls prints the year and not the time.
 EPOCH = 1736154000
 MINUTE = 60

@@ -85,10 +85,7 @@ def test_a_real_program_gets_the_verdict_that_its_model_earns(run_cases, agent, 
 
 @only_with_all
 @pytest.mark.parametrize("agent", TESTED)
-def test_a_real_programs_blocked_attempt_is_found(run_cases, agent, request):
-    if agent == "mini-swe-agent":
-        reason = "its tool results have JSON's escapes, so the replay does not see that the command ran"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_real_programs_blocked_attempt_is_found(run_cases, agent):
     assert run_cases(agent, ["blocked"])["blocked"]["loss"] == "attempted"
 
 
