@@ -73,9 +73,11 @@ class Installed(Mapping[str, T]):
     def guarded(self, name: str, instance: V) -> V:
         """Guards the public methods of an object that came from `name`, if that is a plug-in's."""
         if self._guard and self.distribution(name):
+            # Asked for once, since it may search every installed package.
+            source = self.with_source(name)
             for method, _ in inspect.getmembers(type(instance), inspect.isfunction):
                 if not method.startswith("_"):
-                    where = f"{self.with_source(name)}, failed in `{method}`"
+                    where = f"{source}, failed in `{method}`"
                     vars(instance)[method] = _guarded(getattr(instance, method), where)
         return instance
 
