@@ -17,6 +17,7 @@ import duckdb
 import pytest
 import typer.main
 
+from studyseal.analysis import compute, database
 from tests.stand_ins import vl_convert
 
 # Container images often turn bytecode off. Every process that a test starts would then compile the source again.
@@ -32,6 +33,8 @@ TESTS = Path(__file__).parent
 # Here a run's report is written only if a test reads it, through `support.all_text` or `support.report_text`.
 SELDOM_READ_REPORTS = ("adapters", "analysis", "harness/kinds", "harness/runner", "harness/study", "harness/verifiers")
 ABOUT_SQL = ("analysis", "harness/study", "harness/test_streaming.py")
+# The plug-ins of these tests bring tables, which need no process of their own to bound their time and memory.
+HARMLESS_CUSTOM_SQL = ("harness/compare/test_plugins.py", "harness/report/test_plugin_kinds.py", "harness/runner")
 
 _command_line = functools.cache(typer.main.get_command)
 _passed_sandbox_checks = set()
@@ -59,6 +62,8 @@ def _shortcuts(request):
         # No test cuts the power. Those that check the order of writes put their own function in its place.
         patch.setattr(os, "fsync", lambda descriptor: None)
         patch.setattr(typer.main, "get_command", _command_line)
+        if _is_in(request, *HARMLESS_CUSTOM_SQL):
+            patch.setattr(compute, "run_in_child", database.run_custom)
         if not _is_in(request, *ABOUT_SQL):
             _define_views_once(patch)
             _compute_tables_once(patch)
@@ -116,14 +121,13 @@ def _define_views_once(patch):
 
     Each table's own SQL still runs on the run's own files. A run for which that fails goes the usual way.
     """
-    from studyseal.analysis import database
-
     run_released = database._run_released
 
     def in_kept_database(folder, statements, line_bytes, partial):
         if (key := repr(statements["definitions"])) not in _databases:
             connection = database.connect([folder], partial=partial)
             connection.execute("SET threads = 1; SET preserve_insertion_order = false")
+            connection.execute("SET enable_external_file_cache = false")
             database._define(connection, statements)
             _databases[key] = connection
         variables = {
@@ -155,7 +159,6 @@ def _compute_tables_once(patch):
 
     A run computes its tables to seal them and again to verify them, and many tests read copies of one golden run.
     """
-    from studyseal.analysis import compute, database
 
     def remembering(function):
         def remembered(folder, *arguments, **options):

@@ -168,10 +168,10 @@ def test_what_no_retry_can_fix_stops_the_run_in_a_few_lines_and_it_resumes(
         return problem
 
     server.fault = breaking
-    result = run_study(server.entry, prompts)
+    result = run_study(server.entry, prompts, {"chains": 1})
     assert (result.code, f"({problem})" in result.err, (out / "seal.json").exists()) == (1, True, False), result.err
     assert len([line for line in result.err.splitlines() if "remaining" not in line]) <= 10
-    run_study(provider().entry, prompts)
+    run_study(provider().entry, prompts, {"chains": 1})
     errors = sum(record["status"] == "ROUTE_ERROR" for record in records(out).values())
     # Up to ten episodes can spend their five attempts before an outage is plain.
     assert (len(records(out)), errors <= 10 * (problem == "http_500")) == (40, True)
