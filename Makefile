@@ -25,14 +25,14 @@ litellm notebook ray vllm: %: .venv/%.done
 # Compiling all that is installed would take longer than installing it. The tests compile what they import.
 test check test-packages: INSTALL += --no-compile
 
-# Ray's tests mostly wait, so they run beside the others. A real engine needs all the cores to itself.
+# Ray's tests mostly wait, so they run beside the others. An engine with several threads needs all the cores.
 test: .venv/base.done
 	@$(MAKE) --no-print-directory --jobs test-packages test-downloads
 	@$(MAKE) --no-print-directory --jobs lint quick-tests ray-tests
 	$(BIN)/pytest -m alone --ignore $(RAY_TESTS)
 
 check: $(FOR_TESTS)
-	@$(MAKE) --no-print-directory --jobs lint quick-tests MARKS='not alone and not slow'
+	@$(MAKE) --no-print-directory --jobs lint quick-tests MARKS='not (alone or engine or slow)'
 
 # One pip at a time, since the files of pins overlap.
 test-packages:

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,7 @@ from huggingface_hub import constants
 from hypothesis import settings
 
 from studyseal.adapters.engine import vllm_needs
+from studyseal.adapters.engine.hardware import allowed_cores
 from studyseal.harness.cli.main import main
 from studyseal.harness.plugins import kind
 from studyseal.harness.runner import pace
@@ -26,6 +28,24 @@ from tests.support import ROOT, write_study
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The real engine's tests are the longest, so they go first. One that began last would leave other cores idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("engine"))
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_for_an_engine(request):
+    """llama.cpp's threads spin while they wait for each other. With several, it is ten times slower on busy cores."""
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        if request.node.get_closest_marker("engine"):
+            patch.setenv("LLAMA_ARG_THREADS", "1")
+            # Where only some cores are allowed, Studyseal asks for a thread on each, which overrides the variable.
+            if len(cores := allowed_cores()) < os.cpu_count():
+                stack.callback(os.sched_setaffinity, 0, cores)
+                os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
+        yield
 
 
 @dataclass

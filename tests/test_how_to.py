@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pytest
 from tests.support import records, table
 from tests.test_docs import DOCS, fenced_blocks, save_files, shown_outputs
 
-pytestmark = pytest.mark.alone
+pytestmark = [pytest.mark.engine, pytest.mark.no_shortcuts]
 
 LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 1))"
 
@@ -41,33 +40,17 @@ def write_sbatch(folder):
     (folder / "sbatch").chmod(0o755)
 
 
-def follow(page, folder):
-    """Save the page's files in the folder, and run its shell blocks there as one script."""
-    write_sbatch(folder)
-    save_files(page, folder)
-    path = os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])
-    # With one thread each, two engines can share two cores. With more, they slow each other tenfold.
-    env = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": "", "LLAMA_ARG_THREADS": "1"}
-    script = "".join(fenced_blocks(page, "sh"))
-    return subprocess.run(["bash", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
-
-
-@pytest.fixture(scope="module")
-def started(request, tmp_path_factory):
-    """The pages of all selected tests, followed two at a time, since much of each keeps only one core busy."""
-    pages = [item.callspec.params["guide"] for item in request.session.items if item.path == request.path]
-    folders = {page: tmp_path_factory.mktemp("guide") for page in pages}
-    pool = ThreadPoolExecutor(2)
-    yield {page: (folder, pool.submit(follow, page, folder)) for page, folder in folders.items()}
-    pool.shutdown(cancel_futures=True)
-
-
 @pytest.fixture
-def guide(request, started):
-    folder, future = started[request.param]
-    done = future.result()
+def guide(request, tmp_path):
+    """Saves the page's files in a folder, and runs its shell blocks there as one script."""
+    write_sbatch(tmp_path)
+    save_files(page := request.param, tmp_path)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}
+    script = "".join(fenced_blocks(page, "sh"))
+    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return Followed(request.param, folder, done.stdout, done.stderr)
+    return Followed(page, tmp_path, done.stdout, done.stderr)
 
 
 def shape(line):

@@ -129,7 +129,7 @@ def metadata(folder):
     return {key: field.contents() for key, field in gguf.GGUFReader(converted(folder)).fields.items()}
 
 
-@pytest.mark.alone
+@pytest.mark.engine
 def test_smollm2_tokenizes_as_its_own_tokenizer_does_and_answers(serve):
     repository, revision = "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"
     folder = Path(snapshot_download(repository, revision=revision, allow_patterns=["*.json", "model.safetensors"]))
@@ -141,7 +141,7 @@ def test_smollm2_tokenizes_as_its_own_tokenizer_does_and_answers(serve):
 
 
 @pytest.mark.parametrize("family", ["gpt-2", "llama-bpe", "dbrx", "sentencepiece"])
-@pytest.mark.alone
+@pytest.mark.engine
 def test_each_tokenizer_family_gives_the_ids_that_tokenizers_gives(serve, tmp_path, family):
     build(tmp_path, family)
     with serve(tmp_path) as ask:
@@ -150,7 +150,7 @@ def test_each_tokenizer_family_gives_the_ids_that_tokenizers_gives(serve, tmp_pa
 
 @pytest.mark.parametrize("family", ["llama-bpe", "sentencepiece"])
 @pytest.mark.parametrize(("opening", "rendered"), [("", ""), ("{{ bos_token }}", "<s>")])
-@pytest.mark.alone
+@pytest.mark.engine
 def test_a_chat_starts_with_bos_only_if_its_template_writes_one(serve, tmp_path, family, opening, rendered):
     build(tmp_path, family)
     (tmp_path / "chat_template.jinja").write_text(opening + TEMPLATE)
@@ -162,7 +162,7 @@ def test_a_chat_starts_with_bos_only_if_its_template_writes_one(serve, tmp_path,
 
 
 @pytest.mark.parametrize("adds_bos", [True, False])
-@pytest.mark.alone
+@pytest.mark.engine
 def test_a_base_model_starts_with_bos_only_if_its_tokenizer_adds_one(serve, tmp_path, adds_bos):
     build(tmp_path)
     edit(tmp_path / "tokenizer_config.json", "chat_template", None)
@@ -199,7 +199,7 @@ def test_rows_that_q4_0_cannot_divide_are_refused_without_the_weights(tmp_path):
         pytest.param({"rope_parameters": LLAMA3_ROPE | {"rope_theta": 300.0}}, id="transformers 5"),
     ],
 )
-@pytest.mark.alone
+@pytest.mark.engine
 def test_served_logprobs_match_an_independent_forward_pass(serve, tmp_path, changes):
     config, weights = build(tmp_path, **changes)
     with serve(tmp_path) as ask:
@@ -207,7 +207,7 @@ def test_served_logprobs_match_an_independent_forward_pass(serve, tmp_path, chan
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("q8_0", 0.15), ("f16", 0.01), ("bf16", 0.08)])
-@pytest.mark.alone
+@pytest.mark.engine
 def test_smaller_dtypes_stay_close_to_the_forward_pass(serve, tmp_path, dtype, tolerance):
     config, weights = build(tmp_path)
     with serve(tmp_path, dtype) as ask:
@@ -215,7 +215,7 @@ def test_smaller_dtypes_stay_close_to_the_forward_pass(serve, tmp_path, dtype, t
 
 
 @pytest.mark.parametrize("case", transformers_logprobs.CASES)
-@pytest.mark.alone
+@pytest.mark.engine
 def test_served_logprobs_match_those_of_transformers(serve, tmp_path, case):
     build(tmp_path, **transformers_logprobs.CASES[case])
     with serve(tmp_path) as ask:
@@ -224,14 +224,14 @@ def test_served_logprobs_match_those_of_transformers(serve, tmp_path, case):
 
 @pytest.mark.parametrize("case", ["qwen2", "qwen3", "smollm3"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("q8_0", 0.2), ("q4_k_m", 1.2), ("q4_0", 1.7)])
-@pytest.mark.alone
+@pytest.mark.engine
 def test_quantised_logprobs_stay_close_to_those_of_transformers(serve, tmp_path, case, dtype, tolerance):
     build(tmp_path, **transformers_logprobs.CASES[case])
     with serve(tmp_path, dtype) as ask:
         assert np.mean(differences_from_transformers(ask, case)) < tolerance
 
 
-@pytest.mark.alone
+@pytest.mark.engine
 def test_qwens_tokenizer_gives_the_same_ids_only_for_text_in_nfc(serve, tmp_path):
     build(tmp_path, "qwen2", **QWEN2)
     normalised = [unicodedata.normalize("NFC", text) for text in PROMPTS + AWKWARD]
@@ -240,7 +240,7 @@ def test_qwens_tokenizer_gives_the_same_ids_only_for_text_in_nfc(serve, tmp_path
         assert tokenized(ask, ["cafe\u0301"]) != encoded(tmp_path, ["cafe\u0301"])
 
 
-@pytest.mark.alone
+@pytest.mark.engine
 def test_qwens_ordinary_token_that_looks_like_an_end_token_is_not_found_in_text(serve, tmp_path):
     build(tmp_path, "qwen2", **QWEN2)
     edit(tmp_path / "tokenizer.json", "added_tokens", [])

@@ -66,7 +66,7 @@ def kept(cache):
 
 
 @pytest.mark.parametrize(("dtype", "encoding"), [("q4_0", "Q4_0"), ("q4_k_m", "Q4_K")])
-@pytest.mark.alone
+@pytest.mark.engine
 def test_4_bit_files_are_the_same_anywhere_and_name_their_quantiser(
     with_llamacpp, tmp_path, monkeypatch, dtype, encoding
 ):

@@ -21,8 +21,6 @@ from studyseal.adapters.withheld import Withheld
 from studyseal.harness.study.files import PROMPTS
 from tests.support import SMOL, forge, outcome, read_lines, records, stored_receipts
 
-pytestmark = pytest.mark.alone
-
 ROWS = read_lines(PROMPTS)[1:3]
 # Reading the prompt is most of llama.cpp's time here, and it caches single tokens, so it gets shorter ones.
 SHORT_ROWS = [
@@ -72,7 +70,7 @@ def started_by_someone_else(adapter, folder, arguments=()):
 @pytest.fixture(scope="module")
 def running_llamacpp(tmp_path_factory):
     """One server for every test that attaches to it."""
-    with started_by_someone_else("llamacpp", tmp_path_factory.mktemp("llamacpp")) as model:
+    with started_by_someone_else("llamacpp", tmp_path_factory.mktemp("llamacpp"), ["--threads", "1"]) as model:
         yield model
 
 
@@ -93,7 +91,9 @@ def assert_proven(result, out):
     return boot
 
 
+@pytest.mark.alone
 def test_a_study_on_launched_llamacpp(run_study, out):
+    """The one test in which llama.cpp has as many threads as a user's would."""
     result = run_study({"adapter": "llamacpp", **SMOL}, ROWS, SHORT)
     boot = assert_proven(result, out)
     assert "0 of 2 prompts are too short" in result.err
@@ -101,21 +101,24 @@ def test_a_study_on_launched_llamacpp(run_study, out):
     assert {record["execution"]["model_revision"] for record in records(out).values()} == {SMOL["revision"]}
 
 
+@pytest.mark.engine
 def test_lockstep_on_launched_llamacpp(run_study, out):
     assert_proven(run_study({"adapter": "llamacpp", **SMOL}, SHORT_ROWS, SHORT | {"lockstep": 2}), out)
 
 
+@pytest.mark.engine
 def test_a_study_on_attached_llamacpp(run_study, out, running_llamacpp):
     assert_proven(run_study({"adapter": "llamacpp", **running_llamacpp}, SHORT_ROWS, SHORT), out)
 
 
+@pytest.mark.engine
 @pytest.mark.parametrize(
     "entry",
     [{"adapter": "openai", "model": "smol"}, {"adapter": "litellm", "model": "openai/smol"}],
     ids=["openai", "litellm"],
 )
 def test_a_study_through_a_hosted_adapter_on_real_llamacpp(run_study, out, running_llamacpp, entry):
-    result = run_study(running_llamacpp | entry | {"provider": "llamacpp"}, SHORT_ROWS, SHORT)
+    result = run_study(running_llamacpp | entry | {"provider": "llamacpp"}, SHORT_ROWS, {"max_tokens": 3})
     assert result.code == 0, result.err
     found = [record["verifier"]["findings"] for record in records(out).values()]
     assert [(f["proven"], f["observed"], f["compared"][-1]) for f in found] == [
@@ -123,6 +126,7 @@ def test_a_study_through_a_hosted_adapter_on_real_llamacpp(run_study, out, runni
     ] * 2
 
 
+@pytest.mark.engine
 def test_a_run_whose_replies_were_edited_and_resealed_passes_verify_and_fails_audit(
     run_study, cli, out, running_llamacpp
 ):
@@ -144,11 +148,13 @@ def test_a_run_whose_replies_were_edited_and_resealed_passes_verify_and_fails_au
     assert forged.json["models"][0]["suspects"]
 
 
+@pytest.mark.engine
 def test_real_llamacpp_ignores_salts_so_the_vllm_adapter_proves_nothing_on_it(run_study, running_llamacpp):
     result = run_study({"adapter": "vllm", **running_llamacpp}, SHORT_ROWS, SHORT)
     assert (result.code, "ignores `cache_salt`" in result.err) == (1, True)
 
 
+@pytest.mark.engine
 def test_a_local_gguf_runs_and_tokens_that_llamacpp_does_not_list_are_counted(run_study, out, tmp_path):
     command = prepared("llamacpp", tmp_path).command
     (tmp_path / "smol.gguf").symlink_to(command[command.index("--model") + 1])
@@ -159,6 +165,7 @@ def test_a_local_gguf_runs_and_tokens_that_llamacpp_does_not_list_are_counted(ru
     assert "compared only as text" in record["truth_boundary"]
 
 
+@pytest.mark.engine
 def test_a_file_that_is_no_gguf_shows_llamacpps_own_reason(run_study, out, tmp_path):
     (tmp_path / "page.gguf").write_text("<html>Not found</html>")
     # llama.cpp writes its log from a thread, and on a busy machine sometimes exits before that has caught up.
@@ -169,6 +176,7 @@ def test_a_file_that_is_no_gguf_shows_llamacpps_own_reason(run_study, out, tmp_p
     assert (result.code, "invalid magic" in result.err) == (1, True), result.err
 
 
+@pytest.mark.engine
 def test_a_conda_package_with_another_digest_is_not_installed(tmp_path, monkeypatch):
     lock = conda.lock_file(llamacpp.PACKAGE)
     if not lock.exists():
@@ -181,12 +189,14 @@ def test_a_conda_package_with_another_digest_is_not_installed(tmp_path, monkeypa
         asyncio.run(conda.install("zlib", [], print))
 
 
+@pytest.mark.alone
 @needs_vllm
 def test_a_study_on_launched_vllm(run_study, out):
     boot = assert_proven(run_study({"adapter": "vllm", **SMOL, "args": VLLM_ARGUMENTS}, ROWS, SHORT), out)
     assert (boot["reported"]["dtype"], boot["reported"]["enable_prefix_caching"]) == ("bfloat16", "True")
 
 
+@pytest.mark.alone
 @needs_vllm
 @pytest.mark.parametrize("order", ["priority", "fcfs"])
 def test_lockstep_and_prefill_on_launched_vllm(run_study, out, order):
@@ -200,6 +210,7 @@ def test_lockstep_and_prefill_on_launched_vllm(run_study, out, order):
     }
 
 
+@pytest.mark.alone
 @needs_vllm
 def test_a_study_on_attached_vllm(run_study, out, tmp_path):
     with started_by_someone_else("vllm", tmp_path, VLLM_ARGUMENTS) as model:

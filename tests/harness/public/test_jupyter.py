@@ -21,7 +21,8 @@ def _no_user_settings(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / "jupyter"))
 
 
-@pytest.mark.alone
+@pytest.mark.engine
+@pytest.mark.no_shortcuts
 def test_the_notebook_runs_a_study_on_the_real_engine_and_plots_it(tmp_path):
     notebook = nbformat.read(NOTEBOOK, 4)
     NotebookClient(notebook, timeout=1200, resources={"metadata": {"path": tmp_path}}).execute()
