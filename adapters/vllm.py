@@ -16,10 +16,9 @@ from typing import TYPE_CHECKING
 
 from studyseal.adapters.contract import Adapter, Diagnosis, EngineServer, Launch, Model, Say
 from studyseal.adapters.engine import hardware, process, vllm_log, vllm_needs
-from studyseal.adapters.engine.vllm_queue import PausingQueue
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.files import is_gguf, read_config
-from studyseal.adapters.lockstep import SentBatch
+from studyseal.adapters.lockstep import PausingQueue, SentBatch
 from studyseal.adapters.privacy import public_name
 from studyseal.adapters.providers import PROVIDERS
 from studyseal.adapters.relay import AgentCall, forward

@@ -14,7 +14,7 @@ from contextlib import suppress
 import pytest
 
 import studyseal
-from studyseal.adapters.engine import vllm_queue
+from studyseal.adapters import lockstep
 from studyseal.adapters.engine.inside_vllm.studyseal_guard import KeyOnEveryRoute
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.runner.backend import jobs_of
@@ -126,7 +126,7 @@ def test_a_stranger_who_only_waits_in_the_queue_is_seen(fake, run_study, out, mo
 
 
 def test_a_queue_that_never_shows_in_the_gauge_is_unproven_and_still_resumed(fake, run_study, out, monkeypatch):
-    monkeypatch.setattr(vllm_queue, "QUEUE_SECONDS", -0.3)
+    monkeypatch.setattr(lockstep, "QUEUE_SECONDS", -0.3)
     server = fake()
     monkeypatch.setattr(type(server.queue), "waiting_gauge", property(lambda _: 0, lambda *_: None), raising=False)
     run_study(server, prompts(4), FOUR)
