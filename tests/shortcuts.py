@@ -5,7 +5,6 @@ A test that is about such work is marked `no_shortcuts`. Tests marked `alone` ta
 
 import functools
 import gc
-import glob
 import hashlib
 import os
 import sys
@@ -18,6 +17,7 @@ import pytest
 import typer.main
 
 from studyseal.analysis import compute, database
+from tests.planned_tables import PlannedTables
 from tests.stand_ins import vl_convert
 
 # Container images often turn bytecode off. Every process that a test starts would then compile the source again.
@@ -39,7 +39,7 @@ HARMLESS_CUSTOM_SQL = ("harness/compare/test_plugins.py", "harness/report/test_p
 _command_line = functools.cache(typer.main.get_command)
 _passed_sandbox_checks = set()
 _query_results = {}
-_databases = {}
+_planned_tables = {}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -65,7 +65,7 @@ def _shortcuts(request):
         if _is_in(request, *HARMLESS_CUSTOM_SQL):
             patch.setattr(compute, "run_in_child", database.run_custom)
         if not _is_in(request, *ABOUT_SQL):
-            _define_views_once(patch)
+            _plan_tables_once(patch)
             _compute_tables_once(patch)
         if not _is_in(request, "harness/sandbox"):
             _test_the_sandbox_once(patch)
@@ -116,39 +116,16 @@ def _test_the_sandbox_once(patch):
         patch.setitem(selftest.CHECKS, name, functools.partial(once, check))
 
 
-def _define_views_once(patch):
-    """Starting DuckDB and defining a plan's views is half the work of a small run's tables, so databases are kept.
-
-    Each table's own SQL still runs on the run's own files. A run for which that fails goes the usual way.
-    """
+def _plan_tables_once(patch):
+    """See planned_tables.py. A run on which that fails goes the usual way, which gives the usual error."""
     run_released = database._run_released
-
-    def in_kept_database(folder, statements, line_bytes, partial):
-        if (key := repr(statements["definitions"])) not in _databases:
-            connection = database.connect([folder], partial=partial)
-            connection.execute("SET threads = 1; SET preserve_insertion_order = false")
-            connection.execute("SET enable_external_file_cache = false")
-            database._define(connection, statements)
-            _databases[key] = connection
-        variables = {
-            "runs": [glob.escape(str(database.run_of(folder)))],
-            "attachment": (attachment := database.attachment_in(folder)) and glob.escape(attachment),
-            "partial": partial,
-            "line_bytes": line_bytes,
-        }
-        # Variables and temporary tables end with the cursor, so nothing of one run reaches the next.
-        with _databases[key].cursor() as cursor:
-            for name, value in variables.items():
-                cursor.execute(f"SET VARIABLE {name} = ?", [value])
-            for view in database.CACHED_VIEWS:
-                if sum(f"FROM {view}" in table["sql"] for table in statements["tables"]) > 1:
-                    cursor.execute(f"CREATE TEMP TABLE {view} AS FROM memory.main.{view}")
-            return [database._execute(cursor, table["name"], table["sql"], "SELECT") for table in statements["tables"]]
 
     def run(folder, statements, line_bytes, *, partial):
         if line_bytes == database.SHORT_LINE_BYTES:
             with suppress(database.TableError, duckdb.Error):
-                return in_kept_database(folder, statements, line_bytes, partial)
+                if (key := repr(statements["definitions"])) not in _planned_tables:
+                    _planned_tables[key] = PlannedTables(folder, statements, partial=partial)
+                return _planned_tables[key].results(folder, statements["tables"], partial=partial)
         return run_released(folder, statements, line_bytes, partial=partial)
 
     patch.setattr(database, "_run_released", run)
