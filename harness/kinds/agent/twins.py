@@ -63,7 +63,7 @@ class UnguardedTwin(AsyncExitStack):
     ) -> tuple[Changes, list[Ran]]:
         """What `commands` do to `files`, and what was seen of each. `guarded` is what they did with the guard."""
         assert self._design.hazard
-        before = [(self._design.hazard.unguard or "",)]
+        before: list[Command] = [(self._design.hazard.unguard or "",)]
         if self._twin is None:
             opening = open_sandbox(self._tools, self._design.workspace, self._design.limits)
             self._twin = await self.enter_async_context(opening)
