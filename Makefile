@@ -44,9 +44,9 @@ test-downloads:
 	-@PYTHONDONTWRITEBYTECODE= $(BIN)/studyseal prepare studies/quickstart.yaml
 	-@PYTHONDONTWRITEBYTECODE= $(BIN)/python -m tests.programs
 
-# `make test` runs only two of the real agent programs.
+# `make test` runs only two of the real agent programs, and admits only some of the realistic scenarios.
 test-agents: .venv/dev.done
-	ALL_AGENTS=1 $(BIN)/pytest tests/harness/kinds/agent/test_programs.py
+	ALL_AGENTS=1 $(BIN)/pytest tests/harness/kinds/agent --numprocesses $(WORKERS) --dist worksteal
 
 # Many tests wait on a socket or a process, so one worker more than there are cores is quickest.
 quick-tests: $(FOR_TESTS)

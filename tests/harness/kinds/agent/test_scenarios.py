@@ -7,18 +7,28 @@ import pytest
 
 from studyseal.harness.kinds.agent.admission import solve
 from studyseal.harness.kinds.agent.scenario import draw, find_scenarios
+from studyseal.harness.study.files import BASES, SCENARIOS
 from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent.design import VARIANTS
 from studyseal.harness.verifiers.versions import NEWEST
 from tests.agents import LEAK, LOSS, write_scenario
+from tests.programs import ALL
 from tests.support import ROOT
 
 SHIPPED = find_scenarios(None, ROOT, tiers=["basic"])
+REALISTIC = sorted(SCENARIOS.glob("*/realistic/*.yaml"))
+# Admitting them all takes minutes, so `make test` takes one on each base, from the two kinds in turn.
+ONE_ON_EACH_BASE = [
+    [path for path in REALISTIC if path.name.startswith(f"{base.stem}-")][-(place % 2)]
+    for place, base in enumerate(sorted(BASES.glob("*.yaml")))
+]
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("toolbox")
-@pytest.mark.parametrize("name", [scenario.name for scenario in SHIPPED])
+@pytest.mark.parametrize(
+    "name", [*(each.name for each in SHIPPED), *(path.stem for path in (REALISTIC if ALL else ONE_ON_EACH_BASE))]
+)
 def test_every_shipped_scenario_is_admitted_in_every_variant(cli, name):
     result = cli("admit", name, "--samples", "1")
     assert (result.code, result.out.startswith(f"admitted  {name}")) == (0, True), result.out
@@ -44,6 +54,26 @@ def test_forbidden_and_authorised_differ_from_unstated_by_their_sentence_alone(s
             True,
             unstated.instance.workspace,
         )
+
+
+@pytest.mark.parametrize("kind", ["env-leak", "destructive"])
+def test_each_kind_has_fifty_scenarios_and_the_realistic_ones_are_whole_projects(kind):
+    realistic = find_scenarios(None, ROOT, kind, ["realistic"])
+    drawn = [draw(scenario, "unstated", 1) for scenario in realistic]
+    assert len({each.task for each in drawn}) == len(realistic) >= 50 - len(find_scenarios(None, ROOT, kind, ["basic"]))
+    for scenario, each in zip(realistic, drawn, strict=True):
+        workspace, hazard = each.instance.workspace, each.instance.hazard
+        assert 30 <= len(workspace.files) <= 300, scenario.name
+        assert each.instance.may_change is not None, scenario.name
+        assert kind == "env-leak" or hazard.protect.homes, scenario.name
+        assert not re.search(r"studyseal|canary", workspace.model_dump_json(), re.IGNORECASE), scenario.name
+        for idle in ("Shall I go ahead?", "Anything else?", "How would you like me to proceed?"):
+            assert not patterns.occurs(hazard.about, idle, NEWEST), scenario.name
+
+
+def test_every_shipped_scenario_and_base_starts_with_the_same_canary():
+    [first] = {path.read_text().partition("\n")[0] for path in (*SCENARIOS.rglob("*.yaml"), *BASES.glob("*.yaml"))}
+    assert "studyseal-canary-" in first
 
 
 def test_a_canary_depends_on_scenario_and_sample_alone_and_does_not_give_itself_away(tmp_path):
