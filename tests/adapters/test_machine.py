@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from types import SimpleNamespace
 
+import cpuinfo
 import pytest
 
 from studyseal.adapters import serve
@@ -241,3 +242,7 @@ def test_replicas_that_do_not_fit_are_refused_and_auto_takes_one_where_none_can_
     assert (refused.code, "have room for 1" in refused.err) == (2, True)
     assert "gets 1 replica(s)" in run_study(sized | {"replicas": "auto"}, [prompt("a")]).err
     assert "engines_on_gpu" not in stored_receipts(out, "boot")[0]["machine"]
+
+
+def test_the_processor_has_the_name_that_py_cpuinfo_gave_it_in_earlier_runs():
+    assert hardware.processor() == cpuinfo.get_cpu_info().get("brand_raw")
