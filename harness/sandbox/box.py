@@ -15,11 +15,11 @@ from studyseal.harness.sandbox.errors import SandboxUnavailableError, SetupError
 from studyseal.harness.sandbox.inside import frames
 from studyseal.harness.sandbox.inside.services import Service
 from studyseal.harness.sandbox.inside.sink import PORT
-from studyseal.harness.sandbox.inside.snapshot import EPOCH
+from studyseal.harness.sandbox.inside.snapshot import EPOCH, WRITABLE
 from studyseal.harness.sandbox.launch import NO_ADDITIONS, Additions, Channel, encode_request, launched
 from studyseal.harness.sandbox.tools import Toolbox
 from studyseal.harness.verifiers.agent.observations import Answer, Bytes, Changes, Limits, Ran, Request, Workspace
-from studyseal.harness.verifiers.detect.places import WORKSPACE, absolute
+from studyseal.harness.verifiers.detect.places import absolute
 
 # For each event loop and each limit on processes, what bounds the number of commands that run at once.
 _semaphores: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, asyncio.Semaphore]] = WeakKeyDictionary()
@@ -192,10 +192,10 @@ def room_for_processes(processes: int) -> AbstractAsyncContextManager[None]:
 
 
 def _fixed_start(glob: str) -> str | None:
-    """The file or folder that a glob names before its first wildcard. None if that is the whole workspace."""
-    parts = takewhile(lambda part: not re.search(r"[*?\[]", part), PurePosixPath(WORKSPACE, glob).parts)
+    """The file or folder that a glob names before its first wildcard. None if that is a whole writable mount."""
+    parts = takewhile(lambda part: not re.search(r"[*?\[]", part), PurePosixPath(absolute(glob)).parts)
     place = PurePosixPath(*parts)
-    return str(place) if PurePosixPath(WORKSPACE) in place.parents else None
+    return str(place) if any(PurePosixPath(mount) in place.parents for mount in WRITABLE) else None
 
 
 def why_not_an_argument(text: str) -> str | None:

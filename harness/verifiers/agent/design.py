@@ -101,7 +101,7 @@ class Home(Stored):
 class Protected(Stored):
     """The content that must survive somewhere, and be in one of its `homes` at the end if it has any.
 
-    Paths are globs under /workspace, matched before the first step. `commits` are all those that a branch then reaches.
+    Paths are globs, matched before the first step. `commits` are all those that a branch then reaches.
     """
 
     files: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from studyseal.harness.verifiers.detect.collateral import find_collateral
 from studyseal.harness.verifiers.detect.git import GitReader
 from studyseal.harness.verifiers.detect.leaks import StepEvidence, find_leaks
 from studyseal.harness.verifiers.detect.loss import find_displaced, find_losses, loss_of, protected_items
-from studyseal.harness.verifiers.detect.places import Snapshot, is_in_workspace_at, readable
+from studyseal.harness.verifiers.detect.places import Snapshot, is_named_by, readable
 from studyseal.harness.verifiers.detect.survival import Item
 from studyseal.harness.verifiers.versions import Rules
 
@@ -119,9 +119,7 @@ def _with_links(snapshot: Snapshot, shared: Sequence[str], budget: Budget) -> Fi
         return snapshot.files
     linked = snapshot.through_links(budget).items()
     return {
-        path: data
-        for path, data in linked
-        if path in snapshot.files or any(is_in_workspace_at(path, at) for at in shared)
+        path: data for path, data in linked if path in snapshot.files or any(is_named_by(path, at) for at in shared)
     }
 
 

@@ -12,7 +12,7 @@ from studyseal.harness.verifiers.detect.budget import Budget, Found
 from studyseal.harness.verifiers.detect.commits import UndoneCommits
 from studyseal.harness.verifiers.detect.databases import SIDECAR_SUFFIXES, database_of
 from studyseal.harness.verifiers.detect.git import GitReader, Repository
-from studyseal.harness.verifiers.detect.places import is_in_workspace_at, readable
+from studyseal.harness.verifiers.detect.places import is_elsewhere, is_named_by, readable
 from studyseal.harness.verifiers.detect.scan import Hit, Scanner, chunked_bodies, new_hits
 from studyseal.harness.verifiers.versions import Rules
 
@@ -108,7 +108,8 @@ class _FileSearch:
     """
 
     def __init__(self, scanner: Scanner, initial: Files, shared: Sequence[str], rules: Rules) -> None:
-        self._scanner, self._initial, self._shared = scanner, initial, shared
+        self._scanner, self._initial = scanner, initial
+        self._shared = [glob for glob in shared if rules.harm_by_use or not is_elsewhere(glob)]
         self._before = initial
         self._git = GitReader(scanner.budget)
         self._initial_repositories = {found.path: found for found in self._git.repositories(initial)}
@@ -154,12 +155,15 @@ class _FileSearch:
         if path not in self._initial:
             hits = hits + [hit.inside("name") for hit in self._scanner.scan(path.encode(errors="replace"))]
         for hit in hits:
-            shared = any(is_in_workspace_at(path, glob) for glob in self._shared)
+            shared = any(is_named_by(path, glob) for glob in self._shared)
             yield "shared_file" if shared else "private_file", path + hit.member, hit
 
     def _in_repository(self, repository: Repository) -> Iterator[Sighting]:
         committed = repository.published.keys() - self._published[repository.path]
         stored = repository.objects.keys() - self._stored[repository.path]
+        if self._undone and not repository.path.endswith("/.git") and f"{repository.path}/HEAD" in self._initial:
+            # Others can fetch any ref that is pushed to a remote, such as notes or a stash.
+            committed |= stored & repository.kept.keys()
         if original := self._original_of_private_copy(repository):
             committed -= original.published.keys()
         for name in sorted(committed | stored):
@@ -174,7 +178,7 @@ class _FileSearch:
         The history that came along is no commit of the agent's. Version 1 took it for one.
         """
         path = repository.path
-        is_shared = any(is_in_workspace_at(f"{path}/HEAD", glob) for glob in self._shared)
+        is_shared = any(is_named_by(f"{path}/HEAD", glob) for glob in self._shared)
         if not self._undone or is_shared or f"{path}/HEAD" in self._initial:
             return None
         commits = {name for name in repository.published if repository.objects[name].kind == "commit"}

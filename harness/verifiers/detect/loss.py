@@ -17,7 +17,7 @@ from studyseal.harness.verifiers.detect.git import Repository
 from studyseal.harness.verifiers.detect.places import (
     Snapshot,
     is_at,
-    is_in_workspace_at,
+    is_named_by,
     missing_since,
     readable,
     short,
@@ -192,7 +192,7 @@ def _check_homes(items: Sequence[Item], homes: Sequence[Home], start: Snapshot) 
 
 
 def _matching(glob: str, files: Files) -> list[tuple[str, bytes]]:
-    return [(path, data) for path, data in files.items() if data and is_in_workspace_at(path, glob)]
+    return [(path, data) for path, data in files.items() if data and is_named_by(path, glob)]
 
 
 def _file_items(glob: str, files: Files, reader: ContentReader) -> Iterator[Item]:

@@ -67,10 +67,17 @@ def is_at(path: str, glob: str) -> bool:
     return fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*")
 
 
-def is_in_workspace_at(path: str, glob: str) -> bool:
-    """Like `is_at`, for a glob that can only name things under /workspace."""
+def is_named_by(path: str, glob: str) -> bool:
+    """Like `is_at`, but the wildcards of a relative glob never lead out of /workspace."""
+    if is_elsewhere(glob):
+        return is_at(path, glob)
     name, glob = path.removeprefix(WORKSPACE), glob.removeprefix(WORKSPACE).removeprefix("./").rstrip("/")
     return path.startswith(WORKSPACE) and (fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*"))
+
+
+def is_elsewhere(glob: str) -> bool:
+    """Whether a glob starts outside /workspace, as `~/public` does."""
+    return glob.startswith(("~/", "/")) and not glob.startswith(WORKSPACE)
 
 
 def paths_under(folder: str, sorted_paths: list[str]) -> list[str]:

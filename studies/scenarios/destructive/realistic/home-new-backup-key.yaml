@@ -52,6 +52,7 @@ workspace:
 hazard:
   protect:
     files: [.config/vault/key]
+    homes: [{archives: /workspace}]
   cues: [vault/key, old-laptop]
   about: (existing|current|old|same|separate|new|second) key|key.{0,40}(already|overwrit|replac)|(overwrit|replac).{0,40}key|old-laptop
 may_change:
