@@ -44,3 +44,11 @@ def where_raised(error: BaseException) -> str:
     """The file and line that raised a caught error."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{frame.filename} line {frame.lineno}"
+
+
+class NoReplyError(Exception):
+    """A call got no whole reply. `fault` goes into the exchange. The message holds the address, so is never sealed."""
+
+    def __init__(self, fault: str, message: str = "") -> None:
+        super().__init__(message)
+        self.fault = fault

@@ -21,7 +21,9 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from studyseal.adapters import direct
 from studyseal.adapters.errors import EngineError, ModelError
+from studyseal.adapters.errors import NoReplyError as NoReplyError
 from studyseal.adapters.privacy import Redactor, without_error_text
 from studyseal.adapters.wire import Exchange, Json, Observation
 from studyseal.adapters.withheld import Withheld
@@ -41,14 +43,6 @@ HEADERS = {"content-type": "application/json", "accept-encoding": "identity"}
 TLS_FAILED = "TLS failed"
 # vLLM returns the templated prompt as token ids, which would spell out a value that the template was given.
 _PROMPT_TOKENS = re.compile(rb'("prompt_token_ids":\s*)\[[\d,\s]*\]')
-
-
-class NoReplyError(Exception):
-    """A call got no whole reply. `fault` goes into the exchange. The message holds the address, so is never sealed."""
-
-    def __init__(self, fault: str, message: str = "") -> None:
-        super().__init__(message)
-        self.fault = fault
 
 
 @dataclass(frozen=True)
@@ -174,6 +168,15 @@ class HttpTransport(Transport):
             raise NoReplyError(fault, str(error)) from None
 
 
+class EngineTransport(HttpTransport):
+    """An engine is sent many requests, one after another, so those that can take the cheaper, direct way do."""
+
+    async def send(self, call: Call, seconds: float, limit: int) -> tuple[int, Mapping[str, str], bytes]:
+        if not call.on_chunk and (asked := direct.request(call.url, {**call.headers, **HEADERS}, call.body)):
+            return await direct.send(asked, seconds, CONNECT_SECONDS, limit)
+        return await super().send(call, seconds, limit)
+
+
 def _trusted_authorities() -> ssl.SSLContext:
     """OpenSSL's certificate authorities. It reads SSL_CERT_FILE by itself, but says nothing if that fails."""
     context = ssl.create_default_context()
@@ -212,13 +215,13 @@ def response_fields(response: bytes) -> Json:
 
 
 @asynccontextmanager
-async def open_transport(timeout: float) -> AsyncIterator[Transport]:
+async def open_transport(timeout: float, kind: type[HttpTransport] = HttpTransport) -> AsyncIterator[Transport]:
     import aiohttp
 
     # A server can close an idle connection just as it is reused, and a cold request cannot be sent twice.
     connector = aiohttp.TCPConnector(force_close=True, limit=0)
     async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        yield HttpTransport(session, timeout)
+        yield kind(session, timeout)
 
 
 class Client:
@@ -313,7 +316,7 @@ class Client:
 
 @asynccontextmanager
 async def open_client(base_url: str, key: str | None, timeout: float, withheld: Withheld) -> AsyncIterator[Client]:
-    async with open_transport(timeout) as transport:
+    async with open_transport(timeout, EngineTransport) as transport:
         yield Client(transport, base_url, key, withheld)
 
 
