@@ -2,8 +2,11 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NotRequired, Required, TypedDict
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -57,7 +60,22 @@ class _Body(TypedDict, total=False):
     error: Any
 
 
-_DECODER = msgspec.json.Decoder(_Body)
+_DECODER, _ENTRIES_DECODER = msgspec.json.Decoder(_Body), msgspec.json.Decoder(list[Entry])
+# Where the list of a reply's tokens usually begins and ends. A wrong guess at either only costs time.
+_LIST_START, _LAST_KEY, _LIST_END = '"logprobs":{"content":', '"top_logprobs":', re.compile(r"\]\}\](?!\}\])")
+# It takes that list's place while the rest is parsed. JSON has no other way to write its character.
+_STAND_IN_MARK = r"\u0000"
+_STAND_IN, _STAND_IN_PARSED = f'[{{"token":"{_STAND_IN_MARK}","logprob":null}}]', [Entry("\0", None)]
+# The lists of the replies that are in use, each with its text, by that text's length.
+_IN_USE: WeakValueDictionary[int, "_ListedTokens"] = WeakValueDictionary()
+
+
+class _ListedTokens(Tokens):
+    """The tokens that this JSON text lists."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(_ENTRIES_DECODER.decode(text), _listed_token)
+        self.text = text
 
 
 def quickly_decoded(text: str) -> Json | None:
@@ -68,9 +86,29 @@ def quickly_decoded(text: str) -> Json | None:
     if any(text[start : start + _BLOCK].isdigit() for start in range(0, len(text), _BLOCK)):
         return None
     try:
-        return dict(_DECODER.decode(text))
+        return _with_shared_tokens(text) or dict(_DECODER.decode(text))
     except (ValueError, RecursionError):
         return None
+
+
+def _with_shared_tokens(text: str) -> Json | None:
+    """Replies to one prompt often list the very same tokens and logprobs. That list is then parsed once, and shared.
+
+    None unless the text that was taken for the list is the whole of it.
+    """
+    start = text.find(_LIST_START) + len(_LIST_START)
+    if start < len(_LIST_START) or not (end := _LIST_END.search(text, max(text.rfind(_LAST_KEY), start))):
+        return None
+    before, listed, after = text[:start], text[start : end.end()], text[end.end() :]
+    with suppress(ValueError, LookupError, TypeError):
+        body: Json = dict(_DECODER.decode(before + _STAND_IN + after))
+        logprobs = body["choices"][0]["logprobs"]
+        if logprobs["content"] == _STAND_IN_PARSED and _STAND_IN_MARK not in before + after:
+            if (tokens := _IN_USE.get(len(listed))) is None or tokens.text != listed:
+                tokens = _IN_USE[len(listed)] = _ListedTokens(listed)
+            logprobs["content"] = tokens
+            return body
+    return None
 
 
 def recognises(body: Json) -> bool:
@@ -87,8 +125,11 @@ def reply(body: Json, reading: Reading) -> Reply:
     )
     usage = body.get("usage") or {}
     details = usage.get("prompt_tokens_details") or {}
-    entries = _entries(choice.get("logprobs") or {})
+    listed = _entries(choice.get("logprobs") or {})
+    entries = listed.entries if isinstance(listed, Tokens) else listed
     typed = isinstance(entries, list) and bool(entries) and isinstance(entries[0], Entry)
+    if typed and not isinstance(listed, Tokens):
+        listed = Tokens(entries, _listed_token)
     calls = message.get("tool_calls") or []
     content, thinking = _parts(message.get("content"))
     cached = (
@@ -120,7 +161,7 @@ def reply(body: Json, reading: Reading) -> Reply:
         written_tokens=count(details.get("cache_write_tokens")),
         token_ids=_token_ids(choice.get("token_ids") or [entry.id if typed else entry.get("id") for entry in entries]),
         last_prompt_ids=_last_ids(body.get("prompt_token_ids")),
-        tokens=Tokens(entries, _listed_token) if typed else tuple(token_of(entry, reading) for entry in entries),
+        tokens=listed if typed else tuple(token_of(entry, reading) for entry in entries),
         fingerprint=name(body.get("system_fingerprint")),
         model=name(body.get("model")),
         served_by=name(body.get("provider")),
@@ -167,7 +208,7 @@ def _call(function: Json, reading: Reading) -> tuple[str, str]:
     return text(function["name"]), text(arguments)
 
 
-def _entries(logprobs: Json) -> list[Any]:
+def _entries(logprobs: Json) -> Sequence[Any]:
     """One entry for each token. The completions endpoint gives a list for each field, and rivals by their text."""
     if "token_logprobs" not in logprobs:
         return logprobs.get("content") or []

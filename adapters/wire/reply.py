@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, overload
 
 Json = dict[str, Any]
@@ -88,7 +88,12 @@ class Token:
 
 
 class Tokens(Sequence[Token]):
-    """Stands for a tuple of tokens, which is built only if one is looked at. `entries` are as the reply lists them."""
+    """Stands for a tuple of tokens, which is built only if one is looked at. `entries` are as the reply lists them.
+
+    Replies with the same list may share one. `packed` is where a verifier keeps its own form of them.
+    """
+
+    packed: Any = None
 
     def __init__(self, entries: Sequence[Any], token: Callable[[Any], Token]) -> None:
         self.entries, self._token = entries, token
@@ -208,8 +213,12 @@ def without_trailing(kinds: tuple[str, ...], parts: list[Json]) -> list[Json]:
 
 def stopped_by(finish: str, reading: Reading) -> str | None:
     """`content_filter`, `error` or `abort`, if a provider's own finish reason stands for one of them."""
-    found = (cause for cause, words in STOPPED_BY if re.search(words, finish[:200], re.IGNORECASE))
-    return next(found, None) if reading.finish_by_words else None
+    return _cause_of(finish[:200]) if reading.finish_by_words else None
+
+
+@lru_cache
+def _cause_of(finish: str) -> str | None:
+    return next((cause for cause, words in STOPPED_BY if re.search(words, finish, re.IGNORECASE)), None)
 
 
 def failure_reason(status: int, body: str, reading: Reading) -> str:

@@ -17,7 +17,7 @@ USUAL = (
     '"timings":{"cache_n":2},"usage":{"prompt_tokens":3,"completion_tokens":2},'
     '"choices":[{"message":{"content":"hi there","reasoning_details":[7]},"finish_reason":"stop","token_ids":null,'
     '"error":null,"logprobs":{"content":[{"id":5,"token":"hi","logprob":-0.25,"bytes":[104,105],"top_logprobs":'
-    '[{"token":"ho","logprob":-0.5},{"logprob":-2}]},{"id":6,"token":" there","logprob":null}]}}]}'
+    '[{"token":"ho","logprob":-0.5},{"logprob":-2}]},{"id":6,"token":" there","logprob":null,"top_logprobs":[]}]}}]}'
 )
 AWKWARD = [
     *("NaN", "Infinity", "-Infinity", "1e999", "1e-999", "-0", "-0.0", "01", "1.", ".5", "+1", "1E+2", "-", "1e"),
@@ -95,3 +95,15 @@ def test_a_reply_is_parsed_once_and_forgotten_with_its_exchange():
     del sent
     gc.collect()
     assert reply() is None
+
+
+def test_replies_share_their_tokens_only_if_they_list_the_same():
+    sent = [exchange(body) for body in (USUAL, USUAL.replace('"a"', '"b"'), USUAL.replace("-0.25", "-0.75"))]
+    first, same, other = (wire.read(each).tokens for each in sent)
+    assert (first is same, first[0].logprob, other[0].logprob) == (True, -0.25, -0.75)
+
+
+@pytest.mark.parametrize("own", ['{"token":"b","logprob":-1}', r'{"token":"\u0000","logprob":null}'])
+def test_a_list_elsewhere_in_a_reply_is_not_taken_for_its_tokens(own):
+    decoy = '{"logprobs":{"content":[{"token":"a","logprob":-2,"top_logprobs":[]}]}}'
+    assert_read_alike(f'{{"other":{decoy},"choices":[{{"message":{{}},"logprobs":{{"content":[{own}]}}}}]}}')

@@ -59,6 +59,13 @@ def packed(tokens: Sequence[Token]) -> Packed:
     if isinstance(tokens, Packed):
         return tokens
     if isinstance(tokens, Tokens):
+        tokens.packed = found = tokens.packed or _as_columns(tokens)
+        return found
+    return _as_columns(tokens)
+
+
+def _as_columns(tokens: Sequence[Token]) -> Packed:
+    if isinstance(tokens, Tokens):
         texts, own = [entry.token or "" for entry in tokens.entries], [entry.logprob for entry in tokens.entries]
         rivals = [entry.top_logprobs or () for entry in tokens.entries]
         best = [rival.logprob for each in rivals for rival in each]
