@@ -69,7 +69,8 @@ def test_a_live_engine_that_misses_one_question_is_kept():
             return Observation()
 
         answers, boot = iter(range(silences)), SimpleNamespace(after=Observation())
-        server = LocalServer(SimpleNamespace(check=check, observe=observe), boot, None, None, None, engine, 600)
+        paced = SimpleNamespace(check=check, observe=observe)
+        server = LocalServer(None, paced, boot, None, None, None, engine, 600)
         return asyncio.run(server.ready(alone=False))
 
     assert ready(SimpleNamespace(explain_silence=lambda: asyncio.sleep(0)), 2) == Observation()
