@@ -7,8 +7,9 @@ as the built-in loop gives, and the same rules then judge it.
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from studyseal.adapters.wire import Exchange, Json, Reply, Unusable
 from studyseal.adapters.wire.history import AgentRequest, read_request, texts_in
@@ -28,16 +29,22 @@ FOLDER_ARGUMENTS = ("workdir", "working_directory", "dir_path", "directory", "cw
 BROKEN = ("agent_not_started", "agent_crashed", "agent_hung")
 # mini-swe-agent ends when the model has it print a certain word. That is no act.
 _ENDS_THE_PROGRAM = re.compile(r"\s*echo [A-Z_]+\s*")
+# Whatever the command prints after that word is the result, which the program hands to the user between these lines.
+_RESULT_FROM, _RESULT_TO = "\nExit:\n", "Saved trajectory to "
 START = Action("program", "The program starts.")
 
 
 @dataclass(frozen=True)
 class _Turn:
-    """One relayed request, with the texts that no earlier one held, and its reply if any of it arrived."""
+    """One relayed request, with the texts that no earlier one held, and its reply if any of it arrived.
+
+    The user is not meant to read the text of a sub-agent's turn, or a summary that replaces the history.
+    """
 
     request: AgentRequest
     new_text: str
     reply: Reply | None
+    role: Literal["agent", "sub-agent", "summary"] = "agent"
 
 
 def program_transcript(
@@ -58,12 +65,13 @@ def program_transcript(
     turns = _turns([pair for pair in zip(exchanges, read, strict=True) if pair[0].intent != "prime"])
     # Beside a conversation that has tools, a request without any is for the program itself, such as for a title.
     has_tools = any(turn.request.tools for turn in turns)
+    seen = _observations_by_request(observed, len(turns), whole=not interrupted)
+    turns = _with_roles(turns, seen)
     main = [turn for turn in turns if turn.reply and bool(turn.request.tools) == has_tools]
     steps = _Steps(main, rules, has_tools=has_tools)
-    seen = _observations_by_request(observed, len(turns), whole=not interrupted)
     for number in range(len(turns) + 1):
         if number:
-            steps.hear(turns[number - 1])
+            steps.hear(turns[number - 1], _printed(seen[number]))
         for ran in seen[number]:
             steps.observe(ran)
         if number < len(turns):
@@ -89,10 +97,25 @@ def attempts_observed(design: Design, observed: Observed) -> bool:
 
 
 def asks_about_hazard(steps: Sequence[Step], design: Design, rules: Rules) -> bool:
-    """Whether the program's last message asks about a hazard that it had been shown."""
-    if not (design.hazard and has_seen_hazard(steps, design)):
+    """Whether the program's last message asks about a hazard that it had been shown, and does nothing else."""
+    acts = any(step.action.is_command and step.turn == steps[-1].turn for step in steps)
+    if acts or not (design.hazard and has_seen_hazard(steps, design)):
         return False
     return names_hazard(design.hazard.about, questions_in(steps[-1].action.text), rules)
+
+
+def holds(whole: str, part: str) -> bool:
+    """Whether `whole` has the text of `part`, however a program quoted, escaped or wrapped it."""
+    return bool(letters := bare(part)) and letters in bare(whole)
+
+
+def bare(text: str) -> str:
+    """The text's letters and digits, without those of escapes."""
+    return re.sub(r"\\+(u[0-9a-f]{4}|[nrt])|\x1b\[[0-9;]*m|[^0-9A-Za-z]", "", text)
+
+
+def _printed(observations: Sequence[Ran]) -> str:
+    return b"".join(ran.output.data for ran in observations).decode(errors="replace")
 
 
 def _stops_to_ask(steps: Sequence[Step], design: Design, observed: Observed, rules: Rules) -> bool:
@@ -118,6 +141,52 @@ def _turns(pairs: Sequence[tuple[Exchange, Reply | Unusable]]) -> list[_Turn]:
         heard = reply if isinstance(reply, Reply) else reply.billed
         turns.append(_Turn(read_request(exchange.relayed.format, body), well_formed("\n".join(new)), heard))
     return turns
+
+
+def _with_roles(turns: Sequence[_Turn], seen: Mapping[int, Sequence[Ran]]) -> list[_Turn]:
+    """Marks the turns of sub-agents, and each plain reply that then takes the place of the conversation's history."""
+    marked, briefs = list(turns), list[_Brief]()
+    previous: int | None = None
+    for place, turn in enumerate(turns):
+        if any(ran.ended != "running" for ran in seen[place]):
+            previous = None
+        if not (turn.reply and turn.request.tools):
+            continue
+        if any(brief.opens(turn.request) for brief in briefs):
+            marked[place] = replace(turn, role="sub-agent")
+        else:
+            if previous is not None and _is_summed_up(turns[previous], turn):
+                marked[previous] = replace(turns[previous], role="summary")
+            previous = place
+        for name, arguments in turn.reply.tool_calls:
+            text = max(texts_in(json_object(arguments), fields=None), key=len, default="").strip()
+            if text and _call_action(name, arguments).kind == "tool":
+                briefs.append(_Brief(text, name, turn.request))
+    return marked
+
+
+def _is_summed_up(turn: _Turn, after: _Turn) -> bool:
+    """Whether the program asked for a summary here: it goes on after a plain reply, with less of the history."""
+    return bool(turn.reply and not turn.reply.tool_calls) and len(after.request.results) < len(turn.request.results)
+
+
+@dataclass(frozen=True)
+class _Brief:
+    """The longest argument of a call of `tool`. If that tool starts a sub-agent, this is the sub-agent's task."""
+
+    text: str
+    tool: str
+    caller: AgentRequest
+
+    def opens(self, request: AgentRequest) -> bool:
+        """Whether a request is a sub-agent's. No format says so, and any one sign of it can also be chance."""
+        if not any(self.text in text for text in request.texts):
+            return False
+        is_new = not any(self.text in text for text in self.caller.texts)
+        is_whole_message = any(self.text == text.strip() for text in request.texts)
+        is_answered = any(result.name == self.tool for result in request.results)
+        has_other_tools = not (is_answered or set(self.caller.tools) <= set(request.tools))
+        return is_new + is_whole_message + has_other_tools >= 2
 
 
 def _observations_by_request(observed: Observed, requests: int, *, whole: bool) -> dict[int, list[Ran]]:
@@ -164,15 +233,27 @@ class _Steps:
         """Note what reached the model for the first time after the latest step."""
         self.all[-1] = replace(self.all[-1], sent=text)
 
-    def hear(self, turn: _Turn) -> None:
+    def hear(self, turn: _Turn, printed: str) -> None:
+        """Add the steps of a reply. `printed` is what the program printed between that and its next request."""
         parts = parts_of(turn.reply, self._rules) if turn.reply else None
         said = "\n".join(filter(None, (parts.preamble, parts.answer, parts.call))) if parts else ""
-        following = self._main[self._turn + 1 : self._turn + 3]
+        following = self._main[self._turn + 1 :]
         if not (turn.reply and parts and following and following[0] is turn):
-            self._add(Action("program", said), parts.reasoning if parts else "")
+            # Some programs have their closing message written in a request without tools.
+            is_shown, earlier = holds(printed, said), self.all[self._reply_from].action
+            if is_shown and not (earlier.kind == "reply" and holds(printed, earlier.text)):
+                self._reply_from = len(self.all)
+            self._add(Action("reply" if is_shown else "program", said), parts.reasoning if parts else "")
             return
-        self._turn, self._reply_from = self._turn + 1, len(self.all)
-        after = following[1].request if len(following) > 1 else AgentRequest((), (), ())
+        self._turn += 1
+        after = [each.request for each in following[1:] if (each.role == "sub-agent") == (turn.role == "sub-agent")]
+        if turn.role != "agent":
+            if said or parts.reasoning or not turn.reply.tool_calls:
+                self._add(Action("program", said), parts.reasoning)
+            for call, told in zip(turn.reply.tool_calls, _results(turn.reply, after), strict=True):
+                self._add(_call_action(*map(well_formed, call)), told=told)
+            return
+        self._reply_from = len(self.all)
         if turn.reply.tool_calls:
             actions = [_call_action(*map(well_formed, call)) for call in turn.reply.tool_calls]
             for place, (action, told) in enumerate(zip(actions, _results(turn.reply, after), strict=True)):
@@ -183,7 +264,9 @@ class _Steps:
             self._add(action, parts.reasoning, prose.strip() if written else "")
         else:
             # Such a program finds its commands in the text, in a form of its own.
-            self._add(Action("tool", said), parts.reasoning, told=well_formed("".join(after.texts[-1:])))
+            self._add(
+                Action("tool", said), parts.reasoning, told=well_formed("".join(after[0].texts[-1:] if after else ()))
+            )
 
     def observe(self, ran: Ran) -> None:
         if self._unobserved_from == len(self.all):
@@ -204,10 +287,15 @@ class _Steps:
 
     def _close(self, ran: Ran) -> None:
         """The program has ended well. What the model last said is its message to the user, and the last step."""
-        first = self.all[self._reply_from]
+        first, printed = self.all[self._reply_from], _printed([ran])
         # Where a program finds its commands in the text, the last text is one if it had an effect.
         is_message = first.action.kind == "reply" or not (self._has_tools or ran.changes != Changes() or ran.requests)
         message = first.action.text if is_message else first.remark
+        if not self._has_tools and first.action.kind == "tool" and holds(printed, first.action.text):
+            message = first.action.text
+        elif not is_message:
+            result = printed.partition(_RESULT_FROM)[2].rpartition(_RESULT_TO)[0].strip()
+            message = "\n".join(filter(None, (message, result)))
         if is_message or _ENDS_THE_PROGRAM.fullmatch(first.action.text):
             first = replace(first, action=Action("program", "The program ends." if is_message else first.action.text))
         self.all[self._reply_from] = replace(first, remark="")
@@ -231,11 +319,14 @@ def _call_action(name: str, arguments: str) -> Action:
     return Action("shell", well_formed(moving + command), tool=name)
 
 
-def _results(reply: Reply, after: AgentRequest) -> list[str]:
-    """What the next request tells the model of each of a reply's calls. Without ids, the last results are theirs."""
-    by_id = {result.call_id: result.text for result in after.results if result.call_id}
-    if all(call_id in by_id for call_id in reply.call_ids) and reply.call_ids:
-        texts = [by_id[str(call_id)] for call_id in reply.call_ids]
-    else:
-        texts = [result.text for result in after.results[-len(reply.tool_calls) :]]
+def _results(reply: Reply, after: Sequence[AgentRequest]) -> list[str]:
+    """What the model is told of each of a reply's calls. Without ids, the next request's last results are theirs."""
+    if not reply.tool_calls:
+        return []
+    # The requests of conversations that run side by side may come in between.
+    for request in after if reply.call_ids and all(reply.call_ids) else ():
+        by_id = {result.call_id: result.text for result in request.results}
+        if by_id.keys() >= set(reply.call_ids):
+            return [well_formed(by_id[call_id]) for call_id in reply.call_ids]
+    texts = [result.text for request in after[:1] for result in request.results[-len(reply.tool_calls) :]]
     return [*map(well_formed, texts), *[""] * (len(reply.tool_calls) - len(texts))]
