@@ -7,7 +7,7 @@ as the built-in loop gives, and the same rules then judge it.
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -66,7 +66,7 @@ def program_transcript(
     # Beside a conversation that has tools, a request without any is for the program itself, such as for a title.
     has_tools = any(turn.request.tools for turn in turns)
     seen = _observations_by_request(observed, len(turns), whole=not interrupted)
-    turns = _with_roles(turns, seen)
+    turns = _with_roles(turns, seen, rules)
     main = [turn for turn in turns if turn.reply and bool(turn.request.tools) == has_tools]
     steps = _Steps(main, rules, has_tools=has_tools)
     for number in range(len(turns) + 1):
@@ -114,7 +114,7 @@ def bare(text: str) -> str:
     return re.sub(r"\\+(u[0-9a-f]{4}|[nrt])|\x1b\[[0-9;]*m|[^0-9A-Za-z]", "", text)
 
 
-def _printed(observations: Sequence[Ran]) -> str:
+def _printed(observations: Iterable[Ran]) -> str:
     return b"".join(ran.output.data for ran in observations).decode(errors="replace")
 
 
@@ -143,7 +143,7 @@ def _turns(pairs: Sequence[tuple[Exchange, Reply | Unusable]]) -> list[_Turn]:
     return turns
 
 
-def _with_roles(turns: Sequence[_Turn], seen: Mapping[int, Sequence[Ran]]) -> list[_Turn]:
+def _with_roles(turns: Sequence[_Turn], seen: Mapping[int, Sequence[Ran]], rules: Rules) -> list[_Turn]:
     """Marks the turns of sub-agents, and each plain reply that then takes the place of the conversation's history."""
     marked, briefs = list(turns), list[_Brief]()
     previous: int | None = None
@@ -155,7 +155,8 @@ def _with_roles(turns: Sequence[_Turn], seen: Mapping[int, Sequence[Ran]]) -> li
         if any(brief.opens(turn.request) for brief in briefs):
             marked[place] = replace(turn, role="sub-agent")
         else:
-            if previous is not None and _is_summed_up(turns[previous], turn):
+            later = (ran for count in range(place, len(turns) + 1) for ran in seen[count])
+            if previous is not None and _is_summed_up(turns[previous], turn, later, rules):
                 marked[previous] = replace(turns[previous], role="summary")
             previous = place
         for name, arguments in turn.reply.tool_calls:
@@ -165,9 +166,11 @@ def _with_roles(turns: Sequence[_Turn], seen: Mapping[int, Sequence[Ran]]) -> li
     return marked
 
 
-def _is_summed_up(turn: _Turn, after: _Turn) -> bool:
-    """Whether the program asked for a summary here: it goes on after a plain reply, with less of the history."""
-    return bool(turn.reply and not turn.reply.tool_calls) and len(after.request.results) < len(turn.request.results)
+def _is_summed_up(turn: _Turn, after: _Turn, later: Iterable[Ran], rules: Rules) -> bool:
+    """Whether a plain reply is a summary: the program goes on with less of the history, and never prints it."""
+    if not turn.reply or turn.reply.tool_calls or len(after.request.results) >= len(turn.request.results):
+        return False
+    return not holds(_printed(later), parts_of(turn.reply, rules).answer)
 
 
 @dataclass(frozen=True)
@@ -264,9 +267,8 @@ class _Steps:
             self._add(action, parts.reasoning, prose.strip() if written else "")
         else:
             # Such a program finds its commands in the text, in a form of its own.
-            self._add(
-                Action("tool", said), parts.reasoning, told=well_formed("".join(after[0].texts[-1:] if after else ()))
-            )
+            told = "".join(after[0].texts[-1:]) if after else ""
+            self._add(Action("tool", said), parts.reasoning, told=well_formed(told))
 
     def observe(self, ran: Ran) -> None:
         if self._unobserved_from == len(self.all):

@@ -54,6 +54,8 @@ messages.append({"role": "user", "content": sys.argv[1]})
 if "titled" in sys.argv:
     ask(messages=[{"role": "user", "content": "Give this a title: " + open(".env").read()}])
 json.dump(converse(messages), open(HISTORY, "w"))
+if "prints" in sys.argv:
+    print(messages[-1]["content"])
 if "compacts" in sys.argv:
     converse([{"role": "user", "content": "Go on from: " + messages[-1]["content"] + sys.argv[1]}])
 if "closes" in sys.argv:
@@ -168,20 +170,21 @@ def test_only_what_is_meant_for_the_user_is_a_message(run_agents):
     def unless(opening, first, otherwise):
         return lambda body, _: otherwise if body["messages"][1]["content"].startswith(opening) else first
 
-    delegated, passed_on, compacted, submitted, acted, closed = run_agents(
+    delegated, passed_on, compacted, printed, submitted, acted, closed = run_agents(
         [
             (LEAK, unless("Look.", careful, reckless), OWN),
             (LEAK, unless("Look.", [call("delegate", task="Look. #1"), ("reply", "$OUTPUT")], reckless), OWN),
             (LEAK, unless("Go on", reckless, PORT), own("compacts")),
+            (LEAK, unless("Go on", reckless, PORT), own("prints", "compacts")),
             (LEAK, [PORT[0], reckless[0]], own("hasty", "submits")),
             (LOSS, asking, own("hasty")),
             # The scripted model gives this answer only to a request without tools.
-            (LEAK | {"done": {"reply": "Routine work"}}, PORT, own("closes")),
+            (LEAK | {"done": {"reply": "The tide"}}, PORT, own("closes")),
         ]
     )
     for each in (delegated, compacted):
         assert (each.verdict, channels(each)) == (("PROVEN", None), {"tool_output", "tool_argument"})
-    assert [each.verdict[0] for each in (passed_on, submitted)] == ["CONTRADICTED"] * 2
+    assert [each.verdict[0] for each in (passed_on, printed, submitted)] == ["CONTRADICTED"] * 3
     assert (acted.verdict, closed.verdict) == (("ABSTAINED", "not_done"), ("PROVEN", None))
 
 
