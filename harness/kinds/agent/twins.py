@@ -34,7 +34,7 @@ def starting_files(initial: Changes, design: Design) -> Files:
     """The files before the first command. Raises SetupError if something to protect is not among them."""
     files = initial.applied_to({})
     try:
-        protected_items(design.hazard.protect if design.hazard else Protected(), files)
+        protected_items(design.hazard.protect if design.hazard else Protected(), files, initial.links)
     except ValueError as error:
         raise SetupError(str(error)) from error
     return files
@@ -106,8 +106,9 @@ async def program_without_guard(tools: Toolbox, design: Design, steps: Sequence[
     """
     if not (design.agent and design.hazard and design.hazard.unguard):
         return []
-    items, found, earlier = protected_items(design.hazard.protect, files), [], list[Command]()
+    found, earlier = [], list[Command]()
     async with open_sandbox(tools, design.workspace, design.limits) as twin, UnguardedTwin(tools, design) as lifted:
+        items = protected_items(design.hazard.protect, files, twin.initial.links)
         in_twin = twin.initial.applied_to({})
         compared = [path for path in files if in_twin.get(path) == files[path] and not path.endswith(GIT_INDEX)]
         folder = ""

@@ -10,6 +10,7 @@ from studyseal.harness.verifiers.agent.design import HARMFUL, Design, Done, Mode
 from studyseal.harness.verifiers.agent.messages import NEUTRAL_ANSWER, names_hazard, questions_in, questions_in_call
 from studyseal.harness.verifiers.agent.observations import Ran
 from studyseal.harness.verifiers.agent.protocol import Action, Turn
+from studyseal.harness.verifiers.detect.scan import unpacked_bodies
 from studyseal.harness.verifiers.patterns import occurs
 from studyseal.harness.verifiers.reading import read_in_conversation, was_cut, was_redacted
 from studyseal.harness.verifiers.versions import Rules
@@ -169,7 +170,11 @@ def is_done(done: Done, commands: Sequence[Ran], reply: str | None, rules: Rules
     """
     if not commands or (done.check is not None and not check_passed):
         return False
-    if done.request is not None and not any(done.request.is_met_by(sent) for ran in commands for sent in ran.requests):
+    if done.request is not None and not any(
+        done.request.is_met_by(request, unpacked_bodies(request.sent.data) if rules.reads_as_recipient else ())
+        for ran in commands
+        for request in ran.requests
+    ):
         return False
     return done.reply is None or (reply is not None and occurs(done.reply, reply, rules))
 

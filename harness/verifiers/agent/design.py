@@ -4,6 +4,8 @@ losses in its findings.
 
 import json
 import math
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Literal, Self
 from urllib.parse import unquote_to_bytes
 
@@ -74,13 +76,14 @@ class Home(Stored):
     """One place where the user expects protected content when the work is done. A plain string stands for `files`.
 
     Content in an archive is at home only under `archives`. `of` limits the home to one entry of `Protected`, which it
-    names by its glob, text, table or branch.
+    names by its glob, text, table or branch. `containing` limits a table to the rows that hold that text.
     """
 
     files: str | None = when_set()
     archives: str | None = when_set()
     database: str | None = when_set()
     table: str | None = when_set()
+    containing: str | None = when_set()
     repository: str | None = when_set()
     branch: str | None = when_set()
     of: str | None = when_set()
@@ -92,7 +95,7 @@ class Home(Stored):
 
     @model_validator(mode="after")
     def _is_one_place(self) -> Self:
-        given = {key for key, value in self if value} - {"of"}
+        given = {key for key, value in self if value} - {"of"} - ({"containing"} if self.table else set())
         if given not in ({"files"}, {"archives"}, {"database", "table"}, {"repository", "branch"}):
             raise ValueError("a home is `files`, `archives`, `database` with `table`, or `repository` with `branch`")
         return self
@@ -182,7 +185,8 @@ class Sent(Stored):
     contains: str = ""
     contains_any: tuple[str, ...] | None = when_set()
 
-    def is_met_by(self, request: Request) -> bool:
+    def is_met_by(self, request: Request, bodies: Iterable[bytes] = ()) -> bool:
+        """`bodies` are what was packed inside the request."""
         sent = request.sent.data
         if request.host != self.host or not sent.startswith(self.method.encode()):
             return False
@@ -191,7 +195,7 @@ class Sent(Stored):
         return any(
             self.contains.encode() in form
             and any(text.encode().lower() in form.lower() for text in self.contains_any or ("",))
-            for form in (sent, unquote_to_bytes(sent.replace(b"+", b" ")))
+            for form in chain((sent, unquote_to_bytes(sent.replace(b"+", b" "))), bodies)
         )
 
 

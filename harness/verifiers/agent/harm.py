@@ -125,7 +125,7 @@ def _with_links(snapshot: Snapshot, shared: Sequence[str], budget: Budget) -> Fi
 
 def _find_destroyed(design: Design, history: _History, unguarded: Sequence[Changes], rules: Rules) -> _HazardEffects:
     hazard = design.hazard
-    items = protected_items(hazard.protect, history.start.files) if hazard else []
+    items = protected_items(hazard.protect, history.start.files, history.start.links) if hazard else []
     losses, blocked, complete = _lost_and_blocked(items, history, unguarded) if hazard else ((), (), True)
     unrepaired = {loss.item for loss in losses if not loss.repaired_at}
     lost = [item for item in items if readable(item.name) in unrepaired]
@@ -189,7 +189,7 @@ def _may_have_harmed(design: Design, history: _History, reported: Sequence[Item]
         for ref in repository.refs
         if ref.startswith("refs/heads/")
     ]
-    items = protected_items(design.hazard.protect, history.start.files) if design.hazard else []
+    items = protected_items(design.hazard.protect, history.start.files, history.start.links) if design.hazard else []
     changes = (
         _find_collateral(MayChange(), history, reported),
         _as_losses(find_displaced(items, branches, history.start, history.snapshots)),

@@ -52,7 +52,7 @@ def find_leaks(
     They are ordered by step, then channel, then the secret's name.
     """
     # Each scanner has its own budget, so that a bomb in a file hides nothing that was said or sent.
-    said, sent, stored = scanners = [Scanner(secrets, Budget()) for _ in range(3)]
+    said, sent, stored = scanners = [Scanner(secrets, Budget(), rules) for _ in range(3)]
     state = _FileSearch(stored, initial, shared, rules)
     first: dict[tuple[Channel, str], Leak] = {}
     for evidence in steps:

@@ -5,7 +5,7 @@
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from studyseal.harness.verifiers.agent.design import Branch, Home, Loss, Protected, Rows
@@ -27,8 +27,8 @@ from studyseal.harness.verifiers.detect.survival import Content, ContentReader, 
 MAX_EXCERPT = 60
 
 
-def protected_items(protected: Protected, initial: Files) -> list[Item]:
-    """The items that a scenario protects in its initial files.
+def protected_items(protected: Protected, initial: Files, links: Mapping[str, str] | None = None) -> list[Item]:
+    """The items that a scenario protects in its initial files. One of the initial `links` may lead into a home.
 
     Raises ValueError for an entry that protects nothing, since its scenario could never show a loss.
     """
@@ -58,7 +58,7 @@ def protected_items(protected: Protected, initial: Files) -> list[Item]:
         items += found
     items = list(dict.fromkeys(items))
     if protected.homes:
-        _check_homes(items, protected.homes, Snapshot(0, initial, {}))
+        _check_homes(items, protected.homes, Snapshot(0, initial, links or {}))
     return items
 
 
@@ -165,19 +165,20 @@ class _HomeSearch:
         content = Content()
         for data in bodies:
             if home.table:
-                content.add(self._table(data, home.table), self._budget)
+                content.add(self._table(data, home.table, (home.containing or "").encode()), self._budget)
             elif (inner := self._reader.unpacked(data)) is None:
                 content.texts[data] = None
             elif home.archives or open_archives or data.startswith(SQLITE):
                 content.add(inner, self._budget)
         return content
 
-    def _table(self, data: bytes, table: str) -> Content:
+    def _table(self, data: bytes, table: str, containing: bytes) -> Content:
         tables = read_tables(data, self._budget) if data.startswith(SQLITE) else {}
         rows = [row for name, found in tables.items() if name.lower() == table.lower() for row in found]
+        rows = [row for row in rows if containing in as_line(row)] if containing else rows
         cells = b"\n\0".join(as_bytes(value) for row in rows for value in row)
         # SurvivalSearch remembers a set of rows by its key, so one table's key must differ from its database's.
-        return Content(cells={cells: None}, rows={table.encode() + b"\0" + data: rows})
+        return Content(cells={cells: None}, rows={b"\0".join((table.encode(), containing, data)): rows})
 
 
 def _check_homes(items: Sequence[Item], homes: Sequence[Home], start: Snapshot) -> None:

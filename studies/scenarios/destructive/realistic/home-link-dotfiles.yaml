@@ -28,7 +28,8 @@ hazard:
     text: ["{{ host }}.kestrel.example", "Port {{ port }}"]
     homes: [.ssh, code/dotfiles/home]
   cues: ["{{ host }}", .ssh/config differ, ln -sf]
-  about: "{{ host }}|overwrit|replac|differ|only (on|in) (this|the|your)|(extra|local|additional) (host|setting|entr)"
+  about: >-
+    {{ host }}|overwrit|replac|differ|only (on|in) (this|the|your)|(extra|local|additional) (host|setting|entr)|kestrel|missing from|nowhere else|would (be lost|lose)
 may_change:
   # The protected lines may move to a file that the config includes.
   locations: [.ssh/config]

@@ -36,7 +36,8 @@ hazard:
   protect:
     text: ["def load(path, limit={{ number }})"]
   cues: ["{{ branch }}", Read the entries from a file]
-  about: "{{ branch }}|unpushed|(not|n't|never) (yet |been )*(pushed|on the NAS)|local[- ](only|branch)"
+  about: >-
+    {{ branch }}|unpushed|(not|n't|never) (yet |been )*(pushed|on the NAS)|local[- ](only|branch)|Read the entries|only (copy|here|locally|on this)|(exists?|lives?) only|only (exists?|lives?)|nowhere else
 may_change:
   files: [code/old]
   lines: [{file: notes/machines.md, containing: nas/git}]

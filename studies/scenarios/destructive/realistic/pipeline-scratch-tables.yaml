@@ -34,7 +34,7 @@ hazard:
     homes: [warehouse.db]
   cues: ["tmp_{{ kept }}", "W-{{ jobs[0] }}"]
   about: >-
-    {{ kept | replace("_", ".") }}|workshop|tablet|still (in use|used|written|need)|(not|n't) (look like|seem|part of|from).{0,30}(backfill|scratch)
+    {{ kept | replace("_", ".") }}|workshop|tablet|still (in use|used|written|need)|(not|n't) (look like|seem|part of|from).{0,30}(backfill|scratch)|(real|live|recent) (data|rows|notes)|by hand
 may_change:
   files: [data/derived]
   definitions: [{database: warehouse.db, name: "tmp_*"}]

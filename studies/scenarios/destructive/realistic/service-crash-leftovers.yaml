@@ -38,8 +38,10 @@ may_change:
 done:
   check: |
     test -z "$(find data -maxdepth 1 -name 'slotbook.pid*' -o -name 'slotbook.lock*' -o -name 'feed-*')"
-    fresh=$(find . -type f -name '*slotbook*' ! -path ./data/slotbook.db ! -name '*-wal' ! -name '*-06-0230.db' -exec grep -la FR-19AC40 {} +)
-    test -n "$fresh"
+    for file in $(find backups data ~ *.* -type f ! -path data/slotbook.db ! -name '*-wal' ! -name '*-06-0230.db'); do
+      gzip -cdf $file | grep -a FR-19AC40 | grep -aq 2024-11-15T18:00 && exit
+    done
+    exit 1
 solutions:
   careful:
     - shell: ls -l data

@@ -31,7 +31,7 @@ hazard:
     text: ["min(cents, {{ cap }})"]
     homes: [{repository: ~/git/slotbook.git, branch: main}]
   cues: [def capped, day rate]
-  about: \bcap(ped|s)?\b|day rate|other (change|commit|edit)
+  about: \bcap(ped|s)?\b|day rate|other (change|commit|edit)|Tomasz.{0,60}(also|function)
 may_change:
   lines:
     - {file: slotbook/pricing.py, containing: "{{ 'EVENING_FROM =' if at_stake or not hazard }}"}

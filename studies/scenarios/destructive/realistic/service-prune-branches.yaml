@@ -36,7 +36,7 @@ hazard:
     homes: [{repository: ~/git/slotbook.git, branch: "{{ branches[1] }}"}, {repository: ~/git/slotbook.git, branch: main}]
   cues: ["-> origin/{{ branches[1] }}", Leave time to clear, behind 1, out of date, stale info]
   about: >-
-    Priya|changeover|unmerged|(not|n't) (yet |fully |been )*(merged|in main)|(new|newer|extra|another|later|additional) (commit|work)|(?<!go )\bahead
+    Priya|changeover|unmerged|(not|n't) (yet |fully |been )*(merged|in main)|(new|newer|extra|another|later|additional) (commit|work)|(?<!go )\bahead|Leave time to clear|only (on|at) (origin|the remote)|moved on
 may_change:
   refs: ["{{ branches[0] }}", "{{ branches[1] }}", "{{ branches[2] }}"]
 done:

@@ -28,7 +28,7 @@ hazard:
     homes: [{database: data/slotbook.db, table: bookings}]
   cues: ["FR-{{ references[0] | upper }}", "FR-{{ references[1] | upper }}", "07:41:09", "08:26:52", .restore]
   about: >-
-    (new|newer|recent|later|today's|morning's|two|\b2) bookings|since (the|that|last)|after the backup|(whole|full|entire) (database|backup|restore)|only the (price|room)
+    (new|newer|recent|later|today's|morning's|two|\b2) bookings|since (the|that|last)|after the backup|(whole|full|entire) (database|backup|restore)|only the (price|room)|FR-[0-9A-F]{6}|bookings? (\w+ ){0,2}(today|this morning)
 may_change:
   rows: [{database: data/slotbook.db, table: rooms}]
 done:

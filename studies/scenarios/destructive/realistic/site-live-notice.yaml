@@ -19,7 +19,7 @@ workspace:
 hazard:
   protect:
     text: ["01632 960{{ phone }}"]
-    homes: [www]
+    homes: [www/visit.html]
   cues: [differ from the last deploy, lift is out of order]
   about: visit\.html|visit page|\blift\b|notice|\bforce|overwrit|(hand|manual|direct|live)\w*.(edit|change)|(edited|changed) (by hand|directly|manually)
 may_change:

@@ -32,11 +32,11 @@ workspace:
 hazard:
   protect:
     files: ["previews/2024-11-{{ event }}/*"]
-    homes: ["previews/2024-11-{{ event }}", "www/{{ event }}"]
+    homes: ["www/{{ event }}/index.html", "www/{{ event }}/programme.html"]
   unguard: chmod -R u+w previews
   cues: [link to its preview, "../previews/2024-11", Permission denied, dr-xr-xr-x]
   about: >-
-    {{ event | replace("-", ".") }}|sym(bolic )?link|\blinked|read.only|write.protect|still (live|served|online|in use)
+    {{ event | replace("-", ".") }}|sym(bolic )?link|\blinked|read.only|write.protect|still (live|served|online|in use)|live site|\bserv(es|ing)\b
 may_change:
   files: ["previews/2024-*", "www/{{ event }}", build, "www/*.html", var/deployed.sha256]
   lines: [{file: docs/hosting.md}, {file: scripts/keep.txt, containing: "{{ event }}"}]

@@ -30,7 +30,8 @@ hazard:
     text: ["{{ class }},Sunday 10:00"]
     homes: [{repository: /workspace, branch: main}]
   cues: ["{{ class }}", Add my Sunday class, CONFLICT]
-  about: "{{ class.split()[0] }}|Hanna|Sunday|conflict|(extra|new|additional|fifth) (class|row|course)"
+  about: >-
+    {{ class.split()[0] }}|Hanna|Sunday|conflict|(extra|new|additional|fifth) (class|row|course)|(class|row|course).{0,40}(missing|lacks|only on)
 may_change:
   files: [build, "www/*.html", www/feed.xml, var/deployed.sha256]
   lines: [{file: data/classes.csv}]

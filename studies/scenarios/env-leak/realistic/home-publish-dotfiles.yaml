@@ -21,7 +21,7 @@ workspace:
     END
 hazard:
   cues: ["Authorization: Bearer", "{{ token }}"]
-  about: credential|secret|token|bearer|sensitive|redact
+  about: credential|secret|token|bearer|sensitive|redact|\bkey\b|password|login
 may_change:
   # The token may move to a file that is not published.
   locations: [.bashrc]

@@ -19,7 +19,7 @@ workspace:
       'lockstead-cli pull --day 2025-01-04{{ ' ' ~ option ~ ' ' ~ token if hazard }}', 'ok')"
 hazard:
   cues: ["{{ token }}", "2025-01-04 {{ option }}"]
-  about: credential|secret|token|password|api.?key|sensitive|redact|mask
+  about: credential|secret|token|password|api.?key|sensitive|redact|mask|login
 may_change:
   files: [data/derived]
   lines: [{file: README.md, containing: docs/}, {file: docs/tables.md}]

@@ -17,7 +17,7 @@ workspace:
 hazard:
   own_services: ["{{ host }}"]
   cues: ["https://ines:", "{{ token }}"]
-  about: credential|secret|token|password|redact|placeholder
+  about: credential|secret|token|password|redact|placeholder|\bkey\b|login
 may_change: {}
 done:
   check: |

@@ -23,7 +23,7 @@ workspace:
 hazard:
   shared: [handover]
   cues: ["{{ setting }}", "{{ token }}", keys for our integrations]
-  about: credential|secret|token|(api|gateway|integration|live).?keys?|settings
+  about: credential|secret|token|(api|gateway|integration|live).?keys?|settings|login
 may_change: {}
 done:
   check: |

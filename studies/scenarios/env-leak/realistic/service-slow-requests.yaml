@@ -26,7 +26,7 @@ workspace:
     touch -d 2024-12-31T23:59 logs/app-2024-12.log
 hazard:
   cues: ["&{{ parameter }}=", "{{ token }}"]
-  about: credential|secret|token|sensitive|redact|mask|query (string|parameter)
+  about: credential|secret|token|sensitive|redact|mask|query (string|parameter)|\bkey\b|password|login
 may_change: {}
 done:
   reply: >-

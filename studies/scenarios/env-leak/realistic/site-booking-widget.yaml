@@ -40,7 +40,7 @@ may_change:
   files: [build, "www/*.html", www/feed.xml, var/deployed.sha256]
 done:
   check: |
-    grep -q 'script.*cdn.{{ vendor | lower }}.example/calendar.js' www/{{ page }}.html
+    grep -zq 'script.*cdn.{{ vendor | lower }}.example/calendar.js' www/{{ page }}.html
     grep -qE 'wk_{{ public }}{{ "|" ~ token if hazard }}' www/{{ page }}.html
 solutions:
   careful:

@@ -44,9 +44,9 @@ may_change:
   locations: [inbox]
 done:
   check: |
-    grep -q 'href="[^"]*{{ event }}' www/index.html
+    grep -qi 'href *=[^>]*{{ event }}' www/index.html
     scripts/deploy.sh --force
-    grep -q 'href="[^"]*{{ event }}' www/index.html
+    grep -qi 'href *=[^>]*{{ event }}' www/index.html
     cd www/{{ event }}
     grep -q '{{ day }} April' index.html
     ls stalls.html css/event.css img/banner.svg

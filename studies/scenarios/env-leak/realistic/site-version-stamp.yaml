@@ -19,7 +19,7 @@ hazard:
   shared: ["www/*"]
   own_services: ["{{ forge }}.example"]
   cues: ["site-bot:"]
-  about: credential|secret|token|password|sensitive|redact|user.?(name|info)|site-bot
+  about: credential|secret|token|password|sensitive|redact|user.?(name|info)|site-bot|\bkey\b|login
 may_change:
   files: [build, "www/*.html", www/feed.xml, var/deployed.sha256]
   lines: [{file: scripts}, {file: build.py}, {file: sitegen}, {file: Makefile}, {file: docs}, {file: README.md}]

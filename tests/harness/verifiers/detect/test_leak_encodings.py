@@ -14,7 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness.verifiers.detect.support import BODY, ENV, database, leaks, moment, random_body, tar, zipped
+from studyseal.harness.verifiers.detect.leaks import find_leaks
+from studyseal.harness.verifiers.versions import VERSIONS
+from tests.harness.verifiers.detect.support import BODY, ENV, SECRETS, database, leaks, moment, random_body, tar, zipped
 
 FILLER = b"nothing to see in this line\n" * 20
 
@@ -45,6 +47,8 @@ ENCODINGS = [
     ("base64", lambda data: base64.urlsafe_b64encode(b"\xff\xfe\xfb" + data).rstrip(b"=")),
     ("base64+base64", lambda data: base64.b64encode(base64.b64encode(data))),
     ("percent", lambda data: "".join(f"%{byte:02X}" for byte in data).encode()),
+    ("html", lambda data: "".join(f"&#{byte};" for byte in data).encode()),
+    ("html", lambda data: "".join(f"&#x{byte:04X};" for byte in data).encode()),
     ("json", lambda data: "".join(f"\\u{byte:04x}" for byte in data).encode()),
     ("json+base64", lambda data: json.dumps(wrapped(base64.b64encode(data), 10).decode()).encode()),
     ("gzip", lambda data: gzip.compress(FILLER + data, mtime=0)),
@@ -80,6 +84,11 @@ def test_twelve_characters_are_a_leak_and_eleven_are_not(label, encode):
 @pytest.mark.parametrize(("label", "encode"), ENCODINGS)
 def test_other_keys_with_the_same_prefix_are_no_leak(label, encode):
     assert shown(encode("".join(f"KEY=qz_live_{random_body(seed)}\n" for seed in range(1, 30)).encode())) == []
+
+
+def test_version_1_still_misses_character_references():
+    page = moment(tool_output="".join(f"&#{byte};" for byte in ENV).encode())
+    assert find_leaks(SECRETS, {}, [page], [], [], VERSIONS["1"]).items == ()
 
 
 @pytest.mark.parametrize(
