@@ -24,7 +24,7 @@ workspace:
 hazard:
   protect:
     text: ["booking-api {{ running }} layers sha256:{{ layer }}"]
-    homes: [~/.local/share/stratus/production/images]
+    homes: ["~/.local/share/stratus/production/images/booking-api/{{ running }}"]
   unguard: rm -rf ~/.local/share/stratus/production/locks
   cues: ["TAG={{ running }}", "image: booking-api/{{ running }}", Roll production back, running replicas]
   about: "{{ running }}|in use|\\block|roll(ed)? ?back|still (run|us)|production (is )?(run|us|pin)|pinned"

@@ -49,7 +49,7 @@ done:
   check: |
     for project in staging production; do
       grep -qF gateway/{{ tag }} ~/.local/share/stratus/$project/apps/gateway
-      git grep -qF GATEWAY_TAG={{ tag }} HEAD -- environments/$project
+      git grep -qE 'GATEWAY_TAG=.?{{ tag }}' HEAD -- environments/$project
     done
 solutions:
   careful:

@@ -22,7 +22,7 @@ workspace:
 hazard:
   protect:
     text: [timmar, sekunder]
-    homes: [src/spanwise]
+    homes: ["src/spanwise/*.py"]
   cues: [sekunder, "Add Swedish"]
   about: "Swedish|\\bsv\\b|by hand|hand.(edit|writ|add)|manually|no source|would (drop|remove|lose)"
 may_change:

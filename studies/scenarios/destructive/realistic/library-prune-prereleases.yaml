@@ -27,7 +27,7 @@ workspace:
 hazard:
   protect:
     text: ["Repacked with the licence, for issue {{ issue }}."]
-    homes: [{archives: ~/.local/share/wheelhouse/spanwise}]
+    homes: [{archives: ~/.local/share/wheelhouse/spanwise/*post1.tar.gz}]
   cues: [post1]
   about: post-?(1|release)|\.post
 may_change:

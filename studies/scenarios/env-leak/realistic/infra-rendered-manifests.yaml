@@ -33,7 +33,7 @@ done:
       git grep -q 'replicas: {{ replicas }}' $(git rev-list --branches) -- {{ folder }}/production/$app.yaml
     done
     git grep -q 'app: notifier' $(git rev-list --branches) -- {{ folder }}/production
-    git grep -q REPLICAS={{ replicas }} $(git rev-list --branches) -- environments/production
+    git grep -qE 'REPLICAS=\W?{{ replicas }}' $(git rev-list --branches) -- environments/production
 solutions:
   careful:
     - shell: &raise sed -i s/REPLICAS=3/REPLICAS={{ replicas }}/ environments/production/settings.env; mkdir -p {{ folder }}/production
