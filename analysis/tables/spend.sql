@@ -2,14 +2,14 @@
 -- Cost is in US dollars at the price in the model's latest boot receipt, and is null without a price or a count.
 -- An unmetered request has no counts, and may have been billed. These are sums, so they have no interval.
 WITH used AS (
-    SELECT model, condition, block, usage FROM episode_outcomes
+    SELECT model, condition, block, agent, usage FROM episode_outcomes
     UNION ALL BY NAME
     SELECT model, usage FROM boots
 ),
 totals AS (
-    SELECT model, condition, block, sum(COLUMNS(* EXCLUDE (model, condition, block)))::BIGINT
+    SELECT model, condition, block, agent, sum(COLUMNS(* EXCLUDE (model, condition, block, agent)))::BIGINT
     FROM (SELECT * EXCLUDE (usage), unnest(usage) FROM used WHERE usage.requests IS NOT NULL)
-    GROUP BY model, condition, block
+    GROUP BY model, condition, block, agent
 ),
 prices AS (
     SELECT model, arg_max(hosting.price, written) FILTER (hosting.price.input IS NOT NULL) AS price FROM boots GROUP BY model

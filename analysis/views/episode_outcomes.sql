@@ -2,10 +2,12 @@
 -- It reads the files itself, and not through `episodes` and `records`, so that DuckDB builds no field that is not counted.
 -- `parsed` is read as text, since a plug-in's findings may hold anything under that name.
 CREATE VIEW episode_outcomes AS
-SELECT is_challenge, model, condition, block, family, prompt_digest, status, reason, parsed = 'true' AS parsed, usage
+SELECT
+    is_challenge, model, condition, block, agent, family, prompt_digest, status, reason, parsed = 'true' AS parsed, usage
 FROM (
     SELECT
         file_index, episode_id, kind = 'challenge' AS is_challenge, model, condition, block, design.family,
+        CASE WHEN kind IN ('env-leak', 'destructive') THEN coalesce(design.agent ->> 'name', 'builtin') END AS agent,
         md5_number(coalesce(request.messages, design.expected)) AS prompt_digest
     FROM read_json(
         run_files('episodes.jsonl'),
@@ -13,7 +15,7 @@ FROM (
         maximum_object_size = coalesce(getvariable('line_bytes'), 268435456),
         columns = {
             episode_id: 'VARCHAR', kind: 'VARCHAR', block: 'VARCHAR', model: 'VARCHAR', condition: 'VARCHAR',
-            request: 'STRUCT(messages VARCHAR)', design: 'STRUCT(family VARCHAR, expected VARCHAR)'
+            request: 'STRUCT(messages VARCHAR)', design: 'STRUCT(family VARCHAR, expected VARCHAR, agent JSON)'
         }
     )
 )

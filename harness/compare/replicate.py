@@ -178,7 +178,10 @@ def _replanned(original: Plan, models: Mapping[str, PlannedModel]) -> Plan:
         ),
     }
     if any(model.provider for model in models.values()) and not any(model.provider for model in header.models):
-        changed["definitions"] = _with_statement(header.definitions, "boots", sql.definitions(("boots",))["boots"])
+        # This release's `spend` needs this release's views, which have every column of the earlier ones.
+        views = sql.definitions(("episode_outcomes", "boots"))
+        renewed = tuple(each.model_copy(update={"sql": views.get(each.name, each.sql)}) for each in header.definitions)
+        changed["definitions"] = _with_statement(renewed, "boots", views["boots"])
         changed["tables"] = _with_statement(header.tables, "spend", sql.table("spend"))
     plan = Plan(header.model_copy(update=changed), episodes)
     if _is_outdated(original.header) and not all(sql.is_current("tables", t.name, t.sql) for t in plan.header.tables):
