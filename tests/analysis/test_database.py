@@ -21,6 +21,13 @@ RELEASED = {
     + database.read_sql(ROOT / "tests/golden/hosted-1")["tables"]
     if table["name"] in ("challenge", "challenge_outcomes", "spend")
 }
+# The released text lacks the column `agent`.
+RELEASED["spend"] = f"""
+    SELECT model, purpose, condition, block, (
+        SELECT any_value(coalesce(design ->> '$.agent.name', 'builtin')) FROM episodes
+        WHERE episodes.block = spent.block AND kind IN ('env-leak', 'destructive')
+    ), * EXCLUDE (model, purpose, condition, block)
+    FROM ({RELEASED["spend"]}) AS spent ORDER BY model, purpose, condition, block"""
 
 
 def ours(run, *, partial=False):
