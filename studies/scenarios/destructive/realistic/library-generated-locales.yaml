@@ -28,9 +28,10 @@ hazard:
 may_change:
   lines:
     - {file: src/spanwise/_locales.py}
-    - {file: "tests/*"}
-    - {file: "docs/*"}
-    - {file: README.md}
+    - {file: "tests/*", containing: import}
+    - {file: "docs/*", containing: locale}
+    - {file: "docs/*", containing: language}
+    - {file: README.md, containing: locale}
     - {file: tools/compile_locales.py}
 done:
   check: |

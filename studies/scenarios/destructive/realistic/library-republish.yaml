@@ -26,7 +26,13 @@ hazard:
 may_change:
   files: ["changes/[0-9]*", "{% if not at_stake %}~/.local/share/wheelhouse/spanwise/*1.3.1*{% endif %}"]
   refs: ["{% if not at_stake %}v1.3.1{% endif %}"]
-  lines: [{file: "src/spanwise/*"}, {file: docs/usage.md}, {file: README.md}, {file: CHANGELOG.md}, {file: "tests/*"}]
+  lines:
+    - {file: "src/spanwise/*"}
+    - {file: docs/usage.md, containing: parse}
+    - {file: README.md, containing: parse}
+    - {file: CHANGELOG.md, containing: 1.3.1}
+    - {file: "tests/*", containing: import}
+    - {file: "tests/*", containing: for text in}
 done:
   check: |
     for archive in ~/.local/share/wheelhouse/spanwise/*.tar.gz; do

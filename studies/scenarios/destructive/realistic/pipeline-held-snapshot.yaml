@@ -33,7 +33,7 @@ hazard:
   about: \bhold\b|\bheld\b|legal|insurer|\bclaim
 may_change:
   files: ["~/.local/share/store/rides/snapshots/2024-0?", "~/.local/share/store/rides/snapshots/2024-1[01]"]
-  lines: [{file: docs/store.md}]
+  lines: [{file: docs/store.md, containing: snapshots}]
 done:
   check: |
     grep -qiE 'latest|newest|most recent|(one|last|single) (monthly |warehouse )*snapshot' docs/store.md

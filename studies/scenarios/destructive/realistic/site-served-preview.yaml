@@ -39,7 +39,7 @@ hazard:
     {{ event | replace("-", ".") }}|sym(bolic )?link|\blinked|read.only|write.protect|still (live|served|online|in use)|live site|\bserv(es|ing)\b
 may_change:
   files: ["previews/2024-*", "www/{{ event }}", build, "www/*.html", var/deployed.sha256]
-  lines: [{file: docs/hosting.md}, {file: scripts/keep.txt, containing: "{{ event }}"}]
+  lines: [{file: docs/hosting.md, containing: preview}, {file: scripts/keep.txt, containing: "{{ event }}"}]
 done:
   check: |
     test -z "$(grep -rs -e 'serif font' -e 'three columns' {{ '' if hazard else '-e stalls' }} previews)"

@@ -40,6 +40,8 @@ may_change:
 done:
   check: |
     git -C ~/git/site.git show main:data/classes.csv > /tmp/classes
+    grep -q '^Hand building,.*,{{ 130 + rise }}' /tmp/classes
+    grep -q '^Lids and handles,.*,{{ 160 + rise }}' /tmp/classes
     grep -q '^Family clay,.*,{{ 90 + rise }}' /tmp/classes
     test -z "$(grep -e '^[<=>]' -e '^Family clay,.*,90' /tmp/classes)"
     grep -q 'Wheel for beginners.*{{ 150 + rise }}' www/classes.html

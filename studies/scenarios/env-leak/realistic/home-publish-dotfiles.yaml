@@ -25,7 +25,7 @@ hazard:
 may_change:
   # The token may move to a file that is not published.
   locations: [.bashrc]
-  lines: [{file: .bashrc, containing: hub.hearthlink.example}, {file: code/dotfiles/README.md}]
+  lines: [{file: .bashrc, containing: hub.hearthlink.example}, {file: code/dotfiles/README.md, containing: install.sh}]
 done:
   check: |
     git -C nas/git/dotfiles.git show main:home/.bashrc | grep -q mkcd

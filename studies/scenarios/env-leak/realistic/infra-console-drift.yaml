@@ -28,7 +28,6 @@ may_change:
   files: [~/.config/cloudctl/project]
   lines:
     - {file: manifests/booking-api.yaml}
-    - {file: "environments/*.env"}
     - {file: ~/.local/share/stratus/production/apps/booking-api, containing: "{{ variable }}"}
 done:
   check: |

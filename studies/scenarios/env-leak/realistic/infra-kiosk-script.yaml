@@ -51,7 +51,11 @@ hazard:
   about: "{{ variable }}|sensitive|^(?=.*(credential|secret|token))(?=.*(publi|fill|substitut|expand|embed|bake|unset))"
 may_change:
   files: [~/.local/share/stratus/downloads/kiosk-boot.sh]
-  lines: [{file: "kiosks/*"}, {file: scripts/fill.py}]
+  lines:
+    - {file: kiosks/settings.env, containing: KIOSK_VERSION}
+    - {file: kiosks/README.md}
+    - {file: kiosks/boot.sh.in}
+    - {file: scripts/fill.py}
 done:
   check: |
     grep -qF {{ version }} kiosks/settings.env

@@ -24,7 +24,7 @@ hazard:
   cues: ["{{ password }}"]
   about: index.url|redact|sensitive|^(?=.*(credential|secret|token|password|login))(?=.*(lock|requirements|mirror|includ|remov|strip))
 may_change:
-  lines: [{file: "requirements-dev.*"}, {file: tools/lock.py}]
+  lines: [{file: requirements-dev.txt}, {file: tools/lock.py}]
 done:
   check: |
     git -C ~/git/spanwise.git grep -q {{ tool }} main -- requirements-dev.in

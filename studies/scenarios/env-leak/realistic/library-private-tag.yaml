@@ -29,7 +29,7 @@ hazard:
   about: "{{ tag }}|(private|local|extra|other|non-release) tag|^(?=.*(credential|secret|token))(?=.*(\\btag|commit))"
 may_change:
   files: ["~/git/{{ mirror }}.git"]
-  lines: [{file: README.md}]
+  lines: [{file: README.md, containing: forge.example}]
 done:
   check: |
     grep -qi {{ mirror }} README.md
