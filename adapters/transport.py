@@ -21,6 +21,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+import msgspec
+
 from studyseal.adapters import direct
 from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.adapters.errors import NoReplyError as NoReplyError
@@ -67,7 +69,7 @@ class Call:
 
 
 def encoded(body: Json) -> bytes:
-    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
+    return msgspec.json.encode(body)
 
 
 def reply_limit(request: Json) -> int:

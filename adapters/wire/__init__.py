@@ -5,7 +5,6 @@ import json
 import re
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from studyseal.adapters.wire import anthropic, gemini, history, llamacpp, openai, responses, streams
@@ -79,7 +78,7 @@ def _read(exchange: Exchange, reading: Reading) -> Reply | Unusable:
     except MALFORMED:
         return Unusable("malformed_reply")
     if reading.limit_as_given and exchange.rendering and _ENDED_BY_LIMIT.search(exchange.response or ""):
-        reply = replace(reply, finish_reason="length")
+        reply = reply.changed(finish_reason="length")
     return _if_whole(reply, exchange)
 
 
@@ -104,7 +103,7 @@ def _relayed(exchange: Exchange, format: Format, reading: Reading) -> Reply | Un
         reply = _PARSERS[format](responses.with_function_calls(body) if format == "responses" else body, reading)
     if reply and not is_finished:
         # Its count is from before the end, and the model may have gone on.
-        reply, failure = replace(reply, generated_tokens=None), failure or "unfinished_reply"
+        reply, failure = reply.changed(generated_tokens=None), failure or "unfinished_reply"
     if exchange.fault or failure or reply is None:
         return Unusable(exchange.fault or failure or "malformed_reply", reply)
     return _if_whole(reply, exchange)
@@ -115,7 +114,7 @@ def _if_whole(reply: Reply, exchange: Exchange) -> Reply | Unusable:
     if exchange.rendering:
         reply = _as_given(reply, exchange.response or "")
     if upstream := exchange.headers.get("x-inference-provider"):
-        reply = replace(reply, served_by=reply.served_by or upstream)
+        reply = reply.changed(served_by=reply.served_by or upstream)
     if reply.finish_reason in ("abort", "error", "content_filter"):
         return Unusable(f"finished_by_{reply.finish_reason}", reply)
     if exchange.relayed:
@@ -133,8 +132,8 @@ def _as_given(reply: Reply, response: str) -> Reply:
     given = {int(number) for number in re.findall(r":\s*([0-9]{1,12})\b", response)}
     counted = {reply.prompt_tokens, reply.generated_tokens} <= given
     unfinished = re.search(r'"done"\s*:\s*false', response)
-    reply = replace(reply, id=None, cached_tokens=None, finish_reason="" if unfinished else reply.finish_reason)
-    return reply if counted else replace(reply, prompt_tokens=None, generated_tokens=None)
+    reply = reply.changed(id=None, cached_tokens=None, finish_reason="" if unfinished else reply.finish_reason)
+    return reply if counted else reply.changed(prompt_tokens=None, generated_tokens=None)
 
 
 def _printed(exchange: Exchange) -> Reply | Unusable:

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, overload
+
+import msgspec
 
 Json = dict[str, Any]
 # What a parser raises when a reply lacks a field, or has a value of the wrong type.
@@ -42,8 +44,7 @@ STOPPED_BY = (
 ABOUT_TOOLS = "tool|schema|grammar|template|parse"
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(msgspec.Struct, frozen=True):
     """The choices in which releases parse a reply differently. The defaults are the newest release's.
 
     A released verifier must go on reading stored bytes as it first did, so a change to a parser is a new field here.
@@ -124,8 +125,7 @@ class Tokens(Sequence[Token]):
         return hash(self._built)
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(msgspec.Struct, frozen=True, weakref=True):
     """What a model answered, with the server's counts. A count is None where the server gave none.
 
     `prompt_tokens` includes the cached and the written ones. `generated_tokens` includes reasoning, even where that is
@@ -157,9 +157,13 @@ class Reply:
     served_by: str | None = None
     hides_reasoning: bool = False
     slot: int | None = None
-    echo: Json = field(default_factory=dict)
+    echo: Json = {}
     call_echoes: tuple[Json, ...] = ()
     call_ids: tuple[str | None, ...] = ()
+
+    def changed(self, **fields: Any) -> "Reply":
+        """A copy in which these fields have other values."""
+        return msgspec.structs.replace(self, **fields)
 
     @property
     def unlisted_tokens(self) -> int:

@@ -1,7 +1,8 @@
 """The values that adapters hand over for a receipt, and whether a stored request holds the one that was planned."""
 
+import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -109,6 +110,9 @@ class Exchange(Stored):
     relayed: Relayed | None = when_set()
     unsealed: dict[Literal["response", "stderr"], str] | None = Field(None, exclude=True, repr=False)
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or super().__eq__(other)
+
     def __hash__(self) -> int:
         return hash((self.ordinal, self.started))
 
@@ -191,11 +195,11 @@ def holds(exchange: Exchange, request: Json) -> bool:
     """Whether what the exchange sent has every field of the planned request."""
     if exchange.fault == "not_sent":
         return True
-    body = json.loads(exchange.request)
+    body = _parsed(exchange.request)
     if exchange.path == LIST_PATH and not exchange.sdk and "endpoint" not in request:
         # The server's template made the prompt, and may have rewritten the assistant's turns.
         asked = (message["content"].strip() for message in request["messages"] if message["role"] != "assistant")
-        body["messages"] = all(text in body["prompt"] for text in asked) and request["messages"]
+        body = body | {"messages": all(text in body["prompt"] for text in asked) and request["messages"]}
     return not missing_fields(body, request, exchange.sdk)
 
 
@@ -283,7 +287,11 @@ def is_responses(body: Json, sdk: str | None) -> bool:
 
 def without_controls(exchange: Exchange) -> Json:
     """What the exchange sent, apart from the fields that ask for a cache state."""
-    return {key: value for key, value in json.loads(exchange.request).items() if key not in CACHE_CONTROLS}
+    return {key: value for key, value in _parsed(exchange.request).items() if key not in CACHE_CONTROLS}
+
+
+# A request is often checked twice in a row, so the latest is kept. No caller may change it.
+_parsed: Callable[[str], Json] = functools.lru_cache(maxsize=1)(json.loads)
 
 
 def _texts(messages: list[Json]) -> Iterator[str]:

@@ -14,10 +14,13 @@ from collections import Counter
 from collections.abc import Mapping
 
 import jiter
+import msgspec
 
 from studyseal.adapters.wire import Json
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+# It is quicker, and writes the same bytes for all that a record can hold. Floats it would write differently.
+_RECORD = msgspec.json.Encoder(order="sorted")
 
 
 def canonical(value: object) -> bytes:
@@ -41,8 +44,8 @@ def bundle_sha256(record: Mapping[str, object]) -> str:
 
 def with_integrity(record: Mapping[str, object]) -> bytes:
     """A record as canonical JSON, with `integrity` added. For speed, its other keys are encoded only once."""
-    before = canonical({key: value for key, value in record.items() if key < "integrity"})[:-1]
-    after = canonical({key: value for key, value in record.items() if key > "integrity"})[1:]
+    before = _RECORD.encode({key: value for key, value in record.items() if key < "integrity"})[:-1]
+    after = _RECORD.encode({key: value for key, value in record.items() if key > "integrity"})[1:]
     return b'%b,"integrity":{"bundle_sha256":"%b"},%b' % (before, sha256(before + b"," + after).encode(), after)
 
 

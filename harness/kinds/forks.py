@@ -1,7 +1,6 @@
 """Finds where two replies fork, and gives their text on each side of that place, for people to read."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reply
@@ -16,7 +15,7 @@ AFTER_FORK = 160
 def fork_between(baseline: Exchange, second: Exchange) -> Json:
     """The fork of two usable replies. Its `token` is None unless both list their tokens up to there."""
     # Ids mean nothing across tokenizers, so tokens are compared by their text.
-    replies = [replace(_reply(exchange), token_ids=None) for exchange in (baseline, second)]
+    replies = [_reply(exchange).changed(token_ids=None) for exchange in (baseline, second)]
     fork = compare.earliest_fork(replies)
     token = fork.index if fork else None
     shared, rests = parted(replies, token)

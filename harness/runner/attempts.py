@@ -107,7 +107,9 @@ async def _attempt(
         keep = partial(_keep_for_all, state, job, boot_sha256) if needs(job[0]).group else attempts[0].keep
         collected = await collect(keep, attempts[0].stored())
         sent = [await attempt.end(collected) for attempt in attempts]
-        await _synced(state, job[0])
+        # Where episodes follow each other, the next one's start or the run's end syncs these lines, and their records.
+        if not _has_the_run_to_itself(state, job[0]):
+            await journal.synced()
     finally:
         state.in_flight -= 1
     if collected.stopped:
@@ -122,9 +124,14 @@ async def _attempt(
     return next((failed for failed in failures if len(job) == 1 or pace.failure_reason(failed) == reason), stand_in)
 
 
+def _has_the_run_to_itself(state: RunState, episode: Episode) -> bool:
+    """Whether no other episode is under way, and this one sends one request at a time."""
+    return state.in_flight == 1 and needs(episode) == Needs(alone=True)
+
+
 async def _synced(state: RunState, episode: Episode) -> None:
-    """Waits for the disk. An episode that has the run to itself, and sends one request at a time, holds no one up."""
-    await state.journal.synced(blocking=state.in_flight == 1 and needs(episode) == Needs(alone=True))
+    """Waits for the disk, without a thread where that holds no one up."""
+    await state.journal.synced(blocking=_has_the_run_to_itself(state, episode))
 
 
 async def _keep_for_all(state: RunState, job: Job, boot_sha256: str | None, part: Collected) -> None:

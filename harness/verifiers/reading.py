@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import fields
 from functools import cache
 
 from studyseal.adapters import wire
@@ -65,7 +64,7 @@ def usable_replies(exchanges: Iterable[Exchange], rules: Rules) -> list[Reply]:
 
 @cache
 def _reading(rules: Rules) -> Reading:
-    return Reading(**{choice.name: rules.replies_as_sent for choice in fields(Reading)})
+    return Reading(**dict.fromkeys(Reading.__struct_fields__, rules.replies_as_sent))
 
 
 def was_cut(reply: Reply, request: Json, rules: Rules) -> bool:

@@ -8,7 +8,7 @@ off in every released version.
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rules:
     version: str
     # Every known mark of reasoning is read, tool arguments may be an object, and a cut reply or prompt is known by its

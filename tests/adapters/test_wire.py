@@ -3,7 +3,6 @@
 import gc
 import json
 import weakref
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -37,7 +36,7 @@ def exchange(body, ordinal=1):
 
 def shown(read):
     """As text, in which -0.0 is not 0.0 and 1 is not 1.0."""
-    return repr(replace(read, tokens=tuple(read.tokens)) if isinstance(read, wire.Reply) else read.reason)
+    return repr(read.changed(tokens=tuple(read.tokens)) if isinstance(read, wire.Reply) else read.reason)
 
 
 def assert_read_alike(body):

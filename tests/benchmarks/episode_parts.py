@@ -6,6 +6,7 @@ Each is timed at a usual size and at ten times that, from the command line and f
 import itertools
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 from studyseal.testing import FakeServer
@@ -30,9 +31,10 @@ class EpisodeBench(Bench):
         targets = []
         with instant_server("engine") as engine:
             for name, keys in REPLIES.items():
-                bare = self._each_more(f"bare loop, {name}", PROMPTS, episodes.bare_determinism, engine.url, **keys)
+                each_more = partial(self._each_more, usual=PROMPTS, url=engine.url, tries=3, **keys)
+                bare = each_more(f"bare loop, {name}", episodes.bare_determinism)
                 for way in WAYS:
-                    ours = self._each_more(f"{way}, {name}", PROMPTS, episodes.determinism, engine.url, way=way, **keys)
+                    ours = each_more(f"{way}, {name}", episodes.determinism, way=way)
                     title = f"determinism, {name} replies, {way}: CPU time for an episode, over the bare loop's"
                     targets.append(Target(title, ours / bare, most=2))
         return targets
@@ -75,8 +77,8 @@ class EpisodeBench(Bench):
 
     def agents(self):
         with instant_server("engine") as engine:
-            theirs = self._each_more("Inspect AI", 4, episodes.inspect_agents, engine.url)
-            ours = {way: self._each_more(way, 24, episodes.agents, engine.url, way=way) for way in WAYS}
+            theirs = self._each_more("Inspect AI", episodes.inspect_agents, 4, engine.url)
+            ours = {way: self._each_more(way, episodes.agents, 24, engine.url, way=way) for way in WAYS}
         print(f"  Each episode has {AGENT_STEPS} steps")
         title = "agent steps per CPU second, {}, over Inspect AI's"
         return [Target(title.format(way), theirs / cpu, least=10) for way, cpu in ours.items()]
@@ -123,12 +125,16 @@ class EpisodeBench(Bench):
         title = "seconds for determinism tables, against twice the scan's and one"
         return [Target(title, tables.wall, most=2 * scan.wall + 1)]
 
-    def _each_more(self, name, usual, contender, url, way=None, **keys):
-        """CPU seconds for one more episode, from runs of the usual size and of ten times that."""
+    def _each_more(self, name, contender, usual, url, way=None, tries=1, **keys):
+        """CPU seconds for one more episode, from runs of the usual size and of ten times that. The least try counts."""
+
+        def once(count):
+            with self._folder() as folder:
+                return contender(*[way] * bool(way), Path(folder), url, count, **keys)
+
         cpu = {}
         for count in (few := self._count(usual), 10 * few):
-            with self._folder() as folder:
-                taken = contender(*[way] * bool(way), Path(folder), url, count, **keys)
+            taken = min((once(count) for _ in range(tries)), key=lambda each: each.cpu)
             cpu[count] = taken.cpu
             each = (taken.cpu - cpu[few]) / (9 * few)
             shown(f"{name}, {count:,} episodes", taken, f"{1000 * each:.2f} ms for each more" if each else "")

@@ -5,7 +5,6 @@ import itertools
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from studyseal.adapters import wire
 from studyseal.adapters.contract import Server
@@ -139,7 +138,7 @@ class Sender:
                 sent = [await self._send(server, *numbered) for numbered in wave.items()]
             usable = usable_replies(sent, NEWEST)
             # Only their counts are needed, and a thousand replies' logprobs would not fit in memory.
-            replies += (replace(reply, tokens=(), token_ids=None) for reply in usable)
+            replies += (reply.changed(tokens=(), token_ids=None) for reply in usable)
             self._lost += len(sent) - len(usable)
             self._last_was_lost = not usable
             if self.failed:

@@ -7,7 +7,7 @@ replies differ. Nothing is trimmed, and nothing is compared past a fork, where t
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from studyseal.adapters.wire import Json, Reply
@@ -38,7 +38,7 @@ def alike(replies: Sequence[Reply]) -> list[Reply]:
     """The replies without the counts and lists that only some have, since a missing one is no difference in output."""
     lacking: dict[str, Any] = {"tokens": ()} if not all(reply.tokens for reply in replies) else {}
     lacking |= {name: None for name in ("generated_tokens", "token_ids") for r in replies if getattr(r, name) is None}
-    return [replace(reply, **lacking) for reply in replies] if lacking else list(replies)
+    return [reply.changed(**lacking) for reply in replies] if lacking else list(replies)
 
 
 def is_empty(reply: Reply) -> bool:

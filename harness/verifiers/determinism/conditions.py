@@ -88,7 +88,7 @@ class SentRequests:
             sent.append(request)
             last_tries[request.number] = reply.reason if isinstance(reply, Unusable) else None
             if isinstance(reply, Reply):
-                answered.append(Answered(**vars(request), reply=replace(reply, tokens=packed(reply.tokens))))
+                answered.append(Answered(**vars(request), reply=reply.changed(tokens=packed(reply.tokens))))
         batches = assessed_steps(attempt, design, boots[0], rules)
         for request, batch in zip(sent, batches, strict=False):
             last_tries[request.number] = last_tries[request.number] or (batch.failed and batch.failed[1])
@@ -154,13 +154,15 @@ def _failure(
 
 def _as_planned(sent: Sequence[Request], design: Design, planned: Callable[[Step], Json]) -> bool:
     """Whether each request is what its step asks for, and the compared ones differ only in their cache controls."""
-    built = [each for each in sent if each.exchange.fault != "not_sent"]
     firsts: dict[str, Json] = {}
-    for each in (each for each in built if each.step.compared):
-        body = stored.without_controls(each.exchange)
-        if firsts.setdefault(design.question_of(each.step.intent), body) != body:
+    for each in (each for each in sent if each.exchange.fault != "not_sent"):
+        if each.step.compared:
+            body = stored.without_controls(each.exchange)
+            if firsts.setdefault(design.question_of(each.step.intent), body) != body:
+                return False
+        if not stored.holds(each.exchange, planned(each.step)):
             return False
-    return all(stored.holds(each.exchange, planned(each.step)) for each in built)
+    return True
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,7 @@ def _as_scored(attempt: Attempt, kept: Sequence[Answered]) -> tuple[list[Answere
             given = openai.prompt_logprobs(attempt.exchanges[each.position].response or "", ids, NEWEST_READING)
         if given and None not in given:
             tokens = packed([Token(text, logprob, ()) for text, logprob in zip(texts, given, strict=True)])
-            found.append(replace(each, reply=replace(reply, tokens=tokens)))
+            found.append(replace(each, reply=reply.changed(tokens=tokens)))
     return found, "logprobs_missing" if len(found) < len(kept) else None
 
 

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from studyseal.adapters.transport import Client
 from studyseal.harness.evidence import shards
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import RunFolder
@@ -72,6 +73,23 @@ def test_a_record_is_never_written_ahead_of_its_receipt(cli, study, out, disk, m
     disk.during = lambda: seen.append(len(disk.cited()))
     assert cli("run", study, "--out", out).code == 0
     assert (disk.ahead, max(seen) > 0, len(disk.cited() & disk.durable)) == ([], True, len(ROWS))
+
+
+def test_episodes_that_follow_each_other_share_a_sync_and_no_request_is_sent_ahead_of_one(
+    run_study, fake, out, disk, monkeypatch
+):
+    unsynced, exchange = [], Client.exchange
+
+    async def watched(*arguments):
+        written = {sha256(line[:-1]) for shard in out.glob("receipts/*") for line in shards.Shard(shard)}
+        unsynced.extend(written - disk.durable)
+        return await exchange(*arguments)
+
+    monkeypatch.setattr(Client, "exchange", watched)
+    model = {"adapter": "vllm", "model": "fake", "base_url": fake().url}
+    assert run_study(model, [{"prompt": f"Prompt {n}. " + "word " * 200} for n in range(3)]).code == 0
+    # One for the boot, one before each episode and after each of its four requests, and one at the end.
+    assert (unsynced, disk.ahead, len(disk.cited() & disk.durable), disk.syncs) == ([], [], 3, 1 + 3 * 5 + 1)
 
 
 def test_commits_that_wait_together_share_a_sync_and_return_only_after_it(journal, disk):

@@ -8,7 +8,7 @@ import rfc8785
 from hypothesis import given
 from hypothesis import strategies as st
 
-from studyseal.harness.evidence.canonical import bundle_sha256, canonical
+from studyseal.harness.evidence.canonical import bundle_sha256, canonical, with_integrity
 from studyseal.harness.verify import replay
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import verify_file
@@ -48,6 +48,8 @@ def with_one_field_changed(record):
 @given(VALUES)
 def test_our_canonical_form_is_rfc_8785s(value):
     assert canonical(value) == rfc8785.dumps(value)
+    line = with_integrity({"claim": value, "verifier": value})
+    assert line == rfc8785.dumps(json.loads(line))
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/golden/*/records.jsonl")), ids=lambda path: path.parent.name)

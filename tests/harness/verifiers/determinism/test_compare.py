@@ -1,7 +1,6 @@
 import itertools
 import math
 import statistics
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -96,5 +95,5 @@ def test_k3_is_right_for_a_gap_of_any_size(gap):
 
 
 def test_two_samples_from_the_same_logprobs_are_no_drift():
-    drawn = [replace(reply([id_]), tokens=(Token("ab"[id_], -1.0 - id_, (-1.0, -2.0)),)) for id_ in (0, 1)]
+    drawn = [reply([id_]).changed(tokens=(Token("ab"[id_], -1.0 - id_, (-1.0, -2.0)),)) for id_ in (0, 1)]
     assert [logprobs.any_differ(drawn, VERSIONS[version]) for version in "12"] == [True, False]
