@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from studyseal.adapters.privacy import Redactor, StreamRedactor, without_error_text
 from studyseal.adapters.transport import Call, Transport, encoded, reply_limit, response_fields
 from studyseal.adapters.wire import Exchange, Json
-from studyseal.adapters.wire.stored import GEMINI_SETTINGS, Format, Relayed, place_of, relayed_settings
+from studyseal.adapters.wire.stored import GEMINI_SETTINGS, TOOL_SETTINGS, Format, Relayed, place_of, relayed_settings
 from studyseal.adapters.withheld import Withheld
 
 # Where each format's route is, under an address that ends in /v1. Gemini's has the model's name in it.
@@ -149,6 +149,7 @@ def rewritten(call: AgentCall, request: Json, upstream: Upstream, intent: str) -
     edit.clean(without_cache_marks=intent == "cold" or "cache_control" in upstream.fields)
     settings = relayed_settings(request)
     in_conflict = _make_room_for_thinking(edit, format_, settings, upstream.provider)
+    in_conflict += () if edit.body.get("tools") else TOOL_SETTINGS
     not_applied = []
     # The adapter's fields come last, so that a router stays pinned whatever else `provider` holds.
     for key, value in (*settings.items(), *upstream.fields.items()):

@@ -30,6 +30,8 @@ CACHE_CONTROLS = ("cache_salt", "cache_prompt", "id_slot", "cache_control", "pro
 LIST_PATH = "/completion"
 # A provider may lack these. Findings then say that only text was compared.
 LOGPROBS = ("logprobs", "top_logprobs")
+# Servers refuse these in a request that offers no tools.
+TOOL_SETTINGS = ("tool_choice", "parallel_tool_calls")
 # Each setting's names in the formats that litellm writes, in lower case and without underscores.
 SETTINGS = {
     "max_tokens": ("maxtokens", "maxcompletiontokens", "maxoutputtokens", "maxnewtokens", "numpredict"),

@@ -15,6 +15,7 @@ from typing import Literal, Protocol
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.adapters.wire import Json, Observation
+from studyseal.adapters.wire.stored import TOOL_SETTINGS
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.evidence import usage
 from studyseal.harness.evidence.plan import Episode, RetryRule
@@ -55,6 +56,13 @@ def jobs_of(episodes: Iterable[Episode]) -> Iterator[tuple[Job, Needs]]:
         raise InputError(f"The plan lacks or repeats a member of a batch in the block {next(iter(forming))[1]}.")
 
 
+def boot_request(episode: Episode) -> Json:
+    """The episode's request for trying its settings. An agent's has no tools yet, so it loses those for tools."""
+    if "tools" in episode.request or "tools" not in KINDS[episode.kind].largest_request(episode):
+        return episode.request
+    return {key: value for key, value in episode.request.items() if key not in TOOL_SETTINGS}
+
+
 def has_system_prompt(request: Json) -> bool:
     return any(message["role"] == "system" for message in request.get("messages", ()))
 
@@ -77,7 +85,7 @@ class Workload:
     @property
     def calibration_request(self) -> Json | None:
         """The request whose settings calibration uses. A chat is preferred, since it shows the template's length."""
-        alone = [episode.request for episode in self.examples.values() if lane_of(needs(episode)) == "alone"]
+        alone = [boot_request(episode) for episode in self.examples.values() if lane_of(needs(episode)) == "alone"]
         return min(alone, key=lambda request: "endpoint" in request, default=None)
 
     def sized(self, model: Model) -> Model:

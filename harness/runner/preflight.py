@@ -25,7 +25,7 @@ from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Boot, Probe
 from studyseal.harness.plugins.registry import KINDS, needs
 from studyseal.harness.runner import boot, pace
-from studyseal.harness.runner.backend import RunState, Workload, has_system_prompt
+from studyseal.harness.runner.backend import RunState, Workload, boot_request, has_system_prompt
 from studyseal.harness.runner.pace import PROMPT_FAULTS, PacedServer, RateLimiter, failure_reason
 from studyseal.harness.study.plan import RETRY
 from studyseal.harness.verifiers.proof import Uncalibrated, calibration_of
@@ -158,7 +158,7 @@ async def boot_hosted(
     probes: dict[str, Probe] = {}
     exchanges: tuple[Exchange, ...] = ()
     try:
-        reply, *_ = await try_settings(server, [episode.request for episode in workload.examples.values()])
+        reply, *_ = await try_settings(server, list(map(boot_request, workload.examples.values())))
         for name in filter(NOTICES.get, hosted.left_out):
             say(f"{label} {NOTICES[name]}.")
         names = {"model": reply.model, "served_by": reply.served_by}
@@ -197,7 +197,7 @@ async def boot_server(
     """The same for any other model. Returns its boot receipt, not yet stored, and why nothing may run, if so."""
     server, examples = PreflightServer(serving.server, label, checkup), list(workload.examples.values())
     if not isinstance(serving.server, SilentServer):
-        await try_settings(server, [episode.request for episode in examples])
+        await try_settings(server, list(map(boot_request, examples)))
         probes = server.with_greetings(await _run_probes(server, workload, say))
     elif checkup:
         probes = await _run_probes(server, workload, say)

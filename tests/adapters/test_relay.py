@@ -117,6 +117,15 @@ def test_a_control_that_the_server_would_ignore_in_this_format_is_recorded_as_no
     assert relayed.not_applied == ("seed", "cache_prompt")
 
 
+def test_the_studys_tool_choice_goes_only_with_a_request_that_offers_tools():
+    planned, tools = PLANNED | {"tool_choice": "required"}, [{"type": "function", "function": {"name": "bash"}}]
+    found = [rewrite("chat", asked, planned) for asked in ({"tools": tools}, {})]
+    assert [(body.get("tool_choice"), relayed.not_applied) for body, relayed in found] == [
+        ("required", ()),
+        (None, ("tool_choice",)),
+    ]
+
+
 GOOGLE = "https://generativelanguage.googleapis.com/v1beta"
 
 
