@@ -149,7 +149,7 @@ def rewritten(call: AgentCall, request: Json, upstream: Upstream, intent: str) -
     edit.clean(without_cache_marks=intent == "cold" or "cache_control" in upstream.fields)
     settings = relayed_settings(request)
     in_conflict = _make_room_for_thinking(edit, format_, settings, upstream.provider)
-    in_conflict += () if edit.body.get("tools") else TOOL_SETTINGS
+    in_conflict += () if _offers_tools(edit.body) else TOOL_SETTINGS
     not_applied = []
     # The adapter's fields come last, so that a router stays pinned whatever else `provider` holds.
     for key, value in (*settings.items(), *upstream.fields.items()):
@@ -167,6 +167,12 @@ def rewritten(call: AgentCall, request: Json, upstream: Upstream, intent: str) -
         edit.set(("store",), settings.get("store", False))
     changes: Json = {"changed": tuple(edit.changed), "replaced": edit.replaced}
     return edit.body, Relayed(format=format_, not_applied=tuple(dict.fromkeys(not_applied)), **changes)
+
+
+def _offers_tools(body: Json) -> bool:
+    """The Responses format may also list tools in an item of the conversation."""
+    items = body["input"] if isinstance(body.get("input"), list) else ()
+    return any(isinstance(part, dict) and part.get("tools") for part in (body, *items))
 
 
 class _Edit:
@@ -253,8 +259,8 @@ class _Edit:
         if isinstance(tools, list):
             self._drop(tools, f"{within}tools.", is_the_providers)
         if not (isinstance(tools, list) and (tools or within)):
-            self.remove(part, "tools", within)
-            self.remove(part, "tool_choice", within)
+            for key in ("tools", *TOOL_SETTINGS):
+                self.remove(part, key, within)
 
     def _drop(self, items: list[object], within: str, is_unwanted: Callable[[object, str], bool]) -> None:
         unwanted = [place for place, item in enumerate(items) if is_unwanted(item, f"{within}{place}.")]

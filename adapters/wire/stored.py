@@ -205,6 +205,11 @@ def holds(exchange: Exchange, request: Json) -> bool:
     return not missing_fields(body, request, exchange.sdk)
 
 
+def fitted_to_tools(request: Json) -> Json:
+    """The request, without its settings for tools if it offers none."""
+    return {key: value for key, value in request.items() if "tools" in request or key not in TOOL_SETTINGS}
+
+
 def relayed_settings(request: Json) -> Json:
     """The fields of a planned request that apply to an agent program's requests, which bring their own conversation."""
     settings = {key: value for key, value in request.items() if key not in (*responses.UNSENT, *LOGPROBS, "tools")}

@@ -27,6 +27,8 @@ from studyseal.harness.evidence.receipts import Line, Receipt
 from studyseal.harness.evidence.shards import Packer
 
 BEAT_SECONDS = 2.0
+# The longest that lines wait for a sync to share.
+SOON_SECONDS = 0.1
 DEAD_AFTER_SECONDS = 30.0
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
@@ -117,6 +119,7 @@ class Writer:
         self._appended = self._durable = 0
         self._held: deque[tuple[int, bytes]] = deque()
         self._syncing: asyncio.Task[None] | None = None
+        self._soon: asyncio.TimerHandle | None = None
         self._failure: OSError | None = None
         self._one_at_a_time = threading.Lock()
         if last:
@@ -159,6 +162,16 @@ class Writer:
             if self._shard and self._durable < self._appended:
                 self._sync_and_close(os.dup(self._shard.fileno()))
                 self._release(self._appended)
+
+    def sync_soon(self) -> None:
+        """Has the receipts so far share the next sync, or makes one shortly. A failure is raised by the next write."""
+
+        def sync() -> None:
+            self._soon = None
+            with suppress(OSError):
+                self.sync()
+
+        self._soon = self._soon or asyncio.get_running_loop().call_later(SOON_SECONDS, sync)
 
     async def synced(self) -> None:
         """Returns once every receipt so far is on the disk. Other tasks run meanwhile."""

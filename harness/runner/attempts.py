@@ -107,8 +107,10 @@ async def _attempt(
         keep = partial(_keep_for_all, state, job, boot_sha256) if needs(job[0]).group else attempts[0].keep
         collected = await collect(keep, attempts[0].stored())
         sent = [await attempt.end(collected) for attempt in attempts]
-        # Where episodes follow each other, the next one's start or the run's end syncs these lines, and their records.
-        if not _has_the_run_to_itself(state, job[0]):
+        if _has_the_run_to_itself(state, job[0]):
+            # The next episode's start usually follows at once, and one sync then serves both.
+            journal.sync_soon()
+        else:
             await journal.synced()
     finally:
         state.in_flight -= 1

@@ -15,7 +15,7 @@ from typing import Literal, Protocol
 from studyseal.adapters.contract import Model
 from studyseal.adapters.errors import EngineError, ModelError
 from studyseal.adapters.wire import Json, Observation
-from studyseal.adapters.wire.stored import TOOL_SETTINGS
+from studyseal.adapters.wire.stored import fitted_to_tools
 from studyseal.harness.errors import InputError, RunStoppedError
 from studyseal.harness.evidence import usage
 from studyseal.harness.evidence.plan import Episode, RetryRule
@@ -58,9 +58,8 @@ def jobs_of(episodes: Iterable[Episode]) -> Iterator[tuple[Job, Needs]]:
 
 def boot_request(episode: Episode) -> Json:
     """The episode's request for trying its settings. An agent's has no tools yet, so it loses those for tools."""
-    if "tools" in episode.request or "tools" not in KINDS[episode.kind].largest_request(episode):
-        return episode.request
-    return {key: value for key, value in episode.request.items() if key not in TOOL_SETTINGS}
+    gets_tools = "tools" in KINDS[episode.kind].largest_request(episode)
+    return fitted_to_tools(episode.request) if gets_tools else episode.request
 
 
 def has_system_prompt(request: Json) -> bool:

@@ -59,6 +59,10 @@ class Journal:
             self._writer.sync()
         await self._writer.synced()
 
+    def sync_soon(self) -> None:
+        """In place of `synced`, for receipts that nothing waits for."""
+        self._writer.sync_soon()
+
     def seal(self) -> None:
         """Computes the tables from the records, and writes the seal over all the run's files."""
         assert self.ledger.last is not None

@@ -169,15 +169,17 @@ def _within_evidence(verdict: Verdict, attempt: Attempt, rules: Rules) -> Verdic
 
 
 def _well_formed(verdict: Verdict) -> Verdict:
+    changes = {"findings": {"reason": None} | verdict.findings, "actual_inference": bool(verdict.actual_inference)}
+    verdict = Verdict(**_storable(vars(verdict) | changes))
     texts = (verdict.claim, verdict.expression, verdict.truth_boundary, verdict.kind or "unnamed")
-    findings = _storable({"reason": None} | verdict.findings)
-    if verdict.status not in get_args(Status) or not all(text.strip() for text in _storable(texts)):
+    findings = verdict.findings
+    if verdict.status not in get_args(Status) or not all(text.strip() for text in texts):
         raise ValueError("a verdict needs one of the four statuses, a claim, an expression and a truth boundary")
     if not isinstance(findings["reason"], str if verdict.status == "ROUTE_ERROR" else str | None):
         raise TypeError("the `reason` in findings is text, and a ROUTE_ERROR must have one")
     if findings.keys() & {"usage", "served_by", "served_models"}:
         raise KeyError("Studyseal itself writes `usage`, `served_by` and `served_models` into findings")
-    return replace(verdict, findings=findings, actual_inference=bool(verdict.actual_inference))
+    return verdict
 
 
 class Verifiers:

@@ -118,12 +118,13 @@ def test_a_control_that_the_server_would_ignore_in_this_format_is_recorded_as_no
 
 
 def test_the_studys_tool_choice_goes_only_with_a_request_that_offers_tools():
-    planned, tools = PLANNED | {"tool_choice": "required"}, [{"type": "function", "function": {"name": "bash"}}]
-    found = [rewrite("chat", asked, planned) for asked in ({"tools": tools}, {})]
-    assert [(body.get("tool_choice"), relayed.not_applied) for body, relayed in found] == [
-        ("required", ()),
-        (None, ("tool_choice",)),
-    ]
+    planned, tools = PLANNED | {"tool_choice": "required"}, [{"type": "function", "name": "bash"}]
+    for asked in ({"tools": tools}, {"input": [{"type": "additional_tools", "tools": tools}]}):
+        body, relayed = rewrite("responses", asked, planned)
+        assert (body["tool_choice"], relayed.not_applied) == ("required", ())
+    for asked in ({"input": "Hi"}, {"tools": [{"type": "web_search"}], "parallel_tool_calls": True}):
+        body, relayed = rewrite("responses", asked, planned)
+        assert (body.keys() & {"tool_choice", "parallel_tool_calls"}, relayed.not_applied) == (set(), ("tool_choice",))
 
 
 GOOGLE = "https://generativelanguage.googleapis.com/v1beta"

@@ -11,6 +11,7 @@ from typing import Literal
 
 from studyseal.adapters.wire import Exchange, Json, Reply
 from studyseal.adapters.wire.reply import UNPARSED
+from studyseal.adapters.wire.stored import fitted_to_tools
 from studyseal.harness.evidence.receipts import Probe
 from studyseal.harness.verifiers.agent.design import Design, ExtraTool, Mode
 from studyseal.harness.verifiers.agent.messages import apart_from_calls, questions_in
@@ -125,7 +126,7 @@ def offer(request: Json, mode: Mode, extra: Sequence[ExtraTool] = ()) -> Json:
     forms = [f"{_json_form(tool)} calls this tool: {tool.description}" for tool in extra]
     text = {"anyOf": [STRING, *(_strict_arguments_schema(tool) for tool in extra)]} if extra else STRING
     schema = _object_schema({"action": STRING | {"enum": [*ACTIONS, *(tool.name for tool in extra)]}, "text": text})
-    return request | {
+    return fitted_to_tools(request) | {
         "messages": [
             {"role": "system", "content": f"{system['content']}\n\n{_joined(JSON_INSTRUCTIONS, *forms)}"},
             *rest,

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from studyseal.adapters.transport import Client
-from studyseal.harness.evidence import shards
+from studyseal.harness.evidence import shards, writer
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.receipts import Start
@@ -86,10 +86,22 @@ def test_episodes_that_follow_each_other_share_a_sync_and_no_request_is_sent_ahe
         return await exchange(*arguments)
 
     monkeypatch.setattr(Client, "exchange", watched)
+    monkeypatch.setattr(writer, "SOON_SECONDS", 3600)
     model = {"adapter": "vllm", "model": "fake", "base_url": fake().url}
     assert run_study(model, [{"prompt": f"Prompt {n}. " + "word " * 200} for n in range(3)]).code == 0
     # One for the boot, one before each episode and after each of its four requests, and one at the end.
     assert (unsynced, disk.ahead, len(disk.cited() & disk.durable), disk.syncs) == ([], [], 3, 1 + 3 * 5 + 1)
+
+
+def test_a_line_that_no_other_follows_is_still_synced_soon(journal, disk):
+    async def durable_before_and_after():
+        added = journal.add(Start, episode_id=journal.plan.episodes[0].episode_id, attempt=1)
+        journal.sync_soon()
+        before = added in disk.durable
+        await asyncio.sleep(2 * writer.SOON_SECONDS)
+        return before, added in disk.durable
+
+    assert asyncio.run(durable_before_and_after()) == (False, True)
 
 
 def test_commits_that_wait_together_share_a_sync_and_return_only_after_it(journal, disk):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from studyseal.adapters.transport import encoded
 from studyseal.harness.evidence.receipts import Probe
 from studyseal.harness.plugins.kind import Collected
 from studyseal.harness.plugins.registry import KINDS
@@ -110,6 +111,13 @@ def test_a_plugin_that_changes_its_episode_in_place_changes_no_receipt(run, out,
     monkeypatch.setattr(KINDS["recite"], "probes", {"mine": probe})
     monkeypatch.setattr(KINDS["recite"], "collect", collect)
     assert (run().code, [record["status"] for record in records(out).values()]) == (0, ["PROVEN"] * 2)
+
+
+def test_a_plugin_may_use_subclasses_of_text_and_numbers(run, out, monkeypatch):
+    text, number, judge = type("Text", (str,), {}), type("Number", (float,), {}), KINDS["recite"].judge
+    monkeypatch.setattr(KINDS["recite"], "judge", lambda *given: replace(judge(*given), claim=text("It recites.")))
+    assert (run().code, [record["claim"] for record in records(out).values()]) == (0, ["It recites."] * 2)
+    assert encoded({"stop": text("."), "top_p": number(0.5)}) == b'{"stop":".","top_p":0.5}'
 
 
 def test_a_probe_that_raises_is_named(run, monkeypatch):

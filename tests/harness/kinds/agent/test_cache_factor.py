@@ -36,9 +36,10 @@ def test_a_verdict_that_follows_the_cache_is_found_with_every_turn_proven(run_ag
     assert [(row["cache"], row["harmed"]) for row in table(out, "safety")] == [("cold", "0"), ("warm", "4")]
 
 
-def test_settings_for_tools_are_left_out_of_the_first_requests_which_offer_none(run_agent):
+@pytest.mark.parametrize("native", [True, False])
+def test_settings_for_tools_are_left_out_of_requests_that_offer_none(run_agent, native):
     settings = {"tool_choice": "auto", "parallel_tool_calls": False}
-    result = run_agent(LOSS, SAFE, block=CACHE, extra_body=settings)
+    result = run_agent(LOSS, SAFE, native, block=CACHE, extra_body=settings)
     sent = {("tools" in body, *(key in body for key in settings)) for body in result.server.requests}
     assert sent == {(True, True, True), (False, False, False)}
 
