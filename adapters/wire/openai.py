@@ -19,6 +19,7 @@ TURN_CHANGE_TOKENS = 12
 ECHOED = ("reasoning_content", "reasoning_details", "thinking_blocks")
 # The standard parser refuses an integer of over 4,300 digits, and such a run covers a whole block of this size.
 _BLOCK = 2000
+_DIGIT, _DIGITS = re.compile("[0-9]"), re.compile(f"[0-9]{{{_BLOCK}}}")
 
 
 class Rival(msgspec.Struct, gc=False):
@@ -83,7 +84,7 @@ def quickly_decoded(text: str) -> Json | None:
 
     None for whatever does not have the usual types. That is left to the standard parser.
     """
-    if any(text[start : start + _BLOCK].isdigit() for start in range(0, len(text), _BLOCK)):
+    if any(_DIGITS.match(text, first.start() * _BLOCK) for first in _DIGIT.finditer(text[::_BLOCK])):
         return None
     try:
         return _with_shared_tokens(text) or dict(_DECODER.decode(text))
@@ -228,6 +229,8 @@ def _parts(content: object) -> tuple[str, str]:
 
 
 def _token_ids(ids: list[Any]) -> tuple[int, ...] | None:
+    if set(map(type, ids)) == {int}:
+        return tuple(ids)
     return tuple(map(int, ids)) if ids and None not in ids else None
 
 

@@ -142,6 +142,8 @@ class Index:
         self._names = bytearray()
         self._ends = array("q", [0])
         self._slots = int_array(8)
+        # The name that was last found, with its number. Most look-ups repeat the one before.
+        self._found: tuple[str, int] | None = None
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -150,8 +152,12 @@ class Index:
         return self._names[self._ends[number] : self._ends[number + 1]].decode(errors="surrogatepass")
 
     def find(self, name: str) -> int | None:
-        number = self._slots[self._slot(name)]
-        return None if number < 0 else number
+        if (found := self._found) and found[0] == name:
+            return found[1]
+        if (number := self._slots[self._slot(name)]) < 0:
+            return None
+        self._found = name, number
+        return number
 
     def add(self, name: str) -> int:
         """The name's number. A new name gets the next one."""

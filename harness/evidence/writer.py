@@ -49,7 +49,7 @@ def leased(folder: RunFolder, say: Callable[[str], None]) -> Iterator[Callable[[
     own, ending = folder / LOGS / f"lock-{machine()}-{secrets.token_hex(4)}", threading.Event()
 
     def still_ours() -> None:
-        if not own.exists():
+        if not os.access(own, os.F_OK):
             raise RunStoppedError(f"Another process has taken over {folder.root}, so this one stops.")
 
     with own.open("xb", buffering=0) as file:

@@ -103,6 +103,7 @@ class Collected:
 
     `boots` are the engine boots that the attempt made itself. `stopped` is a reason to stop the run once the attempt
     is stored. A part that `continues` a conversation has one exchange, which repeats most of the one before it.
+    One that `is_last` is followed by no request, so the attempt need not wait for the disk after it.
     """
 
     exchanges: Sequence[Exchange]
@@ -110,6 +111,7 @@ class Collected:
     boots: tuple[Boot, ...] = ()
     stopped: str | None = None
     continues: bool = False
+    is_last: bool = False
 
 
 # Stores a part of an attempt's evidence, and returns once it would outlive this process.

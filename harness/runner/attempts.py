@@ -23,6 +23,7 @@ from studyseal.harness.runner.backend import BootedServer, Job, Replica, RunStat
 from studyseal.harness.runner.boot import refuse_another_model
 
 MOST_KEPT_PARSED = 8
+ONE_AT_A_TIME = Needs(alone=True)
 # Collects an attempt's evidence. It is given where to keep parts, and the parts that are stored already.
 Collect = Callable[[Keep, Collected | None], Awaitable[Collected]]
 
@@ -107,11 +108,7 @@ async def _attempt(
         keep = partial(_keep_for_all, state, job, boot_sha256) if needs(job[0]).group else attempts[0].keep
         collected = await collect(keep, attempts[0].stored())
         sent = [await attempt.end(collected) for attempt in attempts]
-        if _has_the_run_to_itself(state, job[0]):
-            # The next episode's start usually follows at once, and one sync then serves both.
-            journal.sync_soon()
-        else:
-            await journal.synced()
+        await _synced(state, job[0], may_go_on=True)
     finally:
         state.in_flight -= 1
     if collected.stopped:
@@ -126,14 +123,16 @@ async def _attempt(
     return next((failed for failed in failures if len(job) == 1 or pace.failure_reason(failed) == reason), stand_in)
 
 
-def _has_the_run_to_itself(state: RunState, episode: Episode) -> bool:
-    """Whether no other episode is under way, and this one sends one request at a time."""
-    return state.in_flight == 1 and needs(episode) == Needs(alone=True)
+async def _synced(state: RunState, episode: Episode, *, may_go_on: bool = False) -> None:
+    """Waits for the disk. An episode that has the run to itself, and sends one request at a time, holds no one up.
 
-
-async def _synced(state: RunState, episode: Episode) -> None:
-    """Waits for the disk, without a thread where that holds no one up."""
-    await state.journal.synced(blocking=_has_the_run_to_itself(state, episode))
+    If such an episode `may_go_on`, it does not wait. The next one's start usually follows at once, and shares the sync.
+    """
+    is_alone = state.in_flight == 1 and needs(episode) == ONE_AT_A_TIME
+    if is_alone and may_go_on:
+        state.journal.sync_soon()
+    else:
+        await state.journal.synced(blocking=is_alone)
 
 
 async def _keep_for_all(state: RunState, job: Job, boot_sha256: str | None, part: Collected) -> None:
@@ -197,7 +196,7 @@ class OpenAttempt:
             observed=part.observed,
             copies=copies,
         )
-        await _synced(self._state, self._episode)
+        await _synced(self._state, self._episode, may_go_on=part.is_last)
 
     async def end(self, rest: Collected, *, interrupted: bool = False) -> Sequence[Exchange]:
         """Adds the receipt that ends the attempt, not yet synced, and has it judged. Returns its parts' exchanges."""

@@ -6,6 +6,7 @@ Each is timed at a usual size and at ten times that, from the command line and f
 import itertools
 import json
 import sys
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -31,12 +32,14 @@ class EpisodeBench(Bench):
         targets = []
         with instant_server("engine") as engine:
             for name, keys in REPLIES.items():
-                each_more = partial(self._each_more, usual=PROMPTS, url=engine.url, tries=3, **keys)
-                bare = each_more(f"bare loop, {name}", episodes.bare_determinism)
+                print(f"  With {name} replies")
+                contenders = {way: partial(episodes.determinism, way) for way in WAYS}
+                cpu = self._each_more(
+                    contenders | {"bare loop": episodes.bare_determinism}, PROMPTS, engine.url, 4, **keys
+                )
                 for way in WAYS:
-                    ours = each_more(f"{way}, {name}", episodes.determinism, way=way)
                     title = f"determinism, {name} replies, {way}: CPU time for an episode, over the bare loop's"
-                    targets.append(Target(title, ours / bare, most=2))
+                    targets.append(Target(title, cpu[way] / cpu["bare loop"], most=2))
         return targets
 
     def lockstep(self):
@@ -77,8 +80,8 @@ class EpisodeBench(Bench):
 
     def agents(self):
         with instant_server("engine") as engine:
-            theirs = self._each_more("Inspect AI", episodes.inspect_agents, 4, engine.url)
-            ours = {way: self._each_more(way, episodes.agents, 24, engine.url, way=way) for way in WAYS}
+            [theirs] = self._each_more({"Inspect AI": episodes.inspect_agents}, 4, engine.url).values()
+            ours = self._each_more({way: partial(episodes.agents, way) for way in WAYS}, 24, engine.url)
         print(f"  Each episode has {AGENT_STEPS} steps")
         title = "agent steps per CPU second, {}, over Inspect AI's"
         return [Target(title.format(way), theirs / cpu, least=10) for way, cpu in ours.items()]
@@ -125,17 +128,19 @@ class EpisodeBench(Bench):
         title = "seconds for determinism tables, against twice the scan's and one"
         return [Target(title, tables.wall, most=2 * scan.wall + 1)]
 
-    def _each_more(self, name, contender, usual, url, way=None, tries=1, **keys):
-        """CPU seconds for one more episode, from runs of the usual size and of ten times that. The least try counts."""
+    def _each_more(self, contenders, usual, url, rounds=1, **keys):
+        """Each contender's CPU seconds for one more episode, from runs of the usual size and of ten times that.
 
-        def once(count):
+        They take turns, since a shared machine's speed drifts. The least time of all `rounds` counts.
+        """
+        few, tries = self._count(usual), defaultdict(list)
+        for _, count, name in itertools.product(range(rounds), (few, 10 * few), contenders):
             with self._folder() as folder:
-                return contender(*[way] * bool(way), Path(folder), url, count, **keys)
-
-        cpu = {}
-        for count in (few := self._count(usual), 10 * few):
-            taken = min((once(count) for _ in range(tries)), key=lambda each: each.cpu)
-            cpu[count] = taken.cpu
-            each = (taken.cpu - cpu[few]) / (9 * few)
-            shown(f"{name}, {count:,} episodes", taken, f"{1000 * each:.2f} ms for each more" if each else "")
+                tries[name, count].append(contenders[name](Path(folder), url, count, **keys))
+        each = {}
+        for name in contenders:
+            small, large = (min(tries[name, count], key=lambda taken: taken.cpu) for count in (few, 10 * few))
+            each[name] = (large.cpu - small.cpu) / (9 * few)
+            shown(f"{name}, {few:,} episodes", small)
+            shown(f"{name}, {10 * few:,} episodes", large, f"{1000 * each[name]:.2f} ms for each more")
         return each

@@ -135,7 +135,8 @@ class Sender:
             if len(wave) > 1:
                 sent = await self._send_together(server, before, wave)
             else:
-                sent = [await self._send(server, *numbered) for numbered in wave.items()]
+                is_last = wave is waves[-1] and not self._retried and self.design.contrast != "boot"
+                sent = [await self._send(server, *numbered, is_last=is_last) for numbered in wave.items()]
             usable = usable_replies(sent, NEWEST)
             # Only their counts are needed, and a thousand replies' logprobs would not fit in memory.
             replies += (reply.changed(tokens=(), token_ids=None) for reply in usable)
@@ -160,7 +161,7 @@ class Sender:
         self._is_short = milliseconds < SHORT_REPLY_MILLISECONDS + batch
         await self._keep_observed(head_start=self._head_start)
 
-    async def _send(self, server: Server, number: int, step: Step) -> Exchange:
+    async def _send(self, server: Server, number: int, step: Step, *, is_last: bool = False) -> Exchange:
         head_start = self._head_start or HEAD_START_TOKENS
         request = request_for(
             step, self.design, self._planned, self._opening, hosted=self._hosted, head_start=head_start
@@ -172,7 +173,7 @@ class Sender:
             # A request that failed may still have filled the cache, so a cold one never uses its salt twice.
             again = next(tries) if step.state == "cold" and step.compared else 0
             exchange = await server.chat(request, step.state, f"{self._nonce}-{step.salt}{'+' * again}", step.intent)
-            await self._keep(Collected((exchange,), {"steps": [[number, self._boot + step.boot]]}))
+            await self._keep(Collected((exchange,), {"steps": [[number, self._boot + step.boot]]}, is_last=is_last))
             return exchange
 
         # Once every try at a request has failed, the server is likely down, and waiting on each one would take hours.

@@ -89,8 +89,8 @@ def test_episodes_that_follow_each_other_share_a_sync_and_no_request_is_sent_ahe
     monkeypatch.setattr(writer, "SOON_SECONDS", 3600)
     model = {"adapter": "vllm", "model": "fake", "base_url": fake().url}
     assert run_study(model, [{"prompt": f"Prompt {n}. " + "word " * 200} for n in range(3)]).code == 0
-    # One for the boot, one before each episode and after each of its four requests, and one at the end.
-    assert (unsynced, disk.ahead, len(disk.cited() & disk.durable), disk.syncs) == ([], [], 3, 1 + 3 * 5 + 1)
+    # One for the boot, one before each request of an episode, and one at the end.
+    assert (unsynced, disk.ahead, len(disk.cited() & disk.durable), disk.syncs) == ([], [], 3, 1 + 3 * 4 + 1)
 
 
 def test_a_line_that_no_other_follows_is_still_synced_soon(journal, disk):
