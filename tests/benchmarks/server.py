@@ -65,7 +65,9 @@ class Instant(asyncio.Protocol):
         listed = b'"top_logprobs"' in body
         self.counts[0] += 1
         self.counts[1] += listed
-        return b'{"id":"chatcmpl-%d",%b' % (self.counts[0], self.bodies[listed])
+        # Studyseal parses equal lists of logprobs once, and replies to different tasks would have none.
+        rest = self.bodies[listed].replace(b'"logprob":-', b'"logprob":-%d' % self.counts[0], 1)
+        return b'{"id":"chatcmpl-%d",%b' % (self.counts[0], rest)
 
     def counted(self):
         reply, self.counts[:] = json.dumps(self.counts).encode(), (0, 0)
