@@ -27,9 +27,9 @@ from studyseal.harness.evidence.receipts import Line, Receipt
 from studyseal.harness.evidence.shards import Packer
 
 BEAT_SECONDS = 2.0
+DEAD_AFTER_SECONDS = 30.0
 # The longest that lines wait for a sync to share.
 SOON_SECONDS = 0.1
-DEAD_AFTER_SECONDS = 30.0
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -49,7 +49,7 @@ def leased(folder: RunFolder, say: Callable[[str], None]) -> Iterator[Callable[[
     own, ending = folder / LOGS / f"lock-{machine()}-{secrets.token_hex(4)}", threading.Event()
 
     def still_ours() -> None:
-        if not os.access(own, os.F_OK):
+        if not own.exists():
             raise RunStoppedError(f"Another process has taken over {folder.root}, so this one stops.")
 
     with own.open("xb", buffering=0) as file:
