@@ -69,7 +69,8 @@ class Call:
 
 
 def encoded(body: Json) -> bytes:
-    """A plug-in's request may hold a subclass of float or str, such as NumPy's, which only `json` takes."""
+    """The body as compact JSON."""
+    # A plug-in's request may hold a subclass of float or str, such as NumPy's, which only `json` takes.
     return msgspec.json.encode(body, enc_hook=lambda value: json.loads(json.dumps(value)))
 
 

@@ -84,6 +84,7 @@ def quickly_decoded(text: str) -> Json | None:
 
     None for whatever does not have the usual types. That is left to the standard parser.
     """
+    # Only a block that begins with a digit is looked at.
     if any(_DIGITS.match(text, first.start() * _BLOCK) for first in _DIGIT.finditer(text[::_BLOCK])):
         return None
     try:

@@ -135,6 +135,7 @@ class Sender:
             if len(wave) > 1:
                 sent = await self._send_together(server, before, wave)
             else:
+                # A failed repeat is made again, and calibration follows a boot's first request.
                 is_last = wave is waves[-1] and not self._retried and self.design.contrast != "boot"
                 sent = [await self._send(server, *numbered, is_last=is_last) for numbered in wave.items()]
             usable = usable_replies(sent, NEWEST)
