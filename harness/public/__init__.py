@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING
 
 # Importing any part of Studyseal runs this file, so each name is loaded only when it is first used.
 _NAMES_BY_MODULE = {
-    "running": ("plan", "run", "Plan", "Run"),
+    "starting": ("schema",),
+    "planning": ("plan", "Plan"),
+    "running": ("run", "Run"),
     "preparing": ("prepare", "doctor", "admit", "selftest", "Prepared", "Diagnoses", "Admissions", "SelfTest"),
-    "reading": ("verify", "show", "report", "schema", "Verification", "ShownEpisode", "Report"),
+    "reading": ("verify", "show", "report", "Verification", "ShownEpisode", "Report"),
     "querying": ("open_runs", "tables", "query", "Tables", "Rows"),
     "comparing": ("compare", "Comparison"),
     "replicating": ("replicate", "Replication"),
     "auditing": ("audit", "Audit"),
-    "sharing": ("rescore", "sign", "publish", "gate", "Rescored", "Signed", "Published", "Gated"),
+    "rescoring": ("rescore", "Rescored"),
+    "sharing": ("sign", "publish", "gate", "Signed", "Published", "Gated"),
     "results": ("Result", "Text"),
     "adapters.errors": ("StudysealError", "ModelError", "PluginError", "EngineError"),
     "harness.errors": ("InputError", "RunStoppedError", "EvidenceError", "ResourceError"),
@@ -43,13 +46,16 @@ if TYPE_CHECKING:
     from studyseal.harness.errors import EvidenceError, InputError, ResourceError, RunStoppedError
     from studyseal.harness.release import revision
     from studyseal.harness.sandbox.errors import SandboxUnavailableError
+    from studyseal.planning import Plan, plan
     from studyseal.preparing import Admissions, Diagnoses, Prepared, SelfTest, admit, doctor, prepare, selftest
     from studyseal.querying import Rows, Tables, open_runs, query, tables
-    from studyseal.reading import Report, ShownEpisode, Verification, report, schema, show, verify
+    from studyseal.reading import Report, ShownEpisode, Verification, report, show, verify
     from studyseal.replicating import Replication, replicate
+    from studyseal.rescoring import Rescored, rescore
     from studyseal.results import Result, Text
-    from studyseal.running import Plan, Run, plan, run
-    from studyseal.sharing import Gated, Published, Rescored, Signed, gate, publish, rescore, sign
+    from studyseal.running import Run, run
+    from studyseal.sharing import Gated, Published, Signed, gate, publish, sign
+    from studyseal.starting import schema
 else:
 
     def __getattr__(name: str) -> object:

@@ -27,9 +27,9 @@ from studyseal.harness.study.files import SHIPPED_FOLDER
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import verify_path
 from studyseal.harness.verify.run import verify_run
+from studyseal.planning import Study, load, resolve_study
 from studyseal.progress import Progress, showing_progress
 from studyseal.results import Result
-from studyseal.running import Study, load, resolve_study
 
 MOST_PROBLEMS = 4
 # By what it shows, a task of the reference study and the status that it must get.

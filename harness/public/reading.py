@@ -1,4 +1,4 @@
-"""`verify`, `show`, `report` and `schema`: checking a run, and looking into it."""
+"""`verify`, `show` and `report`: checking a run, and looking into it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -14,7 +14,7 @@ from studyseal.harness.plugins.terminal import aligned
 from studyseal.harness.report import REPORT
 from studyseal.harness.report.text import episode_lines, episode_to_show
 from studyseal.harness.verify import checks
-from studyseal.harness.verify.paths import schema_text, verify_path
+from studyseal.harness.verify.paths import verify_path
 from studyseal.harness.verify.run import verify_run
 from studyseal.results import Result, Text, first_of
 
@@ -161,9 +161,3 @@ def report(
     files, verified = export_charts(content, chart_folder) if chart_folder else [], content.verified
     cautions = filter(None, ["The run has no chart." if charts and not files else None, content.caution])
     return Report(target, len(page.html), files, verified.standing, verified.problem, page.left_out, list(cautions))
-
-
-@api_call()
-def schema() -> Text:
-    """The JSON Schema of a record. `json.loads(schema().text)` gives it as a dict."""
-    return Text(schema_text())

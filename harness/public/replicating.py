@@ -28,10 +28,11 @@ from studyseal.harness.compare.replicate_models import ReplicateOptions
 from studyseal.harness.compare.replicate_original import read_original
 from studyseal.harness.errors import InputError
 from studyseal.harness.plugins.present import percent
+from studyseal.planning import plan_title
 from studyseal.progress import showing_progress
 from studyseal.reading import Verification
 from studyseal.results import Result
-from studyseal.running import joined, plan_title, run_episodes, write_report
+from studyseal.running import joined, run_episodes, write_report
 
 MOST_EPISODES = 50
 # What the two runs are called in the text.

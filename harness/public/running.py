@@ -1,15 +1,14 @@
-"""`plan` and `run`: from a study to a sealed, verified run."""
+"""`run`: from a study to a sealed, verified run."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
-from studyseal.adapters.contract import ADAPTERS, Say, resolve_alias, why_not_vllm
+from studyseal.adapters.contract import ADAPTERS
 from studyseal.adapters.errors import StudysealError
 from studyseal.adapters.wire import Json
 from studyseal.calls import (
@@ -19,94 +18,31 @@ from studyseal.calls import (
     as_path,
     as_text,
     cache_settings,
-    check_number,
-    listed,
     note,
     run_to_end,
 )
-from studyseal.harness.errors import EvidenceError, InputError
-from studyseal.harness.evidence import plan as stored
+from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import count_errors, count_verifier_errors
 from studyseal.harness.evidence.unsealed import error_lines
-from studyseal.harness.plugins.registry import described
-from studyseal.harness.plugins.terminal import indented, inert, plain_lines
+from studyseal.harness.plugins.terminal import inert
 from studyseal.harness.report import REPORT
-from studyseal.harness.report.text import plan_notes, result_lines
+from studyseal.harness.report.text import result_lines
 from studyseal.harness.runner.backend import Cluster
-from studyseal.harness.runner.budget import model_estimate, project_from_pilot
+from studyseal.harness.runner.budget import project_from_pilot
 from studyseal.harness.runner.folders import default_folder, retry_folder, started_runs
 from studyseal.harness.runner.run import run_plan
-from studyseal.harness.study.files import find_study
-from studyseal.harness.study.models import ForCluster, ForMachine
-from studyseal.harness.study.plan import ResolvedStudy, resolve
-from studyseal.harness.study.schema import load_study
+from studyseal.harness.study.plan import ResolvedStudy
 from studyseal.harness.verify import checks
 from studyseal.harness.verify.run import verify_run
+from studyseal.planning import Study, plan_title, resolve_study
 from studyseal.progress import Progress, showing_progress
 from studyseal.querying import Tables
 from studyseal.reading import Verification
-from studyseal.results import Result, json_text
+from studyseal.results import Result
 
 if TYPE_CHECKING:
     import polars
-
-Study: TypeAlias = StrPath | Mapping[str, Any]
-
-
-@dataclass(frozen=True, repr=False)
-class Plan(Result):
-    """A study resolved into its episodes, before any has run."""
-
-    _resolved: ResolvedStudy
-
-    @property
-    def sha256(self) -> str:
-        """The plan hash, which names these exact episodes, verifiers and tables."""
-        return self._resolved.plan.sha256
-
-    @property
-    def header(self) -> stored.Header:
-        """All that the plan holds besides its episodes, as in a run's plan.json."""
-        return self._resolved.plan.header
-
-    @property
-    def episodes(self) -> Sequence[stored.Episode]:
-        return self._resolved.plan.episodes
-
-    @cached_property
-    def estimates(self) -> list[Json]:
-        """For each model, the most requests, tokens and US dollars that the plan should take."""
-        return [model_estimate(self._resolved, label) for label in self._resolved.models]
-
-    def _lines(self) -> Iterator[str]:
-        yield plan_title(self._resolved.plan)
-        counts = Counter(
-            (e.model, e.condition, e.block, e.request.get("max_tokens"), described(e)) for e in self.episodes
-        )
-        columns = ("model", "condition", "block", "max_tokens", "design", "episodes")
-        yield from plain_lines(columns, [(*group, count) for group, count in sorted(counts.items(), key=str)])
-        yield from (f"{model.label}: {_how_reached(model)}" for model in self.header.models)
-        for pin in self.header.plugins or ():
-            yield f"Plug-in: {pin.distribution} {pin.version}, for the {pin.group.removesuffix('s')} `{pin.name}`"
-        yield f"Plan hash: {self.sha256}"
-        yield "At most about this, before calibration and retries. Cost is in US dollars."
-        rows = [list(row.values()) for row in self.estimates]
-        yield from (f"  {line}" for line in plain_lines(list(self.estimates[0]), rows))
-        for row in self.estimates:
-            if row["cost"] is None and self._resolved.models[row["model"]].provider:
-                yield f"{row['model']} has no known price. Give it a `price`."
-        if self._resolved.max_cost is not None:
-            yield f"The run stops before it passes ${self._resolved.max_cost:g}."
-        yield from plan_notes(self._resolved.plan).lines
-
-    def _json_chunks(self) -> Iterator[str]:
-        """Only one episode is in memory at a time."""
-        fields = {"plan_sha256": self.sha256, "plan": self.header.model_dump(), "estimates": self.estimates}
-        yield json_text(fields | plan_notes(self._resolved.plan).fields | {"episodes": []}).removesuffix("]\n}")
-        for index, episode in enumerate(self.episodes):
-            yield (",\n" if index else "\n") + indented(json_text(episode.model_dump()), "    ")
-        yield "\n  ]\n}\n"
 
 
 @dataclass(frozen=True, repr=False)
@@ -162,24 +98,6 @@ class Run(Result):
     def _summary(self) -> str:
         errors = f", {self.errors} ROUTE_ERROR" if self.errors else ""
         return f"{'verified' if self.verified else 'NOT VERIFIED'}{errors}, in {self.folder}"
-
-
-@api_call()
-def plan(
-    study: Study,
-    *,
-    model: Repeated = None,
-    base_url: str | None = None,
-    limit: int | None = None,
-    cache: StrPath | None = None,
-    offline: bool = False,
-) -> Plan:
-    """Check a study, and resolve it into its episodes, plan hash, tokens and cost. No engine is needed.
-
-    The arguments are those of `run`.
-    """
-    with cache_settings(cache, offline):
-        return Plan(resolve_study(study, model=model, base_url=base_url, limit=limit, say=note))
 
 
 @api_call()
@@ -239,66 +157,6 @@ def run(
     return Run(folder.root, verification, Tables(checked.tables), page, errors, projection, findings, warnings)
 
 
-def load(
-    study: Study, model: Repeated = None, base_url: str | None = None, gpu: bool | None = None, say: Say | None = None
-) -> ForMachine:
-    """Reads a study. `gpu` says whether it will run on a GPU, if that is not for this machine to say.
-
-    The machine is asked once, and only if a shipped study's form or an alias depends on it.
-    """
-    small, large = (
-        study if isinstance(study, Mapping) else find_study(str(as_path(study)), gpu=each) for each in (False, True)
-    )
-    read = partial(load_study, models=listed(model), base_url=None if base_url is None else as_text(base_url))
-    loaded = read(small)
-    without_gpu = [f"{study} takes its small form"] if small != large else []
-    for entry in loaded.models:
-        name, on_gpu = (resolve_alias(entry.adapter, entry.model, gpu=each) for each in (False, True))
-        if name != on_gpu:
-            without_gpu.insert(0, f"`{entry.adapter}` uses {ADAPTERS[name].title or name}")
-    if gpu is None and without_gpu:
-        gpu = (cause := why_not_vllm()) is None
-        if cause and say:
-            say(f"{' and '.join(dict.fromkeys(without_gpu))}, since {cause}.")
-    return ForMachine(**vars(read(large) if gpu and small != large else loaded), gpu=gpu)
-
-
-def resolve_study(
-    study: Study,
-    *,
-    model: Repeated = None,
-    base_url: str | None = None,
-    limit: int | None = None,
-    max_cost: float | None = None,
-    cluster_gpu: bool | None = None,
-    started: Callable[[stored.Plan], Mapping[str, RunFolder]] | None = None,
-    say: Say | None = None,
-) -> ResolvedStudy:
-    """Reads a study and makes its plan. `cluster_gpu` is None unless it will run on a cluster.
-
-    `started` finds the runs that could be resumed. One of those keeps its engine, though a GPU has filled up or come
-    free since it began.
-    """
-    limit, max_cost = check_number("--limit", limit, 1, whole=True), check_number("--max-cost", max_cost, 0)
-
-    def resolved_for(loaded: ForMachine) -> ResolvedStudy:
-        return resolve(loaded if cluster_gpu is None else ForCluster(**vars(loaded)), limit, max_cost)
-
-    resolved = resolved_for(loaded := load(study, model, base_url, cluster_gpu, say))
-    runs = started(resolved.plan) if started and loaded.gpu is not None else {}
-    if runs and resolved.plan.sha256 not in runs:
-        with suppress(InputError):
-            other = resolved_for(load(study, model, base_url, not loaded.gpu))
-            if folder := runs.get(other.plan.sha256):
-                if say:
-                    say(
-                        f"{folder.root} was started {'without' if loaded.gpu else 'with'} a GPU, so it goes on that "
-                        "way. To start anew, move that folder away or choose another --out."
-                    )
-                return other
-    return resolved
-
-
 def extras_to_install(study: Study) -> list[str]:
     """The extras that `make study` installs before it runs the study. It exits if the study could not run with them."""
     try:
@@ -340,11 +198,6 @@ def write_report(folder: RunFolder, verification: checks.Verification) -> Path |
     return folder / REPORT
 
 
-def plan_title(plan: stored.Plan) -> str:
-    pilot = f", a pilot of up to {plan.header.limit} prompts or instances a block" if plan.header.limit else ""
-    return f"Study {plan.header.name}: {len(plan.episodes)} episodes{pilot}"
-
-
 def _warnings(folder: RunFolder, errors: int) -> Iterator[str]:
     """What to say of the episodes that got no verdict because a verifier or a request failed."""
     if failed := count_verifier_errors(folder):
@@ -352,16 +205,6 @@ def _warnings(folder: RunFolder, errors: int) -> Iterator[str]:
     if errors:
         yield from error_lines(folder)
         yield f"{errors} episode(s) ended in ROUTE_ERROR. The same command with --retry-errors tries them again."
-
-
-def _how_reached(model: stored.PlannedModel) -> str:
-    if model.provider:
-        return f"provider {model.provider}" + (f", pinned to {model.upstream}" if model.upstream else "")
-    if model.reach == "engine":
-        return f"{model.adapter} is {'attached' if model.attached else 'launched'}"
-    if model.reach == "program":
-        return f"runs {model.executable}"
-    return "claims that need no model" if model.reach == "nothing" else f"the plug-in adapter {model.adapter} answers"
 
 
 def _projection_line(projected: Json) -> str:

@@ -1,4 +1,4 @@
-"""`rescore`, `sign`, `publish` and `gate`: adding to a sealed run, and sharing it."""
+"""`sign`, `publish` and `gate`: sharing a sealed run."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,44 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studyseal.adapters.wire import Json
-from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, check_number, listed, note, verify_options
+from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, check_number, listed, verify_options
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import SIGNATURE, RunFolder
-from studyseal.harness.plugins.terminal import indented, plain_lines
+from studyseal.harness.plugins.terminal import indented
 from studyseal.harness.share import gate as gating
 from studyseal.harness.study.files import HUB
 from studyseal.harness.study.hub import Address
-from studyseal.harness.verify import attachment, signature
-from studyseal.harness.verify.checks import Changes
+from studyseal.harness.verify import signature
 from studyseal.harness.verify.paths import verify_path
-from studyseal.querying import Tables
 from studyseal.results import Result, first_of
 
 MOST_PROBLEMS = 10
-STATUS_COLUMNS = ("model", "run", "attachment", "episodes")
-
-
-@dataclass(frozen=True, repr=False)
-class Rescored(Result):
-    """The `attachment` folder that `rescore` wrote, its `tables`, and how many verdicts it `changes`.
-
-    `statuses` counts episodes by model, by their status in the run and by their status in the attachment.
-    """
-
-    attachment: Path
-    statuses: Sequence[Json]
-    changes: Changes
-    tables: Tables
-
-    def _lines(self) -> list[str]:
-        statuses = plain_lines(STATUS_COLUMNS, [list(row.values()) for row in self.statuses])
-        return [*self.tables._lines(), *statuses, f"The attachment judges {self.changes.sentence}", self._summary()]
-
-    def _json(self) -> Json:
-        return vars(self) | {"changes": vars(self.changes), "tables": self.tables._json()}
-
-    def _summary(self) -> str:
-        return f"Wrote {self.attachment}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,28 +76,6 @@ class Gated(Result):
 
     def _summary(self) -> str:
         return "FAIL" if not self.ok else "PASS" if self.checked else "PASS_NO_OPEN_PRS"
-
-
-@api_call()
-def rescore(run: StrPath, *, verifier: Repeated = None, name: str | None = None) -> Rescored:
-    """Judge a sealed run's receipts again, and attach the new records and tables to it. Nothing is overwritten.
-
-    Args:
-        run: A run folder.
-        verifier: "FILE.py:FUNCTION" judges with that function, and not with the newest built-in verifiers.
-            "FILE.py" alone, or a list of those, hands over files that the run's plan pins.
-        name: The attachment's name.
-    """
-    folder, names = RunFolder.existing(as_path(run)), listed(verifier)
-    files, name = verify_options(names).own, None if name is None else as_text(name)
-    function = next((match[1] for given in names if (match := re.search(r":(\w+)$", given))), None)
-    if function and len(files) > 1:
-        raise InputError("A --verifier FILE.py:FUNCTION judges every episode, so give no other --verifier beside it.")
-    done = attachment.rescore(folder, (files[0], function) if function else None, name, () if function else files)
-    if done.left_out:
-        note(done.left_out)
-    statuses = [dict(zip(STATUS_COLUMNS, (*key, count), strict=True)) for key, count in sorted(done.statuses.items())]
-    return Rescored(done.folder, statuses, done.changes, Tables(done.tables))
 
 
 @api_call()

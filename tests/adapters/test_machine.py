@@ -15,7 +15,8 @@ from studyseal.adapters.contract import why_not_vllm
 from studyseal.adapters.engine import hardware, process, vllm_needs
 from studyseal.adapters.engine.hardware import GIB, Gpu
 from studyseal.harness.runner.backend import LargestRequests
-from studyseal.running import extras_to_install, resolve_study
+from studyseal.planning import resolve_study
+from studyseal.running import extras_to_install
 from tests.adapters.test_launch import option, report
 from tests.fake_nvidia_smi import DESKTOP, DRIVER_535, FULL, IDLE, V100, card, write_program
 from tests.support import prompt, records, stored_receipts, write_study

@@ -12,7 +12,7 @@ from studyseal.adapters.errors import ModelError
 from studyseal.harness.runner.ray import worker
 from studyseal.harness.runner.ray.cluster import Node, NodeShare
 from studyseal.harness.runner.ray.worker import MESSAGE_BYTES, Assignment, Outbox, Worker, batches, parts_then_result
-from studyseal.running import resolve_study
+from studyseal.planning import resolve_study
 from tests.support import prompt, write_study
 
 

@@ -13,7 +13,7 @@ from studyseal.harness.runner import allocation
 from studyseal.harness.runner.allocation import Allocator
 from studyseal.harness.runner.ray import cluster
 from studyseal.harness.runner.ray.cluster import Node, Nodes, need_of
-from studyseal.running import resolve_study
+from studyseal.planning import resolve_study
 
 DRIVER, PLAIN, SMALL, LARGE = (
     Node(name, name, cpus, gpus)
