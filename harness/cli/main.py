@@ -35,6 +35,7 @@ def flag(name: str, text: str) -> Any:
 # The arguments and options of the commands, with their help. The API checks their values.
 AsJson = Annotated[bool, flag("--json", "Print JSON.")]
 Run = Annotated[str, argument("RUN", "A run folder.")]
+Runs = Annotated[list[str], argument("RUN", "One or more run folders.")]
 
 Study = Annotated[str, argument("STUDY", "A study file, or the name of a shipped study.")]
 Model = Annotated[Texts, option("ADAPTER/MODEL", "Use this model instead of the study's. May be repeated.")]
@@ -58,6 +59,15 @@ Tolerance = Annotated[float, option("SHARE", "The rise in a rate that is not yet
 MinScored = Annotated[float, option("SHARE", "The share of the baseline that must be scored, from 0 to 1.")]
 
 
+def init(
+    kind: Annotated[Text, argument("KIND", "The kind of episode to start from. By default, determinism.")] = None,
+    out: Annotated[Text, option("FILE", "The new study file. By default, study.yaml.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a commented study to start from. Overwrites nothing."""
+    _call(studyseal.init, **locals())
+
+
 def run(
     study: Study,
     model: Model = None,
@@ -66,6 +76,7 @@ def run(
     limit: Limit = None,
     max_cost: MaxCost = None,
     retry_errors: RetryErrors = False,
+    reuse: Annotated[Texts, option("RUN", "Take the episodes that this sealed run has. May be repeated.")] = None,
     ray: Ray = None,
     cache: Cache = None,
     offline: Offline = False,
@@ -84,7 +95,7 @@ def plan(
     offline: Offline = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check a study and print its plan, plan hash, tokens and cost. Needs no engine."""
+    """Check a study and print its plan, one prompt, the plan hash, tokens and cost. Needs no engine."""
     _call(studyseal.plan, **locals())
 
 
@@ -139,19 +150,22 @@ def verify(
 
 
 def tables(
-    run: Annotated[str, argument("RUN", "A run folder or an attachment: a path, or hf://...")],
+    runs: Annotated[list[str], argument("RUN", "One or more runs or attachments: paths, or hf://...")],
     format: Format = "text",
+    table: Annotated[Texts, option("NAME", "Print this table alone. May be repeated.")] = None,
+    bare: Annotated[bool, flag("--bare", "Print one table as a LaTeX tabular alone, for \\input.")] = False,
     verifier: Verifier = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compute the tables of a run or an attachment from its records. Those of an unsealed run are marked partial."""
-    if as_json and format != "text":
-        raise studyseal.InputError("--json and --format each choose what is printed. Give one of them.")
+    """Compute tables from the records of runs or attachments, side by side. An unsealed run's are marked partial."""
+    if as_json and (bare or format != "text"):
+        other = "--bare" if bare else "--format"
+        raise studyseal.InputError(f"--json and {other} each choose what is printed. Give one of them.")
     _call(studyseal.tables, **locals())
 
 
 def query(
-    runs: Annotated[list[str], argument("RUN", "One or more run folders.")],
+    runs: Runs,
     sql: Annotated[str, argument("SQL", "A DuckDB query.")],
     as_csv: Annotated[bool, flag("--csv", "Print CSV.")] = False,
     as_json: AsJson = False,
@@ -172,18 +186,23 @@ def show(
 
 
 def report(
-    run: Run,
-    out: Annotated[Text, option("FILE", "The page's file. By default, report.html in the run.")] = None,
+    runs: Runs,
+    out: Annotated[
+        Text, option("FILE", "The page's file. By default, report.html in the run, or here for several.")
+    ] = None,
     charts: Annotated[Text, option("DIR", "Also write each chart to this folder, as SVG and PDF.")] = None,
     verifier: Verifier = None,
     signers: Signers = None,
     as_json: AsJson = False,
 ) -> None:
-    """Verify a run and write its report: one offline page of findings, tables, charts and episodes."""
+    """Verify runs and write their report: one offline page of findings, tables, charts and episodes."""
     _call(studyseal.report, **locals())
 
 
-def schema(as_json: AsJson = False) -> None:
+def schema(
+    study: Annotated[bool, flag("--study", "Print that of a study file, for an editor.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Print the JSON Schema of a record."""
     _call(studyseal.schema, **locals())
 
@@ -257,6 +276,7 @@ def audit(
 
 def rescore(
     run: Run,
+    study: Annotated[Text, option("STUDY", "Judge by the expected answers and answer rules of this study.")] = None,
     verifier: Annotated[
         Texts,
         option(
@@ -268,7 +288,7 @@ def rescore(
     name: Annotated[Text, option("TEXT", "The attachment's name.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Judge a sealed run's receipts with another verifier, and attach its records and tables. Overwrites nothing."""
+    """Judge a sealed run by corrected answers or another verifier, and attach the results. Overwrites nothing."""
     _call(studyseal.rescore, **locals())
 
 
@@ -283,7 +303,7 @@ def sign(
 
 
 def publish(
-    run: Run,
+    runs: Runs,
     to: Annotated[Text, option("PLACE", "A new folder, or hf://datasets/OWNER/NAME.")] = None,
     episode: Annotated[Text, option("ID", "Write this episode alone, as one file.")] = None,
     public: Annotated[bool, flag("--public", "Create a public data set, or add to one.")] = False,
@@ -294,8 +314,20 @@ def publish(
     allow: Allow = None,
     as_json: AsJson = False,
 ) -> None:
-    """Verify a run, scan it for credentials, and write it as a data set with a card."""
+    """Verify runs, scan them for credentials, and write them as a data set with a card and a citation."""
     _call(studyseal.publish, **locals())
+
+
+def export(
+    run: Run,
+    format: Annotated[Literal["inspect", "atif"], option("inspect|atif", "Inspect AI's logs, or ATIF trajectories.")],
+    out: Annotated[str, option("PATH", "Where to write them.")],
+    verifier: Verifier = None,
+    allow: Allow = None,
+    as_json: AsJson = False,
+) -> None:
+    """Verify a run, and write it in another tool's format. Overwrites nothing."""
+    _call(studyseal.export, **locals())
 
 
 def gate(
@@ -314,10 +346,10 @@ def gate(
 
 
 COMMANDS_BY_JOB: dict[str, tuple[Callable[..., None], ...]] = {
-    "Run a study": (plan, run),
+    "Run a study": (init, plan, run),
     "Read the results": (tables, show, query, report),
     "Check and compare runs": (verify, audit, compare, replicate, rescore),
-    "Share a run": (sign, publish, gate, schema),
+    "Share a run": (sign, publish, export, gate, schema),
     "Get ready": (doctor, prepare, admit, selftest),
 }
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 # Importing any part of Studyseal runs this file, so each name is loaded only when it is first used.
 _NAMES_BY_MODULE = {
-    "starting": ("schema",),
+    "starting": ("init", "schema", "Started"),
     "planning": ("plan", "Plan"),
     "running": ("run", "Run"),
     "preparing": ("prepare", "doctor", "admit", "selftest", "Prepared", "Diagnoses", "Admissions", "SelfTest"),
@@ -23,6 +23,7 @@ _NAMES_BY_MODULE = {
     "auditing": ("audit", "Audit"),
     "rescoring": ("rescore", "Rescored"),
     "sharing": ("sign", "publish", "gate", "Signed", "Published", "Gated"),
+    "exporting": ("export", "Exported"),
     "results": ("Result", "Text"),
     "adapters.errors": ("StudysealError", "ModelError", "PluginError", "EngineError"),
     "harness.errors": ("InputError", "RunStoppedError", "EvidenceError", "ResourceError"),
@@ -31,18 +32,19 @@ _NAMES_BY_MODULE = {
 }
 # Written out, because type checkers and editors read it without running it.
 __all__ = [
-    "Admissions", "Audit", "Comparison", "Diagnoses", "EngineError", "EvidenceError", "Gated", "InputError",
+    "Admissions", "Audit", "Comparison", "Diagnoses", "EngineError", "EvidenceError", "Exported", "Gated", "InputError",
     "ModelError", "Plan", "PluginError", "Prepared", "Published", "Replication", "Report", "Rescored", "ResourceError",
     "Result", "Rows", "Run", "RunStoppedError", "SandboxUnavailableError", "SelfTest", "ShownEpisode", "Signed",
-    "StudysealError", "Tables", "Text", "Verification", "admit", "audit", "compare", "doctor", "gate", "open_runs",
-    "plan", "prepare", "publish", "query", "replicate", "report", "rescore", "revision", "run", "schema", "selftest",
-    "show", "sign", "tables", "verify",
+    "Started", "StudysealError", "Tables", "Text", "Verification", "admit", "audit", "compare", "doctor", "export",
+    "gate", "init", "open_runs", "plan", "prepare", "publish", "query", "replicate", "report", "rescore", "revision",
+    "run", "schema", "selftest", "show", "sign", "tables", "verify",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from studyseal.adapters.errors import EngineError, ModelError, PluginError, StudysealError
     from studyseal.auditing import Audit, audit
     from studyseal.comparing import Comparison, compare
+    from studyseal.exporting import Exported, export
     from studyseal.harness.errors import EvidenceError, InputError, ResourceError, RunStoppedError
     from studyseal.harness.release import revision
     from studyseal.harness.sandbox.errors import SandboxUnavailableError
@@ -55,7 +57,7 @@ if TYPE_CHECKING:
     from studyseal.results import Result, Text
     from studyseal.running import Run, run
     from studyseal.sharing import Gated, Published, Signed, gate, publish, sign
-    from studyseal.starting import schema
+    from studyseal.starting import Started, init, schema
 else:
 
     def __getattr__(name: str) -> object:

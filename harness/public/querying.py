@@ -103,11 +103,18 @@ def open_runs(*folders: StrPath) -> Runs:
 
 
 @overload
-def tables(run: StrPath, *, format: Literal["text"] = "text", verifier: Repeated = None) -> Tables: ...
+def tables(runs: Repeated, *, format: Literal["text"] = "text", verifier: Repeated = None) -> Tables: ...
 @overload
-def tables(run: StrPath, *, format: Literal["latex"], verifier: Repeated = None) -> Text: ...
+def tables(runs: Repeated, *, format: Literal["latex"], verifier: Repeated = None) -> Text: ...
 @api_call()
-def tables(run: StrPath, *, format: Literal["text", "latex"] = "text", verifier: Repeated = None) -> Tables | Text:
+def tables(
+    runs: Repeated,
+    *,
+    format: Literal["text", "latex"] = "text",
+    table: Repeated = None,
+    bare: bool = False,
+    verifier: Repeated = None,
+) -> Tables | Text:
     """Compute the tables of a run or an attachment, at a path or an hf:// address, from its records.
 
     Those of an unsealed run are marked partial. With `format="latex"`, the result is booktabs tables as text.
@@ -118,6 +125,7 @@ def tables(run: StrPath, *, format: Literal["text", "latex"] = "text", verifier:
 
     if format not in ("text", "latex"):
         raise InputError(f"--format takes text or latex, not {format!r}.")
+    [run] = listed(runs)
     with on_disk(run) as path:
         if attachment_in(path):
             from studyseal.harness.verify.attachment import readable_attachment

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, overload
 
 from studyseal.adapters.wire import Json
-from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, on_disk, verify_options
+from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, listed, on_disk, verify_options
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode
 from studyseal.harness.evidence.unsealed import with_whole_errors
@@ -140,7 +140,7 @@ def show(run: StrPath, episode: str | int | None = None, *, repro: bool = False)
 
 @api_call()
 def report(
-    run: StrPath,
+    runs: Repeated,
     *,
     out: StrPath | None = None,
     charts: StrPath | None = None,
@@ -154,6 +154,7 @@ def report(
     """
     from studyseal.harness.report.page import check_targets, export_charts, write_page
 
+    [run] = listed(runs)
     folder, chart_folder = RunFolder.existing(as_path(run)), as_path(charts) if charts else None
     target = as_path(out) if out else folder / REPORT
     check_targets(folder, target, chart_folder)

@@ -42,7 +42,9 @@ class Rescored(Result):
 
 
 @api_call()
-def rescore(run: StrPath, *, verifier: Repeated = None, name: str | None = None) -> Rescored:
+def rescore(
+    run: StrPath, *, study: StrPath | None = None, verifier: Repeated = None, name: str | None = None
+) -> Rescored:
     """Judge a sealed run's receipts again, and attach the new records and tables to it. Nothing is overwritten.
 
     Args:

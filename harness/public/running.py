@@ -110,6 +110,7 @@ def run(
     limit: int | None = None,
     max_cost: float | None = None,
     retry_errors: bool = False,
+    reuse: Repeated = None,
     ray: str | None = None,
     cache: StrPath | None = None,
     offline: bool = False,

@@ -93,7 +93,7 @@ def sign(run: StrPath, *, key: StrPath, verifier: Repeated = None) -> Signed:
 
 @api_call()
 def publish(
-    run: StrPath,
+    runs: Repeated,
     *,
     to: StrPath | None = None,
     episode: str | int | None = None,
@@ -119,6 +119,7 @@ def publish(
     """
     from studyseal.harness.share import publish as publishing
 
+    [run] = listed(runs)
     episode = None if episode is None else as_text(episode)
     folder, on_hub = RunFolder.existing(as_path(run)), str(to).startswith(HUB)
     choices = publishing.Choices(verify_options(verifier), tuple(listed(allow)), license, source, public, pr)

@@ -14,8 +14,8 @@ COMMANDS = {command.__name__: command for commands in COMMANDS_BY_JOB.values() f
 def test_the_help_lists_each_command_under_its_job(cli):
     panels = re.findall(r"╭─ (.*?) ─+╮\n(.*?)╰", cli("--help").out, re.DOTALL)
     listed = {title: re.findall(r"^│ (\w+)", text, re.MULTILINE) for title, text in panels if title != "Options"}
-    assert listed["Run a study"] == ["plan", "run"]
-    assert (len(listed), sum(map(len, listed.values()))) == (5, 19)
+    assert listed["Run a study"] == ["init", "plan", "run"]
+    assert (len(listed), sum(map(len, listed.values()))) == (5, 21)
 
 
 @pytest.mark.parametrize("name", ["", *COMMANDS], ids=lambda name: name or "studyseal")
