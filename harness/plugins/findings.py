@@ -1,23 +1,29 @@
-"""What a kind puts into the report: findings, charts, and how its episodes are listed and linked to from counts.
+"""A kind's findings, for the terminal and the report, and its charts and the links from its counts to its episodes.
 
 Every word that a `Reporter` returns is shown as text, never as markup.
 """
 
 import itertools
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from studyseal.adapters.wire import Json
+from studyseal.analysis import cells
+from studyseal.harness.plugins.meanings import meaning
 from studyseal.harness.plugins.present import GROUP, clipped
 
 # Picks episodes in the report's list. Each pair is a facet and its value, or `has` and a mark. Two values of one facet
-# are alternatives, and all else must hold together.
+# are alternatives, and all else must hold together. ("min:NAME", "3") leaves out those whose measure NAME is under 3.
 Filter = Sequence[tuple[str, str]]
 # `seen`: an event was observed. `bounded`: none was, in evidence that could have shown one. `unknown`: too little
 # evidence to say. `plain`: a description that is none of these.
 Tone = Literal["seen", "bounded", "unknown", "plain"]
+# `answer`: it answers what the study asked. `check`: it is about a scripted control, and so about the harness and no
+# model. `detail`: it adds to an answer, and the terminal leaves it to the report.
+Role = Literal["answer", "check", "detail"]
 
 # The usual columns that count episodes by their status, for `Reporter.counts`.
 STATUS_COUNTS: Mapping[str, Filter] = {
@@ -31,6 +37,12 @@ STATUS_COUNTS: Mapping[str, Filter] = {
 COLOURS = ("#2f80d0", "#d9622b", "#1b9e77", "#b565b0", "#b38b00", "#7d8794")
 LABEL_CHARACTERS = 64
 SUMMARY_CHARACTERS = 100
+# To be said once, wherever findings are shown.
+INTERVAL_MEANING = "A 95% interval is the range of true values that fit the counts. The narrower, the surer."
+UNSCORED = {"abstained": "{abstained} gave no verdict", "errored": "{errored} failed", "unrun": "{unrun} did not run"}
+_ROLES: tuple[Role, ...] = ("answer", "check", "detail")
+_TONES: tuple[Tone, ...] = ("seen", "bounded", "plain", "unknown")
+_PLACEHOLDER = re.compile(r"\{(?:(\d+)\.)?(\w+)(?::([^{}]*))?\}")
 
 
 @dataclass(frozen=True)
@@ -63,11 +75,25 @@ Tables = Mapping[str, Sequence[Row]]
 
 
 @dataclass(frozen=True)
-class Finding:
-    """A sentence about one row of a table. `limits` are further sentences, which say what it does not show.
+class Phrase:
+    """A piece of a finding's words. If it is a number, `row` and `column` say where it is from."""
 
-    In both, `{column}` stands for the row's value, and a number links to what it counts. `{scored:episode}` adds a
-    noun, as in "3 episodes", and `{rate:interval}` adds the interval in the columns `rate_low` and `rate_high`.
+    text: str
+    row: Row | None = None
+    column: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A `question` in plain words, and the `sentence` that answers it from one row of a table.
+
+    `label` is the answer in a word or two. `limits` are further sentences that change how it should be read, the
+    weightiest first. `notes` are on the method, and only the report has them. `unscored` says why some of the row's
+    episodes have no verdict, in place of their bare counts.
+
+    In all of those, `{column}` stands for the row's value, and a number links to what it counts. `{scored:episode}`
+    adds a noun, as in "3 episodes", and `{rate:interval}` adds the interval in the columns `rate_low` and `rate_high`.
+    `{0.column}` is a value in the first of the `others`. The question and the label are plain text.
     """
 
     row: Row
@@ -75,6 +101,54 @@ class Finding:
     label: str
     sentence: str
     limits: Sequence[str] = ()
+    question: str = ""
+    role: Role = "answer"
+    notes: Sequence[str] = ()
+    unscored: str = ""
+    others: Sequence[Row] = ()
+
+    @property
+    def caveats(self) -> list[str]:
+        """The limits, after a sentence on the episodes that the row could not score."""
+        counts = [words for column, words in UNSCORED.items() if self.row.get(column)]
+        bare = f"Of {{planned}} planned, {in_words(counts)}." if counts and self.row.get("planned") else ""
+        return list(filter(None, (self.unscored or bare, *self.limits)))
+
+    @property
+    def importance(self) -> tuple[int, int]:
+        """A key that sorts answers first, and among them those of something seen."""
+        return _ROLES.index(self.role), _TONES.index(self.tone)
+
+    def phrases(self, words: str) -> Iterator[Phrase]:
+        """The words with the values filled in. What names no value stays as it is."""
+        end = 0
+        for match in _PLACEHOLDER.finditer(words):
+            other, column, form = match.groups()
+            row = self.row if other is None else next(iter(self.others[int(other) :]), None)
+            if row is None or column not in row.values:
+                continue
+            yield Phrase(words[end : match.start()])
+            end, text = match.end(), clipped(cells.value_of(row.values, column))
+            if not cells.is_number(row[column]):
+                yield Phrase(text)
+                continue
+            yield Phrase(text, row, column)
+            if form == "interval":
+                yield Phrase(f", {cells.INTERVAL} {cells.cell(row.values, f'{column}_low')}")
+            elif form:
+                yield Phrase(f" {form}{'' if row[column] == 1 else 's'}")
+        yield Phrase(words[end:])
+
+    def text(self, words: str) -> str:
+        return "".join(phrase.text for phrase in self.phrases(words))
+
+
+def by_question(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    """The findings under each question, the most important first. One without a question stands under its label."""
+    groups: dict[str, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda each: each.importance):
+        groups.setdefault(finding.question or finding.label, []).append(finding)
+    return groups
 
 
 @dataclass(frozen=True)
@@ -142,6 +216,8 @@ class Reporter:
     # value. The table's own SQL decides which they are, so the table must be grouped by `block`, and must count an
     # episode the same way whatever other episodes there are.
     counted_marks: Mapping[str, Mapping[str, str]] = {}
+    # What the kind's own reasons and other facet values mean, each as words that can follow "because".
+    meanings: Mapping[str, str] = {}
     # Whether `charts` is likely to give any. If so, the program that draws them is started while the study runs.
     draws_charts = False
 
@@ -182,6 +258,16 @@ class Reporter:
         facets = ("kind", "status", *self.design_facets, *self.finding_facets)
         columns += [column for column in facets if column in row.values and column not in self.group]
         return list(zip(columns, row.names(columns), strict=True))
+
+    def count_filter(self, row: Row, column: str) -> Filter | None:
+        """The filter that picks the episodes which the column counts, out of those of its row. None if it counts none."""
+        if mark := self.counted_marks.get(row.table, {}).get(column):
+            return [("has", clipped(mark.format_map(row.values)))]
+        return self.counts.get(row.table, {}).get(column)
+
+    def meaning(self, word: str) -> str | None:
+        """What a status, a reason or another facet's value means, in plain words."""
+        return self.meanings.get(word) or meaning(word)
 
 
 def in_words(parts: Sequence[str]) -> str:

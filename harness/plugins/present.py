@@ -65,7 +65,10 @@ class ShownStep:
 
 @dataclass(frozen=True)
 class Detail:
-    """What the report shows of one episode's receipt. The first row of `requests` is their header."""
+    """What the report shows of one episode's receipt. The first row of `requests` is their header.
+
+    `facts` are what a reader must know to follow the verdict, such as what was at stake. They come before the rest.
+    """
 
     id: str
     receipt: str
@@ -75,6 +78,7 @@ class Detail:
     outputs: Sequence[Passage] = ()
     steps: Sequence[ShownStep] = ()
     notes: Sequence[str] = ()
+    facts: Sequence[Passage] = ()
 
 
 @dataclass(frozen=True)
