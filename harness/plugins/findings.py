@@ -216,6 +216,8 @@ class Reporter:
     # value. The table's own SQL decides which they are, so the table must be grouped by `block`, and must count an
     # episode the same way whatever other episodes there are.
     counted_marks: Mapping[str, Mapping[str, str]] = {}
+    # By table, the noun for what it counts where that is several episodes together, such as "pair". See `regrouping`.
+    count_units: Mapping[str, str] = {}
     # What the kind's own reasons and other facet values mean, each as words that can follow "because".
     meanings: Mapping[str, str] = {}
     # Whether `charts` is likely to give any. If so, the program that draws them is started while the study runs.
@@ -260,10 +262,21 @@ class Reporter:
         return list(zip(columns, row.names(columns), strict=True))
 
     def count_filter(self, row: Row, column: str) -> Filter | None:
-        """The filter that picks the episodes which the column counts, out of those of its row. None if it counts none."""
+        """The filter that picks the column's episodes out of its row's. None if the column does not count episodes."""
         if mark := self.counted_marks.get(row.table, {}).get(column):
             return [("has", clipped(mark.format_map(row.values)))]
         return self.counts.get(row.table, {}).get(column)
+
+    def needs_marks(self, rows: Sequence[Row]) -> bool:
+        """Whether `count_filter` uses the `counted_marks` of the table with these rows. They take time to find."""
+        return True
+
+    def regrouping(self, row: Row) -> str:
+        """For a table in `count_units`, a WITH clause under which its SQL gives rows for each unit by itself.
+
+        Their `block` is then the ids of the unit's episodes, with spaces between them.
+        """
+        return ""
 
     def meaning(self, word: str) -> str | None:
         """What a status, a reason or another facet's value means, in plain words."""
