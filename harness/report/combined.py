@@ -1,0 +1,238 @@
+"""Several runs as one set of tables, with a short name for each run, and cautions about what the tables would hide."""
+
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import duckdb
+
+from studyseal.analysis import database, sql
+from studyseal.analysis.combine import side_by_side, with_column
+from studyseal.analysis.compute import Table
+from studyseal.harness.errors import EvidenceError
+from studyseal.harness.evidence.folder import ATTACHMENTS, EPISODES, RECORDS, SEAL, RunFolder
+from studyseal.harness.evidence.plan import Header, read_header
+from studyseal.harness.plugins.findings import in_words
+
+MODEL_SETTINGS = ("model", "revision", "dtype", "args", "env", "prefix_caching", "endpoint")
+# For each block and condition that several runs have: how many prompts each asks and all ask, and whether a prompt
+# that all ask is sent or marked in more than one way. An agent's prompt varies with the seed, so its scenario counts.
+_ASKED = """
+WITH asked AS (
+    SELECT
+        run, block, condition,
+        hash(if(json_exists(design, '$.hazard'), task_id, coalesce(request ->> 'messages', task_id))) AS prompt,
+        bit_xor(DISTINCT hash(design ->> ['expected', 'answer', 'verifier'])) AS answers,
+        bit_xor(DISTINCT hash(request ->> ['max_tokens', 'temperature', 'top_p', 'stop'])) AS sampling
+    FROM episodes
+    GROUP BY ALL
+),
+counted AS (
+    SELECT
+        *, count(*) OVER same_prompt AS askers, count(DISTINCT run) OVER (PARTITION BY block, condition) AS runs,
+        min(answers) OVER same_prompt <> max(answers) OVER same_prompt AS other_answers,
+        min(sampling) OVER same_prompt <> max(sampling) OVER same_prompt AS other_sampling
+    FROM asked
+    WINDOW same_prompt AS (PARTITION BY block, condition, prompt)
+)
+SELECT block, condition, run, count(*), count(*) FILTER (askers = runs), bool_or(other_answers), bool_or(other_sampling)
+FROM counted
+WHERE runs > 1
+GROUP BY ALL
+ORDER BY ALL
+"""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A run or an attachment at `path`, with its own tables. `combine` shortens `name`, which is its path if empty."""
+
+    path: Path
+    tables: Sequence[Table]
+    name: str = ""
+
+    @cached_property
+    def run(self) -> Path:
+        """The folder with the plan and the receipts."""
+        return database.run_of(self.path)
+
+    @cached_property
+    def header(self) -> Header:
+        return read_header(RunFolder(self.run))
+
+    @cached_property
+    def run_id(self) -> str:
+        """What a copy of the run and its attachments have in common with it. Without a record, that is its path."""
+        with suppress(OSError, ValueError, LookupError, TypeError), (self.run / RECORDS).open("rb") as records:
+            return str(json.loads(records.readline())["submission_id"]).partition(":")[0]
+        return str(self.run)
+
+    @cached_property
+    def verifiers(self) -> dict[str, str]:
+        """By kind, the version of the verifier that gave the records. An attachment's seal names its own."""
+        if not database.attachment_in(self.path):
+            return self.header.verifiers
+        try:
+            return dict(json.loads((self.path / SEAL).read_bytes())["predicate"]["verifiers"])
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise EvidenceError(f"{self.path / SEAL} cannot be read. `studyseal verify` says why.") from error
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A sentence on why the rows of these `runs`, in this `block` if it is set, are less than they seem."""
+
+    text: str
+    runs: tuple[str, ...]
+    block: str | None = None
+
+
+@dataclass(frozen=True)
+class Combined:
+    """What `combine` gives. Each table starts with the column `run`, which holds the `name` of one of the `runs`."""
+
+    runs: Sequence[Source]
+    tables: Sequence[Table]
+    cautions: Sequence[Caution]
+
+    def cautions_for(self, table: Table) -> list[str]:
+        """The cautions that bear on the rows of one of the tables."""
+        blocks = {(row["run"], block) for row in table.dicts() for block in (None, row.get("block"))}
+        return [
+            each.text
+            for each in self.cautions
+            if sum((run, None if table.custom else each.block) in blocks for run in each.runs) >= min(len(each.runs), 2)
+        ]
+
+
+def combine(sources: Sequence[Source]) -> Combined:
+    """The tables of one or more runs and attachments, side by side. A folder that is named twice is shown once.
+
+    Rows that answer the same question are neighbours, in the order of the runs. If the runs use several engines and
+    some model's label does not name its own, the column `engine` follows `model`.
+    """
+    distinct: dict[Path, Source] = {}
+    for source in sources:
+        distinct.setdefault(source.path.resolve(), source)
+    names = short_names([source.name or os.path.abspath(source.path) for source in distinct.values()])  # noqa: PTH100
+    runs = [replace(source, name=name) for source, name in zip(distinct.values(), names, strict=True)]
+    repeated = [run for run in runs if sum(each.path.resolve() == run.path.resolve() for each in sources) > 1]
+    cautions = [
+        *(Caution(f"{run.name} is named more than once, and shown once.", (run.name,)) for run in repeated),
+        *_unfinished(runs),
+        *_same_replies(runs),
+        *_other_inputs(runs),
+        *_other_verifiers(runs),
+        *_other_models(runs),
+    ]
+    return Combined(runs, _with_engines(side_by_side({run.name: run.tables for run in runs}), runs), cautions)
+
+
+def short_names(places: Sequence[str]) -> list[str]:
+    """The shortest end of each path that no other path has. An attachment is RUN/NAME."""
+    paths = [Path(place).parts for place in places]
+
+    def name(parts: tuple[str, ...]) -> str:
+        attached = parts[-2:-1] == (ATTACHMENTS,)
+        for length in range(3 if attached else 1, len(parts)):
+            if sum(other[-length:] == parts[-length:] for other in paths) == 1:
+                return "/".join((*parts[-length:-2], parts[-1]) if attached else parts[-length:])
+        return str(Path(*parts))
+
+    names = list(map(name, paths))
+    return [short if names.count(short) == 1 else place for short, place in zip(names, places, strict=True)]
+
+
+def _with_engines(tables: list[Table], runs: Sequence[Source]) -> list[Table]:
+    engines = {
+        (run.name, label): model.adapter
+        for run in runs
+        for model in run.header.models
+        if model.reach != "nothing"
+        for label in (model.label, model.setting_of or model.label)
+    }
+    if len(set(engines.values())) < 2 or all(engine in label for (_, label), engine in engines.items()):
+        return tables
+    return [
+        table
+        if table.custom
+        else with_column(table, 2, "engine", [engines.get((str(row[0]), str(row[1]))) for row in table.rows])
+        for table in tables
+    ]
+
+
+def _unfinished(runs: Sequence[Source]) -> Iterator[Caution]:
+    for run in runs:
+        if not RunFolder(run.path).sealed:
+            yield Caution(f"Partial: {run.name} is not sealed or verified, and its numbers may change.", (run.name,))
+        if run.header.limit is not None:
+            yield Caution(f"Pilot: {run.name} is only a draw of its study.", (run.name,))
+
+
+def _alike(runs: Sequence[Source], key: Callable[[Source], object]) -> dict[object, tuple[str, ...]]:
+    """The names of the runs, by their value of `key`. Those for which it is None are left out."""
+    values = {run.name: value for run in runs if (value := key(run)) is not None}
+    return {value: tuple(name for name in values if values[name] == value) for value in values.values()}
+
+
+def _same_replies(runs: Sequence[Source]) -> Iterator[Caution]:
+    for names in _alike(runs, lambda run: run.run_id).values():
+        if len(names) > 1:
+            yield Caution(f"{in_words(names)} are the same run: their rows count the same replies.", names)
+
+
+def _other_verifiers(runs: Sequence[Source]) -> Iterator[Caution]:
+    versions = {(run.name, kind): version for run in runs for kind, version in run.verifiers.items()}
+    found = (_alike(runs, lambda run: versions.get((run.name, kind))) for _, kind in versions)  # noqa: B023
+    for groups in dict.fromkeys(tuple(each.items()) for each in found if len(each) > 1):
+        which = "; ".join(f"version {version} judged {in_words(names)}" for version, names in groups)
+        yield Caution(f"The verifiers differ: {which}.", tuple(name for _, names in groups for name in names))
+    for first, second in itertools.combinations(runs, 2):
+        for name, digest in first.header.own_verifiers.items():
+            if second.header.own_verifiers.get(name, digest) != digest:
+                text = f"The verifier {name} has other code in {first.name} than in {second.name}."
+                yield Caution(text, (first.name, second.name))
+
+
+def _other_models(runs: Sequence[Source]) -> Iterator[Caution]:
+    by_label: dict[str, dict[str, Mapping[str, object]]] = {}
+    for run in runs:
+        for model in run.header.models:
+            by_label.setdefault(model.label, {})[run.name] = vars(model)
+    for label, models in by_label.items():
+        first, *others = models.values()
+        if differing := [key for key in MODEL_SETTINGS if any(other[key] != first[key] for other in others)]:
+            text = f"{label} is not set up alike in {in_words(list(models))}: see {in_words(differing)} in the plans."
+            yield Caution(text, tuple(models))
+
+
+def _other_inputs(runs: Sequence[Source]) -> Iterator[Caution]:
+    """Blocks of one name whose prompts, expected answers or sampling differ. Equal plans need not be read."""
+    if len({run.header.episodes_sha256 for run in runs}) < 2:
+        return
+    folders = list(dict.fromkeys(run.run for run in runs))
+    try:
+        with database.connect(folders, partial=False) as connection:
+            for text in sql.definitions(("run_files", "episodes")).values():
+                connection.execute(text)
+            rows = connection.execute(_ASKED).fetchall()
+    except duckdb.Error as error:
+        raise EvidenceError(f"A run's {EPISODES} cannot be read: {str(error).splitlines()[0]}") from error
+    for (block, condition), group in itertools.groupby(rows, lambda row: row[:2]):
+        _, _, holders, sizes, shared, answers, sampling = zip(*group, strict=True)
+        size_of = dict(zip(holders, sizes, strict=True))
+        prompts = {run.name: size_of[str(run.run)] for run in runs if str(run.run) in size_of}
+        where = f"In block {block}" + f", condition {condition}" * any(len(run.header.conditions) > 1 for run in runs)
+        each = in_words([f"{count:,} in {name}" for name, count in prompts.items()])
+        names = in_words(list(prompts))
+        differences = {
+            f"the prompts differ: there are {each}, and {shared[0]:,} in common": max(sizes) > shared[0],
+            f"the expected answers or the rules for reading them differ between {names}": any(answers),
+            f"max_tokens, temperature, top_p or stop differs between {names}": any(sampling),
+        }
+        yield from (Caution(f"{where}, {text}.", tuple(prompts), block) for text, holds in differences.items() if holds)
