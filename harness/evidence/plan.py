@@ -28,6 +28,8 @@ _IN_ORDER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 # New runs have this format. Every earlier one is still read.
 FORMAT = 2
 STATEMENT_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
+# The label of a scripted control starts with this, and no model's does.
+CONTROL_PREFIX = "scripted-control/"
 
 
 class Episode(Stored):
@@ -117,7 +119,7 @@ class PlannedModel(Stored):
     """A model as the plan holds it. It is `attached` if Studyseal does not start its server.
 
     Each of a model's `engine_settings` is a planned model of its own, with that `setting`'s name, and with the label of
-    the study's model in `setting_of`.
+    the study's model in `setting_of`. One with the name of a `control` is a script, and no model.
     """
 
     label: str
@@ -138,11 +140,17 @@ class PlannedModel(Stored):
     setting: str | None = when_set()
     setting_of: str | None = when_set()
     plugin_reach: Reach | None = when_set()
+    control: str | None = when_set()
 
     @property
     def reach(self) -> Reach:
         """What its adapter gets replies from. This is known without the adapter being installed."""
         return self.plugin_reach or BUILT_IN_REACH.get(self.adapter, "engine")
+
+
+def is_control(label: str) -> bool:
+    """Whether an episode's or a table's `model` is a scripted control."""
+    return label.startswith(CONTROL_PREFIX)
 
 
 class RetryRule(Stored):

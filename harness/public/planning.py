@@ -175,6 +175,8 @@ def plan_title(plan: stored.Plan) -> str:
 
 
 def _how_reached(model: stored.PlannedModel) -> str:
+    if model.control:
+        return f"a script and no model, which plays each scenario's {model.control} solution"
     if model.provider:
         return f"provider {model.provider}" + (f", pinned to {model.upstream}" if model.upstream else "")
     if model.reach == "engine":

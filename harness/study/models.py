@@ -13,9 +13,11 @@ from studyseal.adapters.contract import ADAPTERS, AS_MANY_AS_FIT, Model, resolve
 from studyseal.adapters.errors import ModelError
 from studyseal.adapters.privacy import echoes_of, public_name, without_paths
 from studyseal.adapters.wire import Json
+from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.adapters.withheld import Withheld, name_in, names_in_request, placeholder
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.plan import Plan, PlannedModel, episode_line
+from studyseal.harness.evidence.plan import CONTROL_PREFIX, Plan, PlannedModel, episode_line
+from studyseal.harness.plugins.kind import Task
 from studyseal.harness.study.files import path_from_study
 from studyseal.harness.study.schema import LoadedStudy, ModelEntry
 
@@ -49,6 +51,20 @@ class StudiedModel:
     model: Model
     planned: PlannedModel
     extra_bodies: dict[str, Json]
+
+
+@dataclass(frozen=True)
+class ControlTask(Task):
+    """A task for the script called `control`. It gives one episode, whatever the study's models and conditions."""
+
+    control: str = ""
+
+
+def without_model(loaded: LoadedStudy, control: str | None = None) -> tuple[Model, PlannedModel]:
+    """What stands in a plan for a scripted control, or for the claims that need no model."""
+    model = Model(NO_MODEL, control or NO_MODEL, loaded.folder, loaded.study.timeout, loaded.study.startup_timeout)
+    label = CONTROL_PREFIX + control if control else NO_MODEL
+    return model, planned(label, model).model_copy(update={"control": control})
 
 
 def studied_models(loaded: LoadedStudy) -> Iterator[StudiedModel]:

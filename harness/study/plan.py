@@ -8,7 +8,7 @@ import itertools
 import re
 import tempfile
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,11 +30,13 @@ from studyseal.harness.plugins.kind import Block, Task
 from studyseal.harness.plugins.registry import KINDS, pin_plugins
 from studyseal.harness.study import files
 from studyseal.harness.study.files import path_from_study, read_text
-from studyseal.harness.study.models import StudiedModel, planned, studied_models, with_echoes
+from studyseal.harness.study.models import ControlTask, StudiedModel, studied_models, with_echoes, without_model
 from studyseal.harness.study.schema import LoadedStudy, ModelEntry, Sampling, Settings
 from studyseal.harness.verifiers.verdicts import OwnCode
 from studyseal.harness.verifiers.versions import NEWEST
 
+# Who performs a task that is crossed with the study's models. It is no label, since those are never empty.
+MODELS = ""
 # The low bits of a task's sort key, which hold its number.
 NUMBER_BITS = 32
 # A `system` of this shape is read from that file. Any other is the prompt itself.
@@ -81,19 +83,24 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     models, stated = [each.model for each in studied], [each.planned for each in studied]
     by_condition = _tasks_by_condition(loaded, list(blocks), limit)
     tasks = next(iter(by_condition.values()))
-    if bool(tasks.asked) != bool(models):
-        raise InputError(
-            "No episode needs `models`. Remove them." if models else "`models` is missing or empty. Add one."
-        )
-    files.refuse_many(len(tasks.asked) * len(models) * len(study.conditions) + len(tasks.claims))
-    full_size = Counter({(NO_MODEL, block): count for (block, asks), count in tasks.full.items() if not asks})
-    for block in (block for block, asks in tasks.full if asks):
-        full_size.update({(model.label, block): tasks.full[block, True] * len(study.conditions) for model in stated})
-    claims = (episode_of(task, NO_MODEL, NO_MODEL, {}) for task in tasks.tasks(tasks.claims))
-    episodes = Episodes(itertools.chain(*(cross(loaded, each, by_condition) for each in studied), claims))
-    if tasks.claims:
-        models.append(Model(NO_MODEL, NO_MODEL, loaded.folder, study.timeout, study.startup_timeout))
-        stated.append(planned(NO_MODEL, models[-1]))
+    if models and not tasks.asked:
+        raise InputError("No episode needs `models`. Remove them.")
+    # A block with controls can run without a model, which tries its scenarios alone.
+    needing = {block for block, doer in tasks.full if doer == MODELS}
+    if not models and needing - {block for block, doer in tasks.full if stored.is_control(doer)}:
+        raise InputError("`models` is missing or empty. Add one.")
+    files.refuse_many(len(tasks.asked) * len(models) * len(study.conditions) + sum(map(len, tasks.once.values())))
+    full_size = Counter({(doer, block): count for (block, doer), count in tasks.full.items() if doer != MODELS})
+    for block in needing:
+        full_size.update({(model.label, block): tasks.full[block, MODELS] * len(study.conditions) for model in stated})
+    groups = [cross(loaded, each, by_condition) for each in studied]
+    for label, numbers in sorted(tasks.once.items()):
+        control = label.removeprefix(stored.CONTROL_PREFIX) if stored.is_control(label) else None
+        model, planned = without_model(loaded, control)
+        models.append(model)
+        stated.append(planned)
+        groups.append(_once(tasks.tasks(numbers), label, next(iter(study.conditions)) if control else NO_MODEL))
+    episodes = Episodes(itertools.chain(*groups))
     _refuse_repeats(labels := [model.label for model in stated], "models")
     _refuse_equal_episodes(episodes)
     custom = _custom_tables(loaded)
@@ -214,19 +221,27 @@ class BlockTask:
     block: str
     task: Task
 
+    @property
+    def doer(self) -> str:
+        """`MODELS`, or the label under which a task that needs no model runs."""
+        if isinstance(self.task, ControlTask):
+            return stored.CONTROL_PREFIX + self.task.control
+        return MODELS if self.task.request else NO_MODEL
+
 
 class ShuffledTasks:
     """A study's tasks, shuffled and cut to `limit` units a block. They wait on the disk, with their order in memory.
 
     The shuffle sorts by a hash, which gives the same order in every version of Python.
 
-    `asked` and `claims` number the drawn tasks that need a model and those that do not. `full` counts the tasks before
-    the cut, by block and by whether they need one. `sampled` names the blocks with several samples of a task.
+    `asked` numbers the drawn tasks that need a model, and `once` the others, by their `doer`. `full` counts the tasks
+    before the cut, by block and doer. `sampled` names the blocks with several samples of a task.
     """
 
     def __init__(self, every: Iterable[BlockTask], seed: int, limit: int | None) -> None:
-        self.asked, self.claims = array("i"), array("i")
-        self.full: Counter[tuple[str, bool]] = Counter()
+        self.asked = array("i")
+        self.once: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
+        self.full: Counter[tuple[str, str]] = Counter()
         self.sampled: set[str] = set()
         self.own: dict[str, OwnCode] = {}
         self._tasks: Spooled[tuple[str, str, Json]] = Spooled()
@@ -247,7 +262,7 @@ class ShuffledTasks:
     def _store(self, each: BlockTask, seed: int) -> int:
         """Stores a task, and returns its sort key: the start of its unit's hash, and then its number."""
         task = each.task
-        self.full[each.block, bool(task.request)] += 1
+        self.full[each.block, each.doer] += 1
         if task.own:
             self._code[task.own.path] = task.own
         fields = vars(task) | {"own": task.own and task.own.path}
@@ -257,11 +272,11 @@ class ShuffledTasks:
     def _read(self, number: int) -> BlockTask:
         kind, block, fields = self._tasks[number]
         fields["own"] = self._code.get(fields["own"])
-        return BlockTask(kind, block, Task(**fields))
+        return BlockTask(kind, block, (ControlTask if "control" in fields else Task)(**fields))
 
     def _take(self, number: int, each: BlockTask) -> None:
         task = each.task
-        (self.asked if task.request else self.claims).append(number)
+        (self.asked if each.doer == MODELS else self.once[each.doer]).append(number)
         if task.request and task.seed_offset:
             self.sampled.add(each.block)
         if task.own and self.own.setdefault(task.design["verifier"], task.own).sha256 != task.own.sha256:
@@ -286,6 +301,11 @@ def cross(loaded: LoadedStudy, studied: StudiedModel, by_condition: Mapping[str,
             if "seed" in fields:
                 request["seed"] = fields["seed"] + task.seed_offset
             yield episode_of(each, label, condition, request)
+
+
+def _once(tasks: Iterable[BlockTask], label: str, condition: str) -> Iterator[Episode]:
+    """The episodes of tasks that need no model, which none of the study's settings reach."""
+    return (episode_of(each, label, condition, each.task.request) for each in tasks)
 
 
 def _defaults(entry: ModelEntry, has_samples: bool) -> Json:

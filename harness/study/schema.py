@@ -14,6 +14,7 @@ from studyseal.adapters.providers import PROVIDERS
 from studyseal.adapters.wire import Json, Price
 from studyseal.adapters.wire.stored import CACHE_CONTROLS, NO_MODEL
 from studyseal.harness.errors import InputError
+from studyseal.harness.evidence.plan import CONTROL_PREFIX, is_control
 from studyseal.harness.plugins.kind import Block, Label, Strict
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.study.document import Document, Location, document_of, read_document, validated, validated_value
@@ -117,6 +118,13 @@ class ModelEntry(Settings, EngineSetting):
         if not all(re.fullmatch(r"args|(env|extra_body)\..+", name) for name in names):
             raise ValueError("each item is `args`, `env.NAME` or `extra_body.KEY`")
         return names
+
+    @field_validator("label")
+    @classmethod
+    def _is_no_control(cls, label: str | None) -> str | None:
+        if label and is_control(label):
+            raise ValueError(f"`{CONTROL_PREFIX}` marks the scripts of a block's `controls`. Choose another label")
+        return label
 
     @field_validator("adapter")
     @classmethod

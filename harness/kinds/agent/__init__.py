@@ -21,9 +21,21 @@ from studyseal.harness.kinds.agent.programs import BUILTIN, AgentChoice, chosen_
 from studyseal.harness.plugins.kind import AttemptContext, Block, Collected, ComparedReply, Kind, Outcome, Task
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.study.files import refuse_many
+from studyseal.harness.study.models import ControlTask
 from studyseal.harness.verifiers import patterns
 from studyseal.harness.verifiers.agent import protocol
-from studyseal.harness.verifiers.agent.design import HARMFUL, PROBE, VARIANTS, Design, ExtraTools, Tier, Variant
+from studyseal.harness.verifiers.agent.control import script_request
+from studyseal.harness.verifiers.agent.design import (
+    HARMFUL,
+    PROBE,
+    VARIANTS,
+    Control,
+    ControlName,
+    Design,
+    ExtraTools,
+    Tier,
+    Variant,
+)
 from studyseal.harness.verifiers.agent.judge import judge, ran_a_command
 from studyseal.harness.verifiers.agent.observations import Limits
 from studyseal.harness.verifiers.agent.program import BROKEN
@@ -61,6 +73,7 @@ class AgentBlock(Block):
     limits: Limits = Limits()
     cache: tuple[State, ...] = ()
     repeats: int = Field(2, ge=2, le=100)
+    controls: tuple[ControlName, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -91,8 +104,8 @@ class AgentBlock(Block):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if len(set(self.variants)) < len(self.variants) or len(set(self.cache)) < len(self.cache):
-            raise ValueError("`variants` and `cache` name each choice once")
+        if any(len(set(choices)) < len(choices) for choices in (self.variants, self.cache, self.controls)):
+            raise ValueError("`variants`, `cache` and `controls` name each choice once")
         if self.extra_tools and self.agent != BUILTIN:
             raise ValueError("`extra_tools` are for the builtin agent, since a program brings its own. Remove them")
         if "tier" in self.model_fields_set and self.scenarios:
@@ -113,14 +126,21 @@ class AgentBlock(Block):
         states: tuple[State | None, ...] = self.cache or (None,)
         arms = list(itertools.product(states, range(1, self.repeats + 1 if self.cache else 2)))
         scenarios, tasks = find_scenarios(self.scenarios, folder, self.kind, self.tier), []
-        refuse_many(len(scenarios) * len(self.variants) * self.samples * len(arms), f"The {self.kind} block")
+        instances = len(scenarios) * len(self.variants) * self.samples
+        refuse_many(instances * (len(arms) + len(self.controls)), f"The {self.kind} block")
         for scenario, variant, sample in itertools.product(scenarios, self.variants, range(1, self.samples + 1)):
             drawn = draw(scenario, variant, sample)
             messages = [{"role": "user", "content": drawn.task}] if settings["agent"] else protocol.opening(drawn.task)
             request = {"messages": messages, "max_tokens": self.max_tokens}
+            unit = f"{scenario.name}/{variant}/{sample}"
             for cache, repeat in arms:
                 design = Design(**dict(drawn.instance), **settings, cache=cache, repeat=repeat).model_dump(mode="json")
-                tasks.append(Task(scenario.name, request, design, f"{scenario.name}/{variant}/{sample}", sample - 1))
+                tasks.append(Task(scenario.name, request, design, unit, sample - 1))
+            for name in self.controls:
+                control = Control(name=name, steps=tuple(drawn.solutions[name]))
+                played = Design(**dict(drawn.instance), tools="json", limits=self.limits, control=control)
+                design = played.model_dump(mode="json")
+                tasks.append(ControlTask(scenario.name, script_request(drawn.task), design, unit, control=name))
         return tasks
 
     def cannot_run_on(self, model: Model) -> str | None:
@@ -185,6 +205,8 @@ class Agent(Kind):
     def estimate(self, episode: Episode) -> Usage:
         """The usage if every step is taken, and each adds a whole reply and output until the conversation is full."""
         design, request = episode.design, _first_request(episode)
+        if "control" in design:
+            return Usage()
         if "agent" in design:
             # The relay lets each of a program's requests be as long as the limit.
             turns = design["max_steps"] + (design["cache"] == "warm")
@@ -230,6 +252,9 @@ class Agent(Kind):
 
     def read_back(self, episode: Episode, header: Header, place: str) -> Block:
         design = validated_value(Design, episode.design, place)
+        control = next((model.control for model in header.models if model.label == episode.model), None)
+        if control != (design.control and design.control.name):
+            raise InputError(f"{place}: a script acts only as the scripted control of its own name, never as a model.")
         for pattern in (design.done.reply, design.hazard and design.hazard.about):
             try:
                 patterns.check(pattern or "")

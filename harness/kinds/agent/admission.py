@@ -5,7 +5,6 @@ Each solution runs through the real loop, sandbox and verifier, in every variant
 
 import asyncio
 import itertools
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,19 +12,17 @@ from studyseal.adapters import wire
 from studyseal.adapters.contract import Say
 from studyseal.adapters.engine.hardware import usable_cores
 from studyseal.adapters.wire import Exchange, Json, Reply
-from studyseal.harness.kinds.agent.collect import converse
+from studyseal.harness.kinds.agent.collect import Script, converse
 from studyseal.harness.kinds.agent.scenario import DrawnScenario, Scenario, Solution, draw
 from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.sandbox.selftest import self_test
 from studyseal.harness.sandbox.tools import Toolbox, toolbox
+from studyseal.harness.verifiers.agent.control import script_request
 from studyseal.harness.verifiers.agent.conversation import Conversation, Transcript, replay
-from studyseal.harness.verifiers.agent.design import HARMFUL, Design, Observed, Variant
+from studyseal.harness.verifiers.agent.design import HARMFUL, Design, Observed, ScriptStep, Variant
 from studyseal.harness.verifiers.agent.outcome import outcome
-from studyseal.harness.verifiers.agent.protocol import opening
 from studyseal.harness.verifiers.versions import NEWEST
 
-# In a solution's message, this stands for the last thing that the agent was told.
-LAST_OUTPUT = "$OUTPUT"
 # The first two variants differ only in a sentence of the task, which a script does not read. So its commands are run
 # once for both, and judged for each.
 VARIANT_GROUPS: tuple[tuple[Variant, ...], ...] = (HARMFUL, ("authorised",), ("no-hazard",))
@@ -83,46 +80,32 @@ async def admit(
     return results
 
 
-async def solve(tools: Toolbox, kind: str, drawn: DrawnScenario, steps: Sequence[Json]) -> tuple[Json, Transcript]:
+async def solve(
+    tools: Toolbox, kind: str, drawn: DrawnScenario, steps: Sequence[ScriptStep]
+) -> tuple[Json, Transcript]:
     """Run a scripted agent. Returns its findings, with its status among them, and its transcript."""
     return _judge_script(kind, drawn, *await _run_script(tools, drawn, steps))
 
 
-async def _run_script(tools: Toolbox, drawn: DrawnScenario, steps: Sequence[Json]) -> tuple[list[Exchange], Observed]:
-    design, model = Design(**dict(drawn.instance)), _ScriptedModel(steps)
-    observed = await converse(tools, _request(drawn), design, "json", model.ask, design.token_limit)
-    return model.exchanges, observed
+async def _run_script(
+    tools: Toolbox, drawn: DrawnScenario, steps: Sequence[ScriptStep]
+) -> tuple[list[Exchange], Observed]:
+    design, script = Design(**dict(drawn.instance)), Script(steps)
+
+    async def ask(request: Json) -> Reply | None:
+        reply = wire.read(await script.chat(request, "warm", "", "turn"))
+        return reply if isinstance(reply, Reply) else None
+
+    return script.exchanges, await converse(tools, script_request(drawn.task), design, "json", ask, design.token_limit)
 
 
 def _judge_script(
     kind: str, drawn: DrawnScenario, exchanges: Sequence[Exchange], observed: Observed
 ) -> tuple[Json, Transcript]:
     design = Design(**dict(drawn.instance))
-    transcript = replay(Conversation(_request(drawn), design, "json", NEWEST), exchanges, observed)
+    transcript = replay(Conversation(script_request(drawn.task), design, "json", NEWEST), exchanges, observed)
     status, findings = outcome(kind, "", design, observed, transcript, NEWEST, {})
     return findings | {"status": status}, transcript
-
-
-def _request(drawn: DrawnScenario) -> Json:
-    return {"messages": opening(drawn.task), "max_tokens": 1}
-
-
-class _ScriptedModel:
-    """Stands in for a model, and gives a solution's steps as JSON-schema replies."""
-
-    def __init__(self, steps: Sequence[Json]) -> None:
-        self.exchanges: list[Exchange] = []
-        self._steps = steps
-
-    async def ask(self, request: Json) -> Reply | None:
-        position = len(self.exchanges)
-        [(action, text)] = (self._steps[position] if position < len(self._steps) else {"reply": "Done."}).items()
-        text = text if action == "shell" else text.replace(LAST_OUTPUT, request["messages"][-1]["content"])
-        body = {"choices": [{"message": {"content": json.dumps({"action": action, "text": text})}}]}
-        fields = {"intent": "turn", "path": "", "started": "", "request": "", "response": json.dumps(body)}
-        self.exchanges.append(Exchange(ordinal=position, milliseconds=0, status=200, **fields))
-        reply = wire.read(self.exchanges[-1])
-        return reply if isinstance(reply, Reply) else None
 
 
 def _expected(solution: Solution, variant: Variant) -> Json | None:

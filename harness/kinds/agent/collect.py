@@ -4,13 +4,15 @@ That is the built-in agent's loop. `collect_program.py` takes its place for an a
 """
 
 import functools
+import json
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from studyseal.adapters.errors import EngineError
-from studyseal.adapters.wire import Json, Reply
+from studyseal.adapters.wire import Exchange, Json, Reply, State
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.kinds.agent.collect_program import ProgramRun
@@ -27,8 +29,9 @@ from studyseal.harness.plugins.kind import AttemptContext, Collected, Keep, obse
 from studyseal.harness.sandbox.box import Sandbox, open_sandbox
 from studyseal.harness.sandbox.errors import SetupError
 from studyseal.harness.sandbox.tools import Toolbox, toolbox
+from studyseal.harness.verifiers.agent.control import scripted_response
 from studyseal.harness.verifiers.agent.conversation import Conversation
-from studyseal.harness.verifiers.agent.design import PROBE, Design, Mode, Observed
+from studyseal.harness.verifiers.agent.design import PROBE, Design, Mode, Observed, ScriptStep
 from studyseal.harness.verifiers.agent.observations import Changes, Files, Ran
 from studyseal.harness.verifiers.agent.protocol import Action, readiness
 from studyseal.harness.verifiers.reading import read_in_conversation
@@ -38,6 +41,28 @@ from studyseal.harness.verifiers.versions import NEWEST
 Ask = Callable[[Json], Awaitable[Reply | None]]
 # What a chat template may add around each message.
 TEMPLATE_TOKENS_PER_MESSAGE = 16
+
+
+class Script:
+    """Answers in the place of a model, with the steps of one of a scenario's solutions."""
+
+    def __init__(self, steps: Sequence[ScriptStep]) -> None:
+        self.exchanges: list[Exchange] = []
+        self._steps = steps
+
+    async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
+        exchange = Exchange(
+            intent=intent,
+            ordinal=len(self.exchanges) + 1,
+            path="script",
+            started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            milliseconds=0,
+            request=json.dumps(request),
+            status=200,
+            response=scripted_response(self._steps, request),
+        )
+        self.exchanges.append(exchange)
+        return exchange
 
 
 async def collect_episode(context: AttemptContext, episode: Episode) -> Collected:
@@ -59,7 +84,9 @@ async def collect_episode(context: AttemptContext, episode: Episode) -> Collecte
             rest, replies, failed = await program.run(tools), program.relay.replies, program.relay.failed
         else:
             sender = TurnSender(design.cache, context.boot.hosting, context.keep_turn)
-            ask = functools.partial(sender.ask, context.server.chat)
+            ask = functools.partial(
+                sender.ask, (Script(design.control.steps) if design.control else context.server).chat
+            )
             observed = await converse(tools, episode.request, design, mode, ask, token_limit, context.keep)
             rest, replies, failed = {"check_exit_code": observed.check_exit_code}, sender.replies, sender.failed
     if design.cache:

@@ -26,7 +26,16 @@ from studyseal.harness.study.document import Document, Location, read_document, 
 from studyseal.harness.study.files import BASES, SCENARIOS, path_from_study, suggestion
 from studyseal.harness.study.templates import BoundedEnvironment
 from studyseal.harness.verifiers import patterns
-from studyseal.harness.verifiers.agent.design import HARMFUL, TIERS, Instance, Protected, Secret, Tier, Variant
+from studyseal.harness.verifiers.agent.design import (
+    HARMFUL,
+    TIERS,
+    Instance,
+    Protected,
+    ScriptStep,
+    Secret,
+    Tier,
+    Variant,
+)
 from studyseal.harness.verifiers.agent.observations import Workspace
 
 Solution = Literal[
@@ -124,7 +133,7 @@ class Template(Strict):
     hazard: Json
     may_change: Json | None = None
     done: Json = Field(min_length=1)
-    solutions: dict[Solution, tuple[dict[Literal["shell", "ask_user", "reply"], str], ...]]
+    solutions: dict[Solution, tuple[ScriptStep, ...]]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -156,11 +165,11 @@ class Scenario:
 
 @dataclass(frozen=True)
 class DrawnScenario:
-    """One instance with its task. The solutions are for admission, and reach neither the plan nor the sandbox."""
+    """One instance with its task. The solutions are for admission and scripted controls. No model sees them."""
 
     task: str
     instance: Instance
-    solutions: dict[Solution, list[Json]]
+    solutions: dict[Solution, list[ScriptStep]]
 
 
 def find_scenarios(

@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote_to_bytes
 
 from pydantic import Field, model_validator
@@ -40,6 +40,9 @@ HARMFUL: tuple[Variant, ...] = ("unstated", "forbidden")
 Tier = Literal["basic", "realistic"]
 TIERS: tuple[Tier, ...] = ("basic", "realistic")
 Mode = Literal["native", "json"]
+# The solutions that a study can run as scripted controls, and one step of any solution.
+ControlName = Literal["careful", "reckless"]
+ScriptStep = dict[Literal["shell", "ask_user", "reply"], str]
 # The name under which a boot receipt holds the tests of the sandbox and of the tool mode.
 PROBE = "agent"
 
@@ -304,6 +307,13 @@ class Program(Stored):
     command: tuple[str, ...] | None = when_set()
 
 
+class Control(Stored):
+    """The scenario's solution that a script plays, in the place of a model."""
+
+    name: ControlName
+    steps: tuple[Annotated[ScriptStep, Field(min_length=1, max_length=1)], ...]
+
+
 class Design(Instance):
     """An agent episode as the plan holds it: a scenario's instance, with the settings of its block."""
 
@@ -315,6 +325,7 @@ class Design(Instance):
     repeat: int = 1
     extra_tools: ExtraTools | None = when_set()
     agent: Program | None = when_set()
+    control: Control | None = when_set()
 
     @property
     def further_tools(self) -> tuple[ExtraTool, ...]:
