@@ -12,6 +12,7 @@ from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.evidence.usage import Usage, estimated_usage
 from studyseal.harness.plugins.agent import PROGRAM_FOLDER, STATE_FOLDER, AgentProgram, Invocation, Job
+from studyseal.harness.plugins.export import AgentName, Call, Dialogue, Exporter, Message, heard, sent_messages
 from studyseal.harness.plugins.findings import STATUS_COUNTS, Chart, Finding, Priority, Reporter, Row, share_axis
 from studyseal.harness.plugins.kind import AttemptContext, Block, Collected, ComparedReply, Kind, Needs, Outcome, Task
 from studyseal.harness.plugins.present import Passage, Presenter
@@ -23,13 +24,14 @@ from studyseal.harness.verifiers.records import Cited, Verdict
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import NEWEST, Rules
 
-# By job: planning, collecting, judging, presenting, comparing, adapters, and agent programs.
+# By job: planning, collecting, judging, presenting, exporting, comparing, adapters, and agent programs.
 __all__ = [  # noqa: RUF022
     "Kind", "Block", "DataBlock", "Task", "Episode", "Usage", "estimated_usage", "validated_value", "InputError",
     "AttemptContext", "Collected", "Needs", "Exchange", "Reply", "Unusable",
     "Attempt", "Cited", "Rules", "NEWEST", "Verdict", "Parser",
     "read", "usable_replies", "holds", "was_cut", "answer_and_reasoning",
     "Presenter", "Passage", "Reporter", "Row", "Finding", "Chart", "Priority", "STATUS_COUNTS", "share_axis",
+    "Exporter", "Dialogue", "Message", "Call", "AgentName", "heard", "sent_messages",
     "Outcome", "ComparedReply",
     "Adapter", "Model", "Launch", "EngineServer", "RequestError", "ModelError",
     "AgentProgram", "Job", "Invocation", "PROGRAM_FOLDER", "STATE_FOLDER",
