@@ -31,7 +31,11 @@ ALL = (
     "exchanges",
 )
 # Tables that a run with version 1 of the verifiers may lack, each by the one that it comes with.
-COMES_WITH = {"leaks": "losses", "effects": "logprob_effects"}
+COMES_WITH = {"leaks": "losses", "effects": "logprob_effects", "answers": "determinism_accuracy"}
+# The tables that show a study to have expected answers. With `engine_settings`, it also gets BY_SETTING.
+GRADED, BY_SETTING = ("challenge", "determinism_accuracy"), "accuracy_by_setting"
+# The views that this table needs, whichever kinds the study has.
+BY_SETTING_VIEWS = ("models", "paired_bound", "batch_of", "boots")
 
 
 def definitions(names: tuple[str, ...] = ALL) -> dict[str, str]:

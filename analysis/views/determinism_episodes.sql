@@ -10,7 +10,8 @@ SELECT
     CASE WHEN prefix_caching THEN design.compares ELSE [replace(name, 'warm', 'uncached') FOR name IN design.compares] END AS compares,
     prompt_digest, max_tokens, greedy, samples_the_model,
     design.sequence, design.chains, design.hit, design.batch, design.lockstep.cluster AS lockstep_batch, design.sample,
-    coalesce(design.answer.kind, design.expected) IS NOT NULL AS reads_answers,
+    design.family, coalesce(design.answer.kind, design.expected) IS NOT NULL AS reads_answers,
+    design.expected IS NOT NULL AS has_expected,
     found.* EXCLUDE (run, episode_id, status),
     coalesce(lockstep_batch, prompt_digest) AS cluster,
     complete AND NOT second_chance AS whole,
@@ -33,7 +34,7 @@ FROM (
             json_transform(design, '{
                 "title": "VARCHAR", "contrast": "VARCHAR", "compares": ["VARCHAR"], "sequence": ["VARCHAR"], "chains": "INTEGER",
                 "hit": "DOUBLE", "batch": "INTEGER", "lockstep": {"cluster": "VARCHAR"}, "sample": "INTEGER",
-                "answer": {"kind": "VARCHAR"}, "expected": "VARCHAR"
+                "answer": {"kind": "VARCHAR"}, "expected": "VARCHAR", "family": "VARCHAR"
             }') AS design
         )
         FROM episodes
