@@ -160,7 +160,7 @@ def _confine(connection: duckdb.DuckDBPyConnection, folder: Path, spill: str | N
     runs, holders = ((str(path), glob.escape(str(path))) for path in (run_of(folder), folder.resolve()))
     directories = [f"{run}/receipts" for run in runs] + ([spill] if spill else [])
     files = [f"{run}/{name}" for run in runs for name in ("plan.json", "episodes.jsonl")]
-    files += [f"{holder}/records.jsonl" for holder in holders]
+    files += [f"{holder}/{name}" for holder in holders for name in ("records.jsonl", "episodes.jsonl")]
     connection.execute("SET allowed_directories = ?", [directories])
     connection.execute("SET allowed_paths = ?", [files])
     connection.execute("SET temp_directory = ?", [spill or ""])

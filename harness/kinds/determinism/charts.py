@@ -51,7 +51,7 @@ def sweep_charts(text: Sequence[Row], logprobs: Sequence[Row]) -> Iterator[Chart
 
 
 def margin_charts(rows: Sequence[Row], episodes: Sequence[ListedEpisode]) -> Iterator[Chart]:
-    forks = [each for each in episodes if each.measures and "diverged in any" in each.marks]
+    forks = [each for each in episodes if "margin" in each.measures and "diverged in any" in each.marks]
     for of_model in grouped(rows, "model"):
         [model] = of_model[0].names(["model"])
         if drawn := [each for each in forks if each.facets["model"] == model]:
