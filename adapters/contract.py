@@ -217,6 +217,8 @@ class Adapter(Protocol):
     # Whether its server has `in_lockstep`, and whether it gives logprobs for a prompt, as `contrast: prefill` needs.
     has_lockstep: bool = False
     scores_prompts: bool = False
+    # Whether it finds stop strings outside its engine's loop, which runs on until it is told.
+    stops_late: bool = False
     # The entry of `wire.scoring.SCORERS` whose routes the engine has, if it can be an audit's reference.
     scoring: str | None = None
     # The `dtype` to ask for where weights must not be quantised, if its default would.

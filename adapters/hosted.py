@@ -33,6 +33,7 @@ OPTIONAL = {
     "logprobs": LOGPROBS,
     "prompt_cache_options": ("prompt_cache_options",),
     "max_completion_tokens": ("max_tokens",),
+    "stop": ("stop",),
 }
 # How OpenAI and Azure say that a model, or its use of tools, needs the Responses API.
 NEEDS_RESPONSES = r"v1/responses|Responses API|not a chat model|chatCompletion operation does not work"
@@ -142,6 +143,7 @@ class Hosted(SilentServer):
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
         withheld, sealed = self._model.withheld, self._fields(request | self._provider.controls(state, salt))
         fields = withheld.restored(sealed)
+        request = {key: value for key, value in request.items() if key != "stop" or key in sealed}
         try:
             built = await self._sdk.build(fields)
             route, body = self._route_of(built), json.loads(built.body or "")

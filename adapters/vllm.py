@@ -92,7 +92,7 @@ class Vllm(Adapter):
     reach = "engine"
     title = "vLLM"
     as_provider = scoring = "vllm"
-    has_completions = has_counters = has_lockstep = scores_prompts = returns_token_ids = True
+    has_completions = has_counters = has_lockstep = scores_prompts = stops_late = returns_token_ids = True
     dtypes = tuple(DTYPES)
     reserved_flags = ("--host", "--port", "--uds", "--model", "--served-model-name", "--revision", "--api-key")
     batch_invariant_env = {"VLLM_BATCH_INVARIANT": "1"}

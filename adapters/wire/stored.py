@@ -153,10 +153,10 @@ class Queue(Stored):
 class Price(Stored):
     """US dollars for a million tokens. Cached and newly cached ones cost as much as other input unless it says so."""
 
-    input: float = Field(ge=0, allow_inf_nan=False)
-    output: float = Field(ge=0, allow_inf_nan=False)
-    cached_input: float | None = Field(None, ge=0, allow_inf_nan=False)
-    cache_write: float | None = Field(None, ge=0, allow_inf_nan=False)
+    input: float = Field(ge=0, allow_inf_nan=False, description="For a million tokens of prompts.")
+    output: float = Field(ge=0, allow_inf_nan=False, description="For a million generated tokens.")
+    cached_input: float | None = Field(None, ge=0, allow_inf_nan=False, description="For a million cached tokens.")
+    cache_write: float | None = Field(None, ge=0, allow_inf_nan=False, description="For a million newly cached tokens.")
 
 
 class Hosting(Stored):
@@ -185,12 +185,15 @@ def routed(request: Json) -> tuple[str, Json]:
     logprobs = {"logprobs": request["top_logprobs"]} if "top_logprobs" in request else {}
     if "prompt" in body:
         return "/completions", body | logprobs
-    # An assistant's text follows on at once, as it did when it was generated.
-    prompt = "".join(
+    return "/completions", {"prompt": as_one_text(request["messages"]), **body, **logprobs}
+
+
+def as_one_text(messages: list[Json]) -> str:
+    """A conversation as a base model gets it. An assistant's text follows on at once, as when it was generated."""
+    return "".join(
         ("\n\n" if place > 0 and message["role"] != "assistant" else "") + message["content"]
-        for place, message in enumerate(request["messages"])
+        for place, message in enumerate(messages)
     )
-    return "/completions", {"prompt": prompt, **body, **logprobs}
 
 
 def holds(exchange: Exchange, request: Json) -> bool:

@@ -87,7 +87,7 @@ class CacheProber:
     def __init__(self, server: Server, request: Json, repeats: int = 1, opening: str = "a") -> None:
         self.exchanges: list[Exchange] = []
         self._server, self._repeats, self._opening = server, repeats, opening
-        self._request = {key: value for key, value in request.items() if key != "min_tokens"}
+        self._request = {key: value for key, value in request.items() if key not in ("min_tokens", "stop")}
         self._salt = ""
 
     async def send(self, words: int, intent: str) -> Reply | None:

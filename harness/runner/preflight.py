@@ -43,6 +43,7 @@ ENGINE_ATTEMPTS = 2
 NOTICES = {
     "logprobs": "gives no logprobs, so only text is compared",
     "prompt_cache_options": "has no switch for its cache",
+    "stop": "takes no such stop strings, so its answers are ended at them when they are judged",
     "max_completion_tokens": "takes max_tokens as max_completion_tokens",
 }
 # No verdict rests on a request at boot, so one that came back garbled is made again too.
@@ -71,7 +72,7 @@ class PreflightServer(PacedServer):
     """Sends the first requests of the model `label`. It keeps each, and makes a failed one again.
 
     Only a hosted model is given the `run`, for its budget and its notices. `refused` names the fields that a
-    checkup goes on without.
+    checkup goes on without. `needs_stop` is whether some verifier relies on the server to apply `stop`.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ class PreflightServer(PacedServer):
         self.hosted = server if isinstance(server, Hosted) else None
         self.sent: list[Exchange] = checkup.sent if checkup else []
         self.refused: set[str] = set()
+        self.needs_stop = False
 
     async def chat(self, request: Json, state: State, salt: str, intent: str) -> Exchange:
         request, sent_before = _without(request, self.refused), len(self.sent)
@@ -105,6 +107,8 @@ class PreflightServer(PacedServer):
 
         def should_retry(reason: str, tries: int) -> bool:
             may_pass = RETRY.retries(reason) or reason in (*GARBLED, *PROMPT_FAULTS)
+            if reason == "empty_reply" and "stop" in request:
+                return False
             return may_pass and reason != "unreachable" and tries < (RETRY.attempts if self.hosted else ENGINE_ATTEMPTS)
 
         exchange = await pace.with_retries(once, should_retry)
@@ -154,6 +158,9 @@ async def boot_hosted(
     """Makes a provider's first requests, and returns the hash of their boot receipt. It is stored even if they fail."""
     journal, say = run.journal, run.say
     server = PreflightServer(hosted, label, checkup, limiter, run)
+    server.needs_stop = any(
+        "stop" in each.request and "stop" not in KINDS[each.kind].request_fields for each in workload.examples.values()
+    )
     reported: Json = {}
     probes: dict[str, Probe] = {}
     exchanges: tuple[Exchange, ...] = ()
@@ -253,11 +260,15 @@ async def _send_until_accepted(server: PreflightServer, request: Json) -> Reply 
     hosted = server.hosted
     while not isinstance(reply := wire.read(exchange := await server.greet(request)), Reply):
         request = _without(request, server.refused)
+        if reply.reason == "empty_reply" and "stop" in request:
+            # The settings were accepted, and the reply began with a stop string.
+            request = _without(request, ["stop"])
+            continue
         if not hosted and reply.reason not in (*REFUSALS, "context_overflow"):
             server.warn(exchange)
             return None
         refused = [name for name in SAMPLING if name in request and _complains_of(exchange, name)]
-        if hosted and not refused and (optional := _optional_suspect(hosted, request, exchange)):
+        if hosted and not refused and (optional := _optional_suspect(hosted, request, exchange, server.needs_stop)):
             hosted.left_out[optional] = reply.reason
             continue
         refused = refused or await _find_refused(server, request, exchange)
@@ -265,15 +276,19 @@ async def _send_until_accepted(server: PreflightServer, request: Json) -> Reply 
         if hosted:
             # They may have been left out on a wrong guess.
             hosted.left_out.pop("logprobs", None)
-    if hosted and (ignored := await hosted.ignored(_without(request, server.refused))):
+    ignored = await hosted.ignored(_without(request, server.refused)) if hosted else []
+    if hosted and "stop" in ignored and not server.needs_stop:
+        hosted.left_out[ignored.pop(ignored.index("stop"))] = "not_sent"
+    if ignored:
         problem = f"{server.label}: litellm would leave out `{ignored[0]}` of `extra_body`. Remove it."
         server.stop(RunStoppedError(problem), ignored[:1])
     return reply
 
 
-def _optional_suspect(hosted: Hosted, request: Json, refusal: Exchange) -> str | None:
+def _optional_suspect(hosted: Hosted, request: Json, refusal: Exchange, needs_stop: bool) -> str | None:
     """The optional field to leave out next. Logprobs are tried even if the refusal does not name them."""
-    sent = [name for name in OPTIONAL if name not in hosted.left_out and (name != "logprobs" or name in request)]
+    is_optional = {"logprobs": "logprobs" in request, "stop": "stop" in request and not needs_stop}
+    sent = [name for name in OPTIONAL if name not in hosted.left_out and is_optional.get(name, True)]
     guess = "logprobs" if "logprobs" in sent and failure_reason(refusal) in REFUSALS else None
     return next((name for name in sent if _complains_of(refusal, name)), guess)
 
@@ -336,7 +351,9 @@ async def _calibrate(server: PreflightServer, request: Json, longest_prompt: int
 
 def _complains_of(exchange: Exchange, field: str) -> bool:
     words = pace.server_message(exchange) if exchange.status != 200 else ""
-    return re.search(rf"(?<![a-z]){re.escape(field).replace('_', '_?')}\b", words, re.IGNORECASE) is not None
+    # Anthropic's, Gemini's and Bedrock's formats call `stop` "stop sequences".
+    name = "stop(_?sequences?)?" if field == "stop" else re.escape(field).replace("_", "_?")
+    return re.search(rf"(?<![a-z]){name}\b", words, re.IGNORECASE) is not None
 
 
 def refusal_error(label: str, what: str, exchange: Exchange, advice: str) -> RunStoppedError:

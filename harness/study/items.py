@@ -10,10 +10,9 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-import jinja2
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import InputError
@@ -23,7 +22,7 @@ from studyseal.harness.study import files
 from studyseal.harness.study.rows import Row, as_text, column, messages_in, read_rows, texts_in
 from studyseal.harness.study.templates import filled, variables
 from studyseal.harness.verifiers import patterns
-from studyseal.harness.verifiers.answers import Parser
+from studyseal.harness.verifiers.answers import NAMED, Parser
 from studyseal.harness.verifiers.versions import NEWEST
 
 # The keys of a block that are templates over a row's columns.
@@ -34,14 +33,35 @@ EXAMPLE_ROLES = {"example_user": "user", "example_assistant": "assistant"}
 # Other columns are the researcher's own notes, but these look as if they would reach the model.
 SETTINGS = ("system", "system_prompt", "tools", "max_tokens", "temperature")
 
+# `answer` as a study writes it.
+_PATTERN = {"type": "object", "properties": {"regex": {"type": "string"}}, "required": ["regex"]}
+AnswerRule = Annotated[Parser, WithJsonSchema({"anyOf": [{"enum": list(NAMED)}, _PATTERN]})]
+
+
+def _names_a_column(template: object) -> object:
+    if not (isinstance(template, str) and variables(template)):
+        raise ValueError('write a template that names a column, in quotes, such as "{{question}}"')
+    return template
+
+
+Template = Annotated[str, BeforeValidator(_names_a_column)]
+
 
 @dataclass(frozen=True)
 class Item:
-    """One row as a kind reads it. `fields` has its cells, with each template's result under the template's key."""
+    """One row as a kind reads it. `fields` has its cells, with each template's result under the template's key.
+
+    `columns` are those of the whole file.
+    """
 
     id: str
     row: Row
     fields: Json
+    columns: Collection[str] = ()
+
+    def filled(self, template: str, more: Json | None = None) -> str:
+        """A template's text, over the item's fields and any `more`."""
+        return filled(template, self.row, self.fields | (more or {}), self.columns)
 
     def label(self, key: str, default: str) -> str:
         """A field that names something, such as the id."""
@@ -122,32 +142,24 @@ class Item:
 class DataBlock(Block):
     """A block whose tasks come from the rows of a data file."""
 
-    id: str | None = None
-    prompt: str | None = None
-    expected: str | None = None
-    answer: Parser | None = None
-    first: int | None = Field(None, ge=1)
-    columns: tuple[str, ...] | None = Field(None, min_length=1)
-    verbatim: bool = False
-    repeated_rows: Literal["keep", "drop"] | None = None
-
-    @field_validator(*TEMPLATED, mode="before", check_fields=False)
-    @classmethod
-    def _is_a_template(cls, template: object) -> object:
-        try:
-            if template is not None and not (isinstance(template, str) and variables(template)):
-                raise ValueError('write a template that names a column, in quotes, such as "{{question}}"')
-        except jinja2.TemplateSyntaxError as error:
-            raise ValueError(f"this template cannot be read: {error}") from error
-        except RecursionError as error:
-            raise ValueError("this template cannot be read: it is nested too deeply") from error
-        return template
+    id: Template | None = Field(None, description="A template for a row's name. By default, its `id` or its number.")
+    prompt: Template | None = Field(None, description='A template for what is asked, such as "{{question}}".')
+    expected: Template | None = Field(None, description='A template for the right answer, such as "{{answer}}".')
+    answer: AnswerRule | None = Field(None, description="How to find the answer in a reply, and to compare it.")
+    first: int | None = Field(None, ge=1, description="Use only this many rows, from the top.")
+    columns: tuple[str, ...] | None = Field(None, min_length=1, description="The header of a CSV file that has none.")
+    verbatim: bool = Field(False, description="Keep the space around cells, and their Unicode form.")
+    repeated_rows: Literal["keep", "drop"] | None = Field(
+        None, description="What to do with a row that another file of the glob has too."
+    )
 
     @field_validator("answer")
     @classmethod
     def _has_a_usable_pattern(cls, answer: Parser | None) -> Parser | None:
         if answer and answer.regex:
             patterns.check(answer.regex)
+        if answer and answer.choices:
+            raise ValueError("write `answer: choice`, and name the choices under the block's own `choices`")
         return answer
 
     def expected_of(self, item: Item) -> str:
@@ -166,10 +178,20 @@ class DataBlock(Block):
             raise item.row.error(f"the `answer` pattern fails on the expected value: {error}. Simplify it") from error
         return expected
 
-    def items(self, name: str, folder: Path, keys: Sequence[str]) -> Iterator[Item]:
-        """An item for each row of the file, glob or Hub address `name`. `keys` are the columns that the kind reads."""
-        templates = {key: template for key in TEMPLATED if (template := vars(self).get(key))}
-        used = frozenset(column(variable) for template in templates.values() for variable in variables(template))
+    def templated(self) -> dict[str, str]:
+        """The templates that `items` fills in, by key."""
+        return {key: template for key in TEMPLATED if (template := vars(self).get(key))}
+
+    def named_columns(self) -> frozenset[str]:
+        """The columns that the block's templates read."""
+        return frozenset(column(name) for template in self.templated().values() for name in variables(template))
+
+    def items(self, name: str, folder: Path, keys: Sequence[str], usual: Collection[str] = ()) -> Iterator[Item]:
+        """An item for each row of the file, glob or Hub address `name`.
+
+        `keys` are the columns that the kind reads, and `usual` others that it reads where a file has them.
+        """
+        templates, used = self.templated(), self.named_columns().union(usual)
         rows, columns = _filled_rows(read_rows(name, folder, used | (set(keys) - templates.keys()), self.columns))
         if not rows:
             raise InputError(f"{name} holds no rows. It needs one for each prompt, below any header.")
@@ -188,7 +210,7 @@ class DataBlock(Block):
                     fields[key] = messages if self.verbatim else _tidied(messages)
                     # A table that spells the one list as text does so with a list of answers too.
                     fields |= {"expected": texts_in(fields["expected"])} if "expected" in fields else {}
-            item = Item(Item("", row, fields).label("id", str(number)), row, fields)
+            item = Item(Item("", row, fields).label("id", str(number)), row, fields, columns)
             if (first := seen.add(item.id)) < number - 1:
                 advice = "" if "id" in templates else ', or give the study a template such as `id: "{{topic}}-{{id}}"`'
                 file, place, _ = rows[first]

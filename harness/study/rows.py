@@ -35,6 +35,7 @@ WINDOW = 2**20
 # A number, an escape or a word such as -Infinity that the window cuts fails this close to the window's end.
 _LONGEST_TOKEN = 16
 _STARTS_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|name)["']\s*:""", re.IGNORECASE)
+_PIECES = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|array\(|,\s++dtype=[^()]*+\)|[\w.+-]+|\S""")
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
 
 
@@ -255,6 +256,19 @@ def texts_in(cell: object) -> object:
     """As `messages_in`, for a list of texts."""
     found = _list_in(cell) if isinstance(cell, str) and cell.lstrip().startswith("[") else []
     return found if found and all(type(each) is str for each in found) else cell
+
+
+def structure_in(cell: object) -> object:
+    """The list or mapping that a text spells: as JSON, or as pandas writes Python's and NumPy's to CSV."""
+    if not (isinstance(cell, str) and cell.lstrip().startswith(("[", "{"))):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return _DECODER.decode(cell.strip())
+    # NumPy puts no commas between items, and Python would read such texts as one.
+    pieces = [piece for piece in _PIECES.findall(cell) if not re.match(r"array\(|,\s+dtype=", piece)]
+    pairs = itertools.pairwise([*pieces, "]"])
+    spelt = "".join(piece + "," * (piece[0] not in "[{,:" and after[0] not in "]},:") for piece, after in pairs)
+    return _spelt(found[0]) if len(found := _list_in(f"[{spelt}]")) == 1 else cell
 
 
 def _list_in(text: str) -> list[object]:

@@ -21,6 +21,7 @@ from jinja2.sandbox import SandboxedEnvironment, SandboxedFormatter
 from jinja2.visitor import NodeTransformer
 
 from studyseal.harness.study.rows import Number, Row, SpeltFloat, as_text, column
+from studyseal.harness.verifiers.choices import LETTERS
 
 MOST_STEPS = 1_000_000
 # A value is one step, and so are this many characters of text.
@@ -285,8 +286,26 @@ class _RowEnvironment(BoundedEnvironment):
         return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
 
 
+class Lettered(list[str]):
+    """A row's choices in a template: a list of their texts, which prints with one lettered line for each.
+
+    `text` and `label` are the names under which ARC has them.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(f"{letter}. {text}" for letter, text in zip(self.label, self, strict=True))
+
+    @property
+    def text(self) -> list[str]:
+        return list(self)
+
+    @property
+    def label(self) -> list[str]:
+        return list(LETTERS[: len(self)])
+
+
 def _printed(value: object) -> object:
-    return value if isinstance(value, jinja2.Undefined) else as_text(value)
+    return value if isinstance(value, jinja2.Undefined | Lettered) else as_text(value)
 
 
 # Comments get other marks, since LaTeX and bash hold Jinja's own.
@@ -298,13 +317,18 @@ _compiled = functools.cache(_JINJA.from_string)
 
 @functools.cache
 def variables(template: str) -> list[str]:
-    """The names that a template reads."""
-    return sorted(jinja2.meta.find_undeclared_variables(_JINJA.parse(template)))
+    """The names that a template reads. Raises ValueError if it cannot be read."""
+    try:
+        return sorted(jinja2.meta.find_undeclared_variables(_JINJA.parse(template)))
+    except jinja2.TemplateSyntaxError as error:
+        raise ValueError(f"this template cannot be read: {error}") from error
+    except RecursionError as error:
+        raise ValueError("this template cannot be read: it is nested too deeply") from error
 
 
 def filled(template: str, row: Row, cells: Mapping[str, object], columns: Collection[str]) -> str:
     """The template's text for one row. `columns` are those of the whole file, and are empty where a row lacks them."""
-    if absent := [name for name in variables(template) if column(name) not in columns]:
+    if absent := [name for name in variables(template) if column(name) not in columns and column(name) not in cells]:
         raise row.error(f"there is no column `{absent[0]}`. The columns are: {', '.join(columns)}")
     values = {name: "" if (cell := cells.get(column(name))) is None else _typed(cell) for name in variables(template)}
     try:
@@ -317,7 +341,7 @@ def _typed(cell: object) -> object:
     """A cell with its numbers as numbers, so that a template can calculate with them."""
     if isinstance(cell, dict):
         return {key: _typed(item) for key, item in cell.items()}
-    if isinstance(cell, list):
+    if type(cell) is list:
         return list(map(_typed, cell))
     if isinstance(cell, Number):
         return int(cell) if len(cell) < 1000 and cell.lstrip("-").isdigit() else SpeltFloat(cell)

@@ -11,37 +11,45 @@ from typing import Literal
 from pydantic import model_validator
 
 from studyseal.adapters.wire import Stored
+from studyseal.adapters.wire.stored import when_set
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.verifiers import patterns
+from studyseal.harness.verifiers.choices import picked
 from studyseal.harness.verifiers.maths import notation
 from studyseal.harness.verifiers.maths.compare import same_answer
 from studyseal.harness.verifiers.maths.notation import NotComparable
 from studyseal.harness.verifiers.versions import Rules
 
 LONGEST_KEPT = 100
+# The rules that a study names with one word.
+NAMED = ("choice", "last_number", "boxed")
 
 
 class Parser(Stored):
-    """How to find the final answer in a reply. A study writes it as `last_number`, `boxed` or `{regex: PATTERN}`."""
+    """How to find the final answer in a reply. A study writes it as one of `NAMED`, or as `{regex: PATTERN}`.
 
-    kind: Literal["last_number", "boxed", "regex"]
+    In a plan, the rule `choice` has the texts of one task's `choices`. Its answers are their letters.
+    """
+
+    kind: Literal["choice", "last_number", "boxed", "regex"]
     regex: str | None = None
+    choices: tuple[str, ...] | None = when_set()
 
     @model_validator(mode="before")
     @classmethod
     def _as_a_study_writes_it(cls, given: object) -> object:
-        if given in ("last_number", "boxed"):
+        if given in NAMED:
             return {"kind": given}
-        if not isinstance(given, dict) or not (
-            isinstance(given.get("regex"), str) or given.get("kind") in ("last_number", "boxed")
-        ):
-            raise ValueError("write last_number, boxed or {regex: 'PATTERN'}")
+        if not isinstance(given, dict) or not (isinstance(given.get("regex"), str) or given.get("kind") in NAMED):
+            raise ValueError("write last_number, boxed or {regex: 'PATTERN'}. For multiple choice, write choice")
         patterns.check_syntax(given.get("regex") or "")
         return {"kind": "regex", **given}
 
     def found_in(self, text: str, rules: Rules) -> str | None:
         """The final answer, if the text has one. A pattern can raise `patterns.TooCostly`."""
         text = unicodedata.normalize("NFC", text)
+        if self.kind == "choice":
+            return picked(text, self.choices or ())
         if self.kind == "last_number":
             value = notation.final_number(text) if rules.maths_by_value else _last_digits(text)
             return None if value is None else notation.spelt(value)
@@ -53,6 +61,8 @@ class Parser(Stored):
 
     def expected_in(self, text: str, rules: Rules) -> str | None:
         """The answer in an expected value, which may be a worked solution or the bare answer."""
+        if self.kind == "choice":
+            return text if self.choices else None
         bare = {"last_number": None, "boxed": _spaced(text, rules), "regex": text.strip()}[self.kind]
         return self.found_in(text, rules) or (bare and unicodedata.normalize("NFC", bare))
 

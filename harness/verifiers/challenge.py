@@ -13,8 +13,9 @@ from studyseal.harness.evidence.canonical import without_duplicates
 from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.verifiers.answers import Parser, grade
 from studyseal.harness.verifiers.proof import with_provider_facts
-from studyseal.harness.verifiers.reading import NOT_WHOLE, answer_was_cut, prompt_may_be_cut, read, was_redacted
+from studyseal.harness.verifiers.reading import NOT_WHOLE, prompt_may_be_cut, read, was_redacted
 from studyseal.harness.verifiers.records import Cited, Status, Verdict
+from studyseal.harness.verifiers.stops import as_sent, whole_answer
 from studyseal.harness.verifiers.thinking import answer_to, is_blank
 from studyseal.harness.verifiers.verdicts import AWAITS_OWN
 from studyseal.harness.verifiers.versions import Rules
@@ -117,7 +118,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
     if design.verifier == PRIMALITY:
         return _primality(whole_number(design.expected or ""), common)
     [exchange], [boot] = attempt.exchanges, cited.boots
-    if not stored.holds(exchange, episode.request):
+    if not stored.holds(exchange, as_sent(episode.request, boot)):
         raise ValueError("its request is not the plan's")
     reply = read(exchange, rules)
     status, findings = _outcome(reply, episode.request, design, boot, rules)
@@ -145,11 +146,12 @@ def _outcome(reply: Reply | Unusable, request: Json, design: Design, boot: Boot,
     """The status and findings for one reply."""
     if isinstance(reply, Unusable):
         return "ROUTE_ERROR", {"reason": reply.reason, "answer": None, "parsed": None}
-    answer = answer_to(reply, design.expected, rules)
-    findings: Json = {"reason": None, "answer": answer[:EXCERPT], "parsed": None}
+    said = answer_to(reply, design.expected, rules)
+    answer = whole_answer(said, reply, request, design.expected, boot, rules)
+    findings: Json = {"reason": None, "answer": (answer or said)[:EXCERPT], "parsed": None}
     if prompt_may_be_cut(reply, request, boot.reported, rules):
         return "ABSTAINED", findings | {"reason": "prompt_cut"}
-    if answer_was_cut(reply, request, design.expected, rules):
+    if answer is None:
         return "ABSTAINED", findings | {"reason": "cut_at_max_tokens"}
     if is_blank(answer, rules):
         return "ABSTAINED", findings | {"reason": "no_answer"}

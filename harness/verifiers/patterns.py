@@ -42,6 +42,17 @@ def check_syntax(pattern: str) -> None:
         raise ValueError(f"this is not a regular expression: {error}") from error
 
 
+def can_match(pattern: str, character: str) -> bool:
+    """Whether the character could be in a group of the pattern or, if it has no group, in its match."""
+    program, groups = _program(pattern, re.MULTILINE), 0
+    for place, (name, mark, _) in enumerate(program.code):
+        if name == "mark":
+            groups += -1 if mark % 2 else 1
+        elif name == "again" or ((groups or program.groups == 1) and program.takes(place, character)):
+            return True
+    return False
+
+
 def occurs(pattern: str, text: str, rules: Rules) -> bool | None:
     """Whether a scenario's pattern is in the text, in any case and across lines. None if it takes too many steps."""
     try:
@@ -73,6 +84,11 @@ class _Program:
         self._sequence(parsed, parsed.state.flags)
         self._add("end")
         self.opening = self._opening()
+
+    def takes(self, place: int, character: str) -> bool:
+        """Whether the instruction at `place` matches text that may hold this character."""
+        nodes, flags = self._stretches.get(place, ((), 0))
+        return any(self._native([node], flags).fullmatch(character) for node in nodes)
 
     def _add(self, name: str, first: object = None, second: object = None) -> int:
         if len(self.code) >= MOST_INSTRUCTIONS:

@@ -32,6 +32,8 @@ class Rules:
     failures_may_be_billed: bool
     # Each comparison counts the pairs whose logprobs differ, and gives the drift's size. A sampled fork is no drift.
     logprobs_as_outcome: bool
+    # An answer ends at a stop string of its request and is then whole, also where the server went on past it.
+    stop_strings: bool
 
 
 VERSIONS = {
@@ -47,6 +49,7 @@ VERSIONS = {
         proof_needs_observation=False,
         failures_may_be_billed=False,
         logprobs_as_outcome=False,
+        stop_strings=False,
     ),
     "2": Rules(
         "2",
@@ -60,6 +63,7 @@ VERSIONS = {
         proof_needs_observation=True,
         failures_may_be_billed=True,
         logprobs_as_outcome=True,
+        stop_strings=True,
     ),
 }
 NEWEST = VERSIONS["2"]

@@ -1,8 +1,7 @@
 """The `challenge` kind and its study keys: one prompt, one reply, and a rule that compares it with the expected one."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -14,10 +13,11 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.kinds.challenge.present import ChallengePresenter, ChallengeReporter
-from studyseal.harness.plugins.kind import Block, Kind, Label, Outcome, Task
+from studyseal.harness.plugins.kind import Block, Kind, Outcome, Task
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.study.files import CHALLENGES, path_from_study, suggestion
-from studyseal.harness.study.items import DataBlock, Item
+from studyseal.harness.study.items import Item
+from studyseal.harness.study.prompts import Prompt, PromptBlock, shared_keys
 from studyseal.harness.verifiers import challenge
 from studyseal.harness.verifiers.challenge import PRIMALITY, Design, judge
 from studyseal.harness.verifiers.verdicts import OwnCode
@@ -26,13 +26,13 @@ KEYS = ("id", "prompt", "messages", "expected", "verifier", "family", "number")
 NAMES = (*challenge.CHECKS, challenge.PRIMALITY)
 
 
-class ChallengeBlock(DataBlock):
-    tasks_file: str = Field(str(CHALLENGES), alias="tasks")
-    family: str | None = None
-    families: tuple[Label, ...] | None = Field(None, min_length=1)
-    verifier: str | None = None
-    max_tokens: int = Field(1024, ge=1)
-    top_logprobs: int | None = Field(None, ge=1, le=20)
+class ChallengeBlock(PromptBlock):
+    """Tasks with known answers, as in a benchmark. Each is asked once, and a fixed rule judges the reply."""
+
+    tasks_file: str = Field(str(CHALLENGES), alias="tasks", description="A data file, a glob or an hf:// address.")
+    verifier: str | None = Field(None, description="The rule for every row: a built-in one, or FILE.py:FUNCTION.")
+    max_tokens: int = Field(1024, ge=1, description="The most tokens in a reply. One that is cut there abstains.")
+    top_logprobs: int | None = Field(None, ge=1, le=20, description="Keep this many logprobs for each token.")
 
     @model_validator(mode="after")
     def _has_one_judge(self) -> Self:
@@ -46,38 +46,34 @@ class ChallengeBlock(DataBlock):
 
     def tasks(self, folder: Path) -> Iterator[Task]:
         code = functools.cache(lambda file: OwnCode.read(path_from_study(folder, file)))
-        found = (self._samples(item, code) for item in self.items(self.tasks_file, folder, KEYS))
-        if self.families:
-            # Every row is read, also past `first`, since a family that none has is a mistake.
-            wanted = self._of_families(found, self.families)
-            return (task for n, samples in enumerate(wanted) if n < (self.first or n + 1) for task in samples)
-        return itertools.chain.from_iterable(itertools.islice(found, self.first))
+        for prompt in self.prompts_in(folder, KEYS):
+            yield from self._samples(prompt, code)
 
-    def _of_families(self, found: Iterable[list[Task]], wanted: Sequence[str]) -> Iterator[list[Task]]:
-        families: dict[str, None] = {}
-        for samples in found:
-            families[family := samples[0].design["family"]] = None
-            if family in wanted:
-                yield samples
-        for family in set(wanted) - families.keys():
-            raise InputError(f"{self.tasks_file} has no family `{family}`. {suggestion(family, families)}")
+    def _verifier_of(self, item: Item) -> str:
+        return self.answer.kind if self.answer else self.verifier or item.label("verifier", "literal_match")
 
-    def _samples(self, item: Item, code: Callable[[str], OwnCode]) -> list[Task]:
-        name = self.answer.kind if self.answer else self.verifier or item.label("verifier", "literal_match")
+    def family_of(self, item: Item) -> str:
+        """By default the verifier's name, without the folder of a researcher's own."""
+        return item.label("family", Path(self._verifier_of(item)).name)
+
+    def _samples(self, prompt: Prompt, code: Callable[[str], OwnCode]) -> list[Task]:
+        item, name = prompt.item, self._verifier_of(prompt.item)
         file, _, function = name.rpartition(":")
         own = code(file) if file else None
         if not (own or self.answer or name in NAMES):
             raise item.row.error(f"there is no verifier `{name}`. {suggestion(name, NAMES).rstrip('.')}")
         design = Design(
-            family=item.label("family", own.named(function) if own else name),
+            family=self.family_of(item),
             verifier=own.named(function) if own else name,
             expected=item.text("expected") if own else self.expected_of(item) if self.answer else _expected(item, name),
-            answer=self.answer,
+            answer=prompt.answer,
             verifier_sha256=own and own.sha256,
         ).model_dump(mode="json")
         if name == challenge.PRIMALITY:
             return [Task(item.id, {}, design, item.id)]
-        request = {"messages": item.messages(), "max_tokens": self.max_tokens}
+        if not own:
+            self.refuse_index(item, design["expected"])
+        request = {"messages": prompt.messages(), "max_tokens": self.max_tokens, **self.request_settings()}
         request |= {"logprobs": True, "top_logprobs": self.top_logprobs} if self.top_logprobs else {}
         return [Task(item.id, request, design | {"sample": n + 1}, item.id, n, own) for n in range(self.samples)]
 
@@ -109,7 +105,7 @@ class Challenge(Kind):
     lasting_findings = ("family", "answer")
     views = ("challenge_episodes",)
     status_tables = ("challenge", "challenge_outcomes")
-    request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs")
+    request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs", "endpoint", "stop")
     headline_rates = {"challenge": (("family",), {"proven": "rate"})}
 
     def described(self, episode: Episode) -> str:
@@ -133,4 +129,4 @@ class Challenge(Kind):
         if request.keys() & {"logprobs", "top_logprobs"} and (request.get("logprobs") is not True or top is None):
             raise InputError(f"{place}: `logprobs` is not as Studyseal sets it.")
         keys = {"kind": episode.kind, "top_logprobs": top, "max_tokens": request.get("max_tokens", 1)}
-        return validated_value(ChallengeBlock, keys, place)
+        return validated_value(ChallengeBlock, keys | shared_keys(request, place), place)

@@ -22,7 +22,8 @@ from studyseal.harness.kinds.forks import arm_names
 from studyseal.harness.plugins.kind import ANY_STATE, FIRST_TURN, Block, ComparedReply, Kind, Needs, Outcome, Task
 from studyseal.harness.study.document import validated_value
 from studyseal.harness.study.files import PROMPTS
-from studyseal.harness.study.items import DataBlock, Item
+from studyseal.harness.study.items import Item
+from studyseal.harness.study.prompts import Prompt, PromptBlock, as_list, shared_keys
 from studyseal.harness.verifiers.determinism.design import (
     HEAD_START_TOKENS,
     LARGEST_BATCH,
@@ -66,25 +67,34 @@ COUNTED = (
     *("logprobs_differ", "cut_at_max_tokens", "cut_by_context"),
 )
 BatchSize = Annotated[int, Field(ge=1, le=LARGEST_BATCH)]
-_ONE_OR_SEVERAL = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+BatchSizes = Annotated[
+    tuple[BatchSize, ...],
+    Field(min_length=1),
+    BeforeValidator(as_list, json_schema_input_type=BatchSize | Annotated[list[BatchSize], Field(min_length=1)]),
+]
 
 
-class DeterminismBlock(DataBlock):
-    prompts: str = str(PROMPTS)
-    max_tokens: int = Field(128, ge=1)
+class DeterminismBlock(PromptBlock):
+    """Prompts that are each sent several times, to see whether the replies differ."""
+
+    prompts: str = Field(str(PROMPTS), description="A data file, a glob, an hf:// address or a shipped set's name.")
+    max_tokens: int = Field(128, ge=1, description="How far replies are compared.")
     # A margin needs the two likeliest tokens, and vLLM allows 20.
-    top_logprobs: int = Field(2, ge=2, le=20)
-    endpoint: Literal["chat", "completions", "responses"] = "chat"
-    contrast: Contrast = "cache"
-    warm: Literal["repeat", "prefix", "turn", "sweep"] = "repeat"
-    sequence: tuple[State, ...] = Field(("cold", "warm"), min_length=1)
-    hits: tuple[Annotated[float, Field(ge=0.01, le=0.99)], ...] | None = Field(None, min_length=1)
-    follow_up: str = Field("Go on.", pattern=r"\S")
-    chains: int = Field(2, ge=1, le=10_000)
-    batch: Annotated[tuple[BatchSize, ...], Field(min_length=1), _ONE_OR_SEVERAL] | None = None
-    lockstep: int | None = Field(None, ge=2, le=LARGEST_BATCH)
-    state: State | None = None
-    repeats: int = Field(10, ge=2, le=10_000)
+    top_logprobs: int = Field(2, ge=2, le=20, description="Compare this many logprobs for each token.")
+    contrast: Contrast = Field("cache", description="What differs between the requests that are compared.")
+    warm: Literal["repeat", "prefix", "turn", "sweep"] = Field(
+        "repeat", description="What a warm request finds cached: its prompt, the start of it, or the turn before."
+    )
+    sequence: tuple[State, ...] = Field(("cold", "warm"), min_length=1, description="The requests of one chain.")
+    hits: tuple[Annotated[float, Field(ge=0.01, le=0.99)], ...] | None = Field(
+        None, min_length=1, description="For `warm: prefix` or `sweep`: the shares of the prompt that are cached."
+    )
+    follow_up: str = Field("Go on.", pattern=r"\S", description="For `warm: turn`: the user's next message.")
+    chains: int = Field(2, ge=1, le=10_000, description="How many rounds of its requests an episode makes.")
+    batch: BatchSizes | None = Field(None, description="How many requests run together. A list is a sweep.")
+    lockstep: int | None = Field(None, ge=2, le=LARGEST_BATCH, description="Send this many prompts as one fixed batch.")
+    state: State | None = Field(None, description="For `contrast: load` or `repeat`: the cache state to hold.")
+    repeats: int = Field(10, ge=2, le=10_000, description="For `contrast: repeat`: how often each prompt is sent.")
 
     @model_validator(mode="after")
     def _fits_its_contrast(self) -> Self:
@@ -138,24 +148,25 @@ class DeterminismBlock(DataBlock):
             return "`lockstep` needs control of an engine's queue. Use the vllm or llamacpp adapter, or remove it"
         if self.contrast == "prefill" and not ADAPTERS[model.adapter].scores_prompts:
             return f"`contrast: prefill` needs the logprobs of a prompt, which {model.adapter} does not give. Use vllm"
-        if self.endpoint == "completions" and not ADAPTERS[model.adapter].has_completions:
-            return f"the {model.adapter} adapter has no `endpoint: completions`. Use the openai adapter, or an engine's"
-        if self.endpoint == "responses" and model.reach != "provider":
-            return "`endpoint: responses` is for the openai and litellm adapters. Use one of them, with a `base_url`"
-        return None
+        if self.lockstep and self.stop_strings and ADAPTERS[model.adapter].stops_late:
+            return (
+                f"{model.adapter} ends a reply some steps after its stop string, so a batch in `lockstep` would not be "
+                "the same each time. Set `stop: []`, or remove `lockstep`"
+            )
+        return super().cannot_run_on(model)
 
     def tasks(self, folder: Path) -> Iterator[Task]:
         keys = ("id", "prompt", "messages", *["expected"] * self.reads_answers)
         settings: Json = {"max_tokens": self.max_tokens, "logprobs": True, "top_logprobs": self.top_logprobs}
-        settings |= {"endpoint": self.endpoint} if self.endpoint != "chat" else {}
+        settings |= self.request_settings()
         hits = {"prefix": self.hits or (0.75,), "sweep": self.hits or SWEEP}.get(self.warm, (None,))
         designs: list[Json] = []
-        items = itertools.islice(self.items(self.prompts, folder, keys), self.first)
-        for item, place in in_batches(items, self.lockstep) if self.lockstep else ((item, None) for item in items):
+        prompts = self.prompts_in(folder, keys)
+        for prompt, place in in_batches(prompts, self.lockstep) if self.lockstep else ((p, None) for p in prompts):
             # A block with fewer prompts than `lockstep` is titled for the batch that it has.
             sizes = itertools.product(hits, self._batches, [place.size if place else None])
             designs = designs or [self._design(*size).model_dump(mode="json") for size in sizes]
-            request, own = {"messages": item.messages(), **settings}, {"expected": self._expected(item)}
+            item, request, own = prompt.item, {"messages": prompt.messages(), **settings}, self._own_design(prompt)
             placed, unit = ({"lockstep": place.model_dump()}, place.batch) if place else ({}, item.id)
             for design, sample in itertools.product(designs, range(self.samples)):
                 yield Task(item.id, request, design | own | placed | {"sample": sample + 1}, unit, sample)
@@ -192,11 +203,21 @@ class DeterminismBlock(DataBlock):
         )
         return ", ".join(filter(None, parts))
 
+    def _own_design(self, prompt: Prompt) -> Json:
+        """The part of a design that differs from row to row. A `family` column counts only if the block asks for it."""
+        own: Json = {"expected": self._expected(prompt.item)}
+        if prompt.answer and prompt.answer.choices:
+            own["answer"] = prompt.answer.model_dump(mode="json")
+        if (self.family or self.families) and (family := self.family_of(prompt.item)):
+            own["family"] = family
+        return own
+
     def _expected(self, item: Item) -> str | None:
         """A file without expected answers still shows whether the answer changed."""
         if not self.reads_answers or "expected" not in item.fields:
             return None
-        return self.expected_of(item)
+        self.refuse_index(item, expected := self.expected_of(item))
+        return expected
 
     def tables(self) -> tuple[str, ...]:
         if self.contrast == "prefill":
@@ -224,7 +245,7 @@ class Determinism(Kind):
     )
     setting_tables = ("engine_settings",)
     status_tables = ("determinism_outcomes",)
-    request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs", "endpoint")
+    request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs", "endpoint", "stop")
     headline_rates = {"determinism": (("contrast", "comparison"), {"divergence": "rate"})}
 
     def proves_cache(self, episode: Episode) -> bool:
@@ -258,6 +279,7 @@ class Determinism(Kind):
             {"divergence": findings["diverged"]},
             replies=list(_compared_replies(attempt, findings)),
             unscored=None if findings["complete"] else findings["reason"] or "incomplete",
+            label_keys=("family",),
             order=(design["sample"], design["hit"] or 0, design["batch"]),
             contrast=design["title"],
             by_verdict=design["contrast"] == "prefill",
@@ -277,10 +299,10 @@ class Determinism(Kind):
 
     def read_back(self, episode: Episode, header: Header, place: str) -> Block:
         request = episode.request
-        if request.get("logprobs") is not True or request.get("endpoint") not in (None, "completions", "responses"):
-            raise InputError(f"{place}: `logprobs` or `endpoint` is not as Studyseal sets it.")
+        if request.get("logprobs") is not True:
+            raise InputError(f"{place}: `logprobs` is not as Studyseal sets it.")
         keys = {key: request.get(key) for key in ("max_tokens", "top_logprobs")}
-        keys |= {"kind": episode.kind, "endpoint": request.get("endpoint", "chat")}
+        keys |= {"kind": episode.kind, **shared_keys(request, place)}
         design = validated_value(Design, episode.design, place)
         return validated_value(DeterminismBlock, keys | _contrast_keys(design), place)
 

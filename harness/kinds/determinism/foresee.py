@@ -59,7 +59,7 @@ def refuse_unscorable(requests: Sequence[Json]) -> None:
 
 async def _test_next_turn(server: Server, cache: Calibration, episode: Episode, say: Say) -> Sequence[Exchange]:
     """Sends a prompt that ends two tokens short of a cache block, and then the next turn, which must hit the reply."""
-    settings = {key: value for key, value in episode.request.items() if key != "min_tokens"}
+    settings = {key: value for key, value in episode.request.items() if key not in ("min_tokens", "stop")}
 
     def opening(padding: int) -> Json:
         message = {"role": "user", "content": "a" + " a" * padding + TEST_QUESTION}

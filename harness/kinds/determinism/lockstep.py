@@ -11,15 +11,15 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.kinds.determinism.foresee import refuse_unscorable
 from studyseal.harness.plugins.kind import AttemptContext, Collected, observe_after
-from studyseal.harness.study.items import Item
+from studyseal.harness.study.prompts import Prompt
 from studyseal.harness.verifiers.determinism.design import Design, Lockstep, Observed, Span, request_for
 from studyseal.harness.verifiers.reading import usable_replies
 from studyseal.harness.verifiers.versions import NEWEST
 
 
-def in_batches(items: Iterable[Item], size: int) -> Iterator[tuple[Item, Lockstep]]:
-    """Each item with its place. Batches follow the order of the rows, and none has a single member."""
-    rest = iter(items)
+def in_batches(prompts: Iterable[Prompt], size: int) -> Iterator[tuple[Prompt, Lockstep]]:
+    """Each prompt with its place. Batches follow the order of the rows, and none has a single member."""
+    rest = iter(prompts)
     waiting = list(itertools.islice(rest, size + 2))
     if (size := min(size, len(waiting))) == 1:
         raise InputError("`lockstep` needs at least two prompts. Add some, or remove it.")
@@ -27,10 +27,10 @@ def in_batches(items: Iterable[Item], size: int) -> Iterator[tuple[Item, Lockste
         # One that would be left over is joined by the one before it, or else joins the last pair.
         count = size if len(waiting) != size + 1 else size - 1 if size > 2 else 3
         members, waiting = waiting[:count], [*waiting[count:], *itertools.islice(rest, count)]
-        name = sha256(canonical([[item.id, item.messages()] for item in members]))[:16]
-        cluster = min(sha256(canonical(item.messages())) for item in members)[:16]
-        for place, item in enumerate(members):
-            yield item, Lockstep(size=size, batch=name, cluster=cluster, members=len(members), place=place)
+        name = sha256(canonical([[each.item.id, each.messages()] for each in members]))[:16]
+        cluster = min(sha256(canonical(each.messages())) for each in members)[:16]
+        for place, prompt in enumerate(members):
+            yield prompt, Lockstep(size=size, batch=name, cluster=cluster, members=len(members), place=place)
 
 
 async def collect_batch(context: AttemptContext, design: Design) -> None:

@@ -17,6 +17,7 @@ from studyseal.adapters.wire.scoring import Asking, Choice, Scored, Scorer
 from studyseal.harness.evidence.audits import DAY
 from studyseal.harness.verifiers.audit.draw import RULES, TEMPLATED, Passage
 from studyseal.harness.verifiers.reading import was_cut
+from studyseal.harness.verifiers.stops import stop_strings
 from studyseal.harness.verifiers.thinking import END_OF_TEXT, MARKS, well_formed
 
 # Why a drawn passage has no scores, in words that complete "It was not scored, since".
@@ -83,7 +84,7 @@ def _measure(passage: Passage, scorer: Scorer, budget: int, day: str) -> Asking[
         return Measured(passage, unscored=passage.unscorable)
     if (prompt := (yield from _prompt(passage, scorer, day))) is None:
         return Measured(passage, unscored=UNKNOWN_TEMPLATE)
-    listed, stops = [id_ for id_ in reply.token_ids or () if 0 <= id_ < 2**31], stop_strings(request)
+    listed, stops = [id_ for id_ in reply.token_ids or () if 0 <= id_ < 2**31], stop_strings(request, NEWEST)
     spelt = ((yield from scorer.spell(listed)) if listed else None) or ""
     is_listed, text = bool(spelt) and spells(spelt, reply, stops), well_formed(reply.content).rstrip(UNREADABLE_BYTE)
     if not is_listed and (reply.reasoning or reply.tool_calls or UNREADABLE_BYTE in text):
@@ -149,11 +150,6 @@ def _margins(scores: Sequence[Scored], start: int, reply: Reply) -> Iterator[Mar
         compares = compares and place < len(stored) and reply.tokens[place].text == each.written.text
         gap = abs((stored[place] or 0) - each.written.logprob) if compares else None
         yield Margin(place, each, each.margin, each.lead, gap)
-
-
-def stop_strings(request: Json) -> list[str]:
-    given = request.get("stop")
-    return [each for each in (given if isinstance(given, list) else [given]) if each and isinstance(each, str)]
 
 
 def spells(spelt: str, reply: Reply, stops: Sequence[str]) -> bool:

@@ -11,7 +11,7 @@ from functools import partial
 
 from studyseal.adapters.wire import Exchange, Json, Observation, Reply, State, Unusable, stored
 from studyseal.harness.evidence.receipts import Attempt, Boot
-from studyseal.harness.verifiers import proof, reading
+from studyseal.harness.verifiers import proof, reading, stops
 from studyseal.harness.verifiers.determinism.design import Design, Observed, Step, Wave, request_for
 from studyseal.harness.verifiers.determinism.lockstep import Assessed, assessed_steps, batch_problem
 from studyseal.harness.verifiers.determinism.tokens import packed
@@ -98,7 +98,7 @@ class SentRequests:
         planned = partial(
             request_for,
             design=design,
-            planned=attempt.episode.request,
+            planned=stops.as_sent(attempt.episode.request, boots[0]),
             opening=attempt.exchanges[0] if sent else None,
             hosted=boots[0].hosting is not None,
             head_start=observed.head_start,

@@ -127,6 +127,7 @@ class Design(Stored):
     answer: Parser | None
     expected: str | None
     lockstep: Lockstep | None = when_set()
+    family: str | None = when_set()
 
     @property
     def may_lose(self) -> int:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from studyseal.adapters.wire import Json, Reply, Token, openai
 from studyseal.adapters.wire.reply import NEWEST_READING
 from studyseal.harness.evidence.plan import Episode
-from studyseal.harness.evidence.receipts import Attempt
+from studyseal.harness.evidence.receipts import Attempt, Boot
 from studyseal.harness.verifiers.answers import spellings
 from studyseal.harness.verifiers.determinism import compare, logprobs
 from studyseal.harness.verifiers.determinism.compare import Arms, Member
@@ -25,8 +25,9 @@ from studyseal.harness.verifiers.determinism.conditions import (
 from studyseal.harness.verifiers.determinism.design import UNCOMPARED, Design
 from studyseal.harness.verifiers.determinism.tokens import MISSING, packed, shared_tokens
 from studyseal.harness.verifiers.proof import Calibration, Uncalibrated, calibration_of, with_provider_facts
-from studyseal.harness.verifiers.reading import answer_was_cut, has_no_text, prompt_may_be_cut, was_cut
+from studyseal.harness.verifiers.reading import has_no_text, prompt_may_be_cut, was_cut
 from studyseal.harness.verifiers.records import Cited, EarlierAttempt, Status, Verdict
+from studyseal.harness.verifiers.stops import before_stop, engine_stopped, stop_strings, whole_answer
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import Rules
 
@@ -78,8 +79,8 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         "milliseconds": sum(each.exchange.milliseconds for each in kept),
         "comparisons": compared,
         **_request_findings(attempt, sent, seen),
-        **_arm_findings(sent.design, grouped, request, rules),
-        **_difference_findings(replies, [each.position for each in kept], request, rules),
+        **_arm_findings(sent.design, grouped, request, cited.boots[0], rules),
+        **_difference_findings(replies, [each.position for each in kept], request, cited.boots[0], rules),
     }
     if rules.replies_as_sent and (nans := sum(packed(each.reply.tokens).logprobs.count(MISSING) for each in kept)):
         findings["nan_logprobs"] = nans
@@ -92,7 +93,7 @@ def judge(attempt: Attempt, cited: Cited, rules: Rules) -> Verdict:
         findings=findings,
         claim=_claim(attempt.episode, sent, findings),
         expression="all_outputs_equal",
-        truth_boundary=_truth_boundary(sent, findings, caches[0], rules),
+        truth_boundary=_truth_boundary(sent, findings, caches[0], rules) + _on_stops(replies, request, rules),
         actual_inference=bool(sent.answered),
     )
     return with_provider_facts(verdict, attempt, cited, rules, nothing_shown=NOTHING_SHOWN, claims_cache=reason is None)
@@ -193,13 +194,11 @@ def _request_findings(attempt: Attempt, sent: SentRequests, seen: Sequence[Cache
     }
 
 
-def _arm_findings(design: Design, grouped: Arms, request: Json, rules: Rules) -> Json:
+def _arm_findings(design: Design, grouped: Arms, request: Json, boot: Boot, rules: Rules) -> Json:
     """Each arm's requests, outputs and answers. An answer is None where a reply holds none, or was cut."""
 
     def final_text(reply: Reply) -> str:
-        if answer_was_cut(reply, request, design.expected, rules):
-            return ""
-        return answer_and_reasoning(reply, rules)[0]
+        return whole_answer(answer_and_reasoning(reply, rules)[0], reply, request, design.expected, boot, rules) or ""
 
     reads_answers = bool(design.answer or design.expected)
     everyone = [member for members in grouped.values() for member in members if reads_answers]
@@ -217,7 +216,9 @@ def _arm_findings(design: Design, grouped: Arms, request: Json, rules: Rules) ->
     return {"arms": listed, "expected_answer": expected}
 
 
-def _difference_findings(replies: Sequence[Reply], positions: Sequence[int], request: Json, rules: Rules) -> Json:
+def _difference_findings(
+    replies: Sequence[Reply], positions: Sequence[int], request: Json, boot: Boot, rules: Rules
+) -> Json:
     fork = compare.earliest_fork(replies)
     available = {
         "text": True,
@@ -229,7 +230,9 @@ def _difference_findings(replies: Sequence[Reply], positions: Sequence[int], req
         "distinct_outputs": len(compare.distinct(replies)),
         "generated_tokens": [reply.generated_tokens for reply in replies],
         "unlisted_tokens": sum(reply.unlisted_tokens for reply in replies),
-        "cut_at_max_tokens": any(was_cut(reply, request, rules) for reply in replies),
+        "cut_at_max_tokens": any(
+            was_cut(r, request, rules) and not engine_stopped(r, request, boot, rules) for r in replies
+        ),
         "logprobs_differ": logprobs.any_differ(replies, rules),
         "drift": logprobs.decimal(logprobs.drift(replies)),
         "fork": fork.index if fork else None,
@@ -300,6 +303,15 @@ def _truth_boundary(sent: SentRequests, findings: Json, cache: Calibration | Unc
     )
     conditions = _condition_sentences(sent, findings["proven"], cache)
     return " ".join([*opening, *conditions, *(sentence for sentence, holds in limits.items() if holds)])
+
+
+def _on_stops(replies: Sequence[Reply], request: Json, rules: Rules) -> str:
+    if not stop_strings(request, rules):
+        return ""
+    answers = (answer_and_reasoning(reply, rules)[0] for reply in replies)
+    if any(before_stop(answer, request, rules) != answer for answer in answers):
+        return " The server went on past a stop string, and all that it wrote was compared."
+    return " A reply ends at a stop string, so nothing after one was compared."
 
 
 def _condition_sentences(sent: SentRequests, proven: bool, cache: Calibration | Uncalibrated) -> list[str]:

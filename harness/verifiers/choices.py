@@ -1,0 +1,219 @@
+"""Reads which choice a reply to a multiple-choice question picks. Choices are lettered from A, in their order.
+
+A reply picks one by its letter, by its text, or by both. It is read where it marks its answer, as in "The answer is",
+or else at its start or its end. Whatever could mean two choices is read as none, since a guess would become a score.
+"""
+
+import re
+import string
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+LETTERS = string.ascii_uppercase
+# How much of a line is read beyond the longest choice, and before a mark.
+NEARBY = 200
+
+_LATEX = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\s?\{([^{}]*)\}")
+_BOX = re.compile(r"\\boxed\s?\{((?:[^{}]|\{[^{}]*\})*+)\}")
+_DECORATION = re.compile(r"\*\*|__|[`$\"“”]|\\[()\[\]]|(?<!\w)[*_']|[*_'](?!\w)|^(?:#{1,3}|>|-) ", re.MULTILINE)
+# A base model goes on to ask itself the next question.
+_NEXT_QUESTION = re.compile(r"\n(?:Question|Q) ?\d*:")
+_MARK = re.compile(
+    r"\b(?:answer(?: to (?:the|this|your) question| here)?|(?:correct|right|best|my|final) (?:choice|option|letter))"
+    r"(?: (?:is|would be|must be|should be)\b ?:?| ?[:=])|<answer>|####"
+    r"|\bI(?: would| will|'d|'ll)? (?:choose|pick|select|go with)\b:?",
+    re.IGNORECASE,
+)
+_CALLED_RIGHT = re.compile(
+    r"(?:\b(?:[Oo]ption|[Cc]hoice) )?\(?\b[A-Z]\)? is (?:the )?(?:correct|right|best|answer)\b(?!\?)"
+)
+# Before a mark in its sentence, these make it someone else's answer, or a supposed one.
+_NOT_MEANT = re.compile(
+    r"\b(?:(?:if|whether|suppose|assume|assuming|unless|might|may|not|don't|doubt)\b[^.!?,;:\n]*"
+    r"|(?:wrong|incorrect|another|other|possible|tempting) )$",
+    re.IGNORECASE,
+)
+_ADVERB = re.compile(r"^(?:therefore|thus|clearly|indeed|definitely|actually|(?:most )?likely|probably),? ", re.I)
+_LABEL = re.compile(r"(?P<named>(?:the )?(?:option|choice|letter) )?(?P<open>[(\[{])?(?P<letter>[A-Z])\b", re.I)
+_CLOSE = re.compile(r"[)\]}][.:,]?|[.:,;!](?= |$)| [-\u2013\u2014] |$|(?= ?[(<])")
+_REASON = re.compile(r" (?:because|since|as|is (?:the )?(?:correct|right|best|answer))\b")
+_TEXT_ENDS = re.compile(r"$|[.,;:!)](?= |$)| ?[(<]| (?:because|since|or|and)\b")
+_JOINED = re.compile(r"[ ,(]*(?:(?:and/or|or|and)\b|[/&,])(?: (?:maybe|possibly|perhaps|also))? ?", re.IGNORECASE)
+_REJECTED = re.compile(
+    r"[ .,:(\u2013\u2014-]*(?:(?:this|that|it|which) )?(?:is |are )?"
+    r"(?:not\b(?! \(?[A-Z]\b)|isn't|wrong|incorrect|false|cannot|can't)|\?",
+    re.IGNORECASE,
+)
+_DOUBT = re.compile(r"\b(?:not|no|never|neither|nor|cannot|wrong|incorrect|either|or|if|maybe)\b|n't|\?", re.IGNORECASE)
+_SECOND_THOUGHT = re.compile(r"\b(?:wait|actually|on second thought|correction|instead|could also be)\b", re.IGNORECASE)
+_CONCLUDES = re.compile(r"(?:\b(?:is|are|was|were|be|it's|so|thus|therefore|hence)[,:]?|[=:]) ", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.) |\n")
+_LONE_LETTER = re.compile(r"\b[B-HJ-Z]\b|\b[AI]\b(?!'| (?!is\b|or\b|and\b)[a-z])")
+
+
+@dataclass(frozen=True)
+class _Pick:
+    """What a piece of text starts with. `letter` is None if it names a choice, but not plainly as the only answer."""
+
+    letter: str | None
+    rest: str = ""
+
+    @property
+    def is_all(self) -> bool:
+        return not self.rest.strip(" .!)")
+
+
+_UNCLEAR = _Pick(None)
+
+
+def picked(reply: str, choices: Sequence[str]) -> str | None:
+    """The letter of the choice that the reply picks, or None unless that is clear."""
+    reader = _Reader(dict(zip(LETTERS, map(_plain_choice, choices), strict=False)))
+    text = _NEXT_QUESTION.split(_plain(_BOX.sub(r"<answer>\1</answer>", _LATEX.sub(r"\1", reply))), maxsplit=1)[0]
+    pick = reader.marked(text) or reader.on_its_own_line(text) or reader.in_a_sentence(text)
+    return pick.letter if pick else None
+
+
+def _plain(text: str) -> str:
+    """The text without Markdown, quotes and runs of space. Lines stay apart."""
+    text = unicodedata.normalize("NFC", text).replace("\u2019", "'")
+    return "\n".join(" ".join(line.split()) for line in _DECORATION.sub("", text.strip()).splitlines()).strip()
+
+
+def _plain_choice(text: str) -> str:
+    return " ".join(_plain(_LATEX.sub(r"\1", text)).split()).removesuffix(".")
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads replies to one question. `texts` has each choice by its letter."""
+
+    texts: dict[str, str]
+
+    def marked(self, text: str) -> _Pick | None:
+        """What the last mark that names a choice picks, unless the reply then thinks again."""
+        for pick, end in self._picks(text, [mark.span() for mark in _MARK.finditer(text)]):
+            return self._unless_taken_back(pick, text[end:])
+        called_right = self._picks(text, [(each.start(), each.start()) for each in _CALLED_RIGHT.finditer(text)])
+        for pick, end in called_right:
+            # In a review of each choice, several may be called correct.
+            is_one_of_several = any(other.letter != pick.letter for other, _ in called_right)
+            return _UNCLEAR if is_one_of_several else self._unless_taken_back(pick, text[end:])
+        return None
+
+    def _picks(self, text: str, marks: Sequence[tuple[int, int]]) -> Iterator[tuple[_Pick, int]]:
+        """What follows each mark that names a choice, and where, from the last mark to the first."""
+        room = self._longest_read
+        for start, end in reversed(marks):
+            pick = self._after_mark(text[end : end + room])
+            if pick and not _NOT_MEANT.search(text[max(start - NEARBY, 0) : start]):
+                yield pick, end
+
+    @property
+    def _longest_read(self) -> int:
+        return NEARBY + max(map(len, self.texts.values()), default=0)
+
+    def _after_mark(self, text: str) -> _Pick | None:
+        line, _, below = text.lstrip().partition("\n")
+        line = _ADVERB.sub("", line)
+        if doubt := re.match(r"(?:not|either|both|neither) ", line, re.IGNORECASE):
+            return self._at_start(line) or (self._at_start(line[doubt.end() :]) and _UNCLEAR)
+        pick = self._at_start(line)
+        if pick is None and re.fullmatch(r"\(?[A-Z]\)?\.?", line):
+            return _UNCLEAR  # It is no choice's letter.
+        # A mark that is followed by a list of the choices has picked none of them.
+        is_listed = pick and text.lstrip(" ").startswith("\n") and self._labelled(below.partition("\n")[0])
+        return _UNCLEAR if is_listed else pick
+
+    def on_its_own_line(self, text: str) -> _Pick | None:
+        """What the first line starts with, or else what the last line consists of. A list of choices picks none."""
+        lines = text.split("\n")
+        first, last = self._at_start(lines[0]), self._at_start(lines[-1])
+        last = last if last and last.is_all else None
+        listed = {pick.letter for line in lines if self._labelled(line) and (pick := self._named(line))}
+        if last and len(lines) > 2 and not lines[-2] and len(lines[-1]) <= len("(A).") and not (first and first.is_all):
+            return last
+        if len(listed | {pick.letter for pick in (first, last) if pick}) > 1:
+            return _UNCLEAR
+        return self._unless_taken_back(first, text) if first else last
+
+    def in_a_sentence(self, text: str) -> _Pick | None:
+        """The choice that the last sentence concludes with, or that the only sentence starts with."""
+        *earlier, sentence = _SENTENCE_END.split(text)
+        if len(sentence) > self._longest_read:
+            return None
+        for verb in _CONCLUDES.finditer(sentence):
+            if (pick := self._at_start(sentence[verb.end() :])) and pick.is_all:
+                return self._if_alone(pick, sentence[: verb.start()])
+        for letter, rest in self._texts_at(sentence) if not earlier else ():
+            if re.match(r" (?:is|are|was|were) ", rest):
+                return self._if_alone(_Pick(letter), rest)
+        return None
+
+    def _if_alone(self, pick: _Pick, around: str) -> _Pick:
+        return _UNCLEAR if _DOUBT.search(around) or self._mentioned(around) - {pick.letter} else pick
+
+    def _unless_taken_back(self, pick: _Pick, after: str) -> _Pick:
+        again = _SECOND_THOUGHT.search(after)
+        return _UNCLEAR if again and self._mentioned(after[again.end() :]) - {pick.letter} else pick
+
+    def _mentioned(self, text: str) -> set[str]:
+        """The choices whose letter or text occurs anywhere."""
+        by_text = (
+            letter
+            for letter, own in self.texts.items()
+            if own and re.search(rf"(?<!\w){re.escape(own)}(?!\w)", text, re.IGNORECASE)
+        )
+        return {*by_text, *_LONE_LETTER.findall(text)} & self.texts.keys()
+
+    def _at_start(self, line: str) -> _Pick | None:
+        """The choice that a line starts with, by letter or by text."""
+        if (pick := self._named(line)) is None or pick.letter is None:
+            return pick
+        joined = _JOINED.match(pick.rest) or re.match(
+            r" ?(?=\(?[A-Z][.)]?(?:$| [A-Z]\b)|\([A-Z]\)|[A-Z][.)] )", pick.rest
+        )
+        other = joined and self._named(pick.rest[joined.end() :])
+        return _UNCLEAR if (other and other.letter != pick.letter) or _REJECTED.match(pick.rest) else pick
+
+    def _named(self, line: str) -> _Pick | None:
+        by_letter, by_text = self._labelled(line), self._spelt_out(line)
+        if by_letter and by_text and by_letter.letter != by_text.letter:
+            # "B. subtilis" is a choice's text. A bare "B" is unclear where another choice's text is that letter.
+            read_further = len(by_letter.rest.strip(" .")) - len(by_text.rest.strip(" ."))
+            return _UNCLEAR if not read_further else by_text if read_further > 0 else by_letter
+        return by_letter or by_text
+
+    def _labelled(self, line: str) -> _Pick | None:
+        """The choice whose letter starts the line, unless that is a word such as "A" or "I"."""
+        if not (label := _LABEL.match(line)) or (letter := label["letter"].upper()) not in self.texts:
+            return None
+        rest = line[label.end() :]
+        if close := _CLOSE.match(rest):
+            # A comma may join two letters.
+            rest = rest[len(close[0].removesuffix(",")) :]
+        text = self._spelt_out(rest.lstrip(" (")) or self._own_text(letter, rest.lstrip())
+        if text and (text.letter == letter or self._own_text(letter, rest.lstrip(" ("), whole=True)):
+            return _Pick(letter, text.rest)
+        if close and text and (text.is_all or not rest.startswith(",")):
+            return _UNCLEAR
+        goes_on = label["letter"].isupper() and (_REASON.match(rest) or _JOINED.match(rest))
+        return _Pick(letter, rest) if close or goes_on or label["named"] else None
+
+    def _own_text(self, letter: str, text: str, *, whole: bool = False) -> _Pick | None:
+        found = (_Pick(letter, rest) for each, rest in self._texts_at(text) if each == letter)
+        return next((pick for pick in found if pick.is_all or not whole), None)
+
+    def _spelt_out(self, line: str) -> _Pick | None:
+        """The choice whose text is the line's first clause. The longest counts, and then the one in the same case."""
+        found = [(letter, rest) for letter, rest in self._texts_at(line) if _TEXT_ENDS.match(rest)]
+        found = [(letter, rest) for letter, rest in found if len(rest) == len(found[0][1])]
+        found = [(letter, rest) for letter, rest in found if line.startswith(self.texts[letter])] or found
+        return None if not found else _Pick(found[0][0] if len(found) == 1 else None, found[0][1])
+
+    def _texts_at(self, line: str) -> Iterator[tuple[str, str]]:
+        """Each choice whose text starts the line, longest first, with the rest of the line."""
+        for letter, own in sorted(self.texts.items(), key=lambda each: -len(each[1])):
+            if own and line[: len(own)].lower() == own.lower() and not line[len(own) : len(own) + 1].isalnum():
+                yield letter, line[len(own) :]
