@@ -14,6 +14,7 @@ from studyseal.harness.evidence.plan import Episode, Header
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.evidence.usage import Usage, estimated_usage
 from studyseal.harness.kinds.determinism.collect import collect_across_boots, collect_episode
+from studyseal.harness.kinds.determinism.export import DeterminismExporter
 from studyseal.harness.kinds.determinism.findings import DeterminismReporter
 from studyseal.harness.kinds.determinism.foresee import foresee
 from studyseal.harness.kinds.determinism.lockstep import in_batches
@@ -239,6 +240,7 @@ class Determinism(Kind):
     side_intents = (*UNCOMPARED, "prefill")
     presenter = DeterminismPresenter()
     reporter = DeterminismReporter()
+    exporter = DeterminismExporter()
     views = (
         *("models", "effective_size", "paired_bound", "effect_bound", "batch_of", "is_likely_bug"),
         *("determinism_episodes", "effects_on", "boots"),

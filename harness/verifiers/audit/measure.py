@@ -19,6 +19,7 @@ from studyseal.harness.verifiers.audit.draw import RULES, TEMPLATED, Passage
 from studyseal.harness.verifiers.reading import was_cut
 from studyseal.harness.verifiers.stops import stop_strings
 from studyseal.harness.verifiers.thinking import END_OF_TEXT, MARKS, well_formed
+from studyseal.harness.verifiers.versions import NEWEST
 
 # Why a drawn passage has no scores, in words that complete "It was not scored, since".
 UNKNOWN_TEMPLATE = "the reference's chat template does not give the stored prompt"
