@@ -13,6 +13,7 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 from tests.support import STUDYSEAL
 
@@ -44,6 +45,13 @@ def words(page, part):
 
 def data(page):
     return json.loads(re.search(r'id="data">(.*?)</script>', page.read_text("utf-8"), re.DOTALL)[1])
+
+
+def episodes_behind(page, query):
+    """The listed episodes that a link picks, if it gives no facet two values. The browser's tests try the rest."""
+    wanted = {pair for pair in parse_qsl(html.unescape(query)) if pair[0] not in ("from", "count")}
+    listed = data(page)["episodes"]
+    return [each for each in listed if wanted <= {*each["facets"].items(), *(("has", mark) for mark in each["marks"])}]
 
 
 def take_picture(run, target):

@@ -7,6 +7,7 @@ from typing import Literal, overload
 
 from studyseal.adapters.wire import Json
 from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, listed, on_disk, verify_options
+from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode
 from studyseal.harness.evidence.unsealed import with_whole_errors
@@ -14,11 +15,13 @@ from studyseal.harness.plugins.terminal import aligned
 from studyseal.harness.report import REPORT
 from studyseal.harness.report.text import episode_lines, episode_to_show
 from studyseal.harness.verify import checks
+from studyseal.harness.verify.attachment import is_attachment, readable_attachment
 from studyseal.harness.verify.paths import verify_path
-from studyseal.harness.verify.run import verify_run
 from studyseal.results import Result, Text, first_of
 
 MOST_DETAILS = 10
+NOT_OK = ("failed", "unchecked")
+RUN_FACTS = ("standing", "problem", "seal_sha256")
 
 
 class Verification(Result, checks.Verification):
@@ -73,7 +76,8 @@ class ShownEpisode(Result):
 class Report(Result):
     """The page that `report` wrote at `path`, its size in `bytes`, and the files of its `charts`.
 
-    `standing` says whether the run verified, and `problem` why not. `left_out` is what the page had no room for.
+    `standing` says whether the run verified, and `problem` why not. Of several runs, they are those of the worst, and
+    `runs` has each one's `name`, `standing`, `problem` and `seal_sha256`. `left_out` is what the page had no room for.
     """
 
     path: Path
@@ -82,21 +86,20 @@ class Report(Result):
     standing: str
     problem: str | None
     left_out: Sequence[str]
+    runs: Sequence[Json]
     _cautions: Sequence[str]
 
     @property
     def ok(self) -> bool:
-        return self.standing not in ("failed", "unchecked")
+        return self.standing not in NOT_OK
 
     def _lines(self) -> Iterator[str]:
         yield from (f"Wrote {path}" for path in (self.path, *self.charts))
         yield from self._cautions
-        if self.problem and not self.ok:
-            yield self.problem
         yield from (f"Left out: {line}" for line in self.left_out)
 
     def _json(self) -> Json:
-        facts = {"standing": self.standing, "problem": self.problem, "left_out": self.left_out}
+        facts = {"standing": self.standing, "problem": self.problem, "left_out": self.left_out, "runs": self.runs}
         return {"report": self.path, "bytes": self.bytes, "charts": self.charts, **facts}
 
 
@@ -147,18 +150,43 @@ def report(
     verifier: Repeated = None,
     signers: StrPath | None = None,
 ) -> Report:
-    """Verify a run and write its report: one offline page of findings, tables, charts and episodes.
+    """Verify runs or attachments, and write their report: one offline page of findings, tables, charts and episodes.
 
-    The page goes to `out`, or to report.html in the run. `charts` is a folder that gets each chart as SVG and PDF.
-    `verifier` and `signers` are those of `verify`.
+    The page goes to `out`. By default that is report.html in the run, or in the current folder for several runs or an
+    attachment. The folder `charts` gets each chart as SVG and PDF. `verifier` and `signers` are those of `verify`.
     """
-    from studyseal.harness.report.page import check_targets, export_charts, write_page
+    from studyseal.harness.report.files import check_targets, export_charts, write
+    from studyseal.harness.report.gather import STANDINGS, gather
+    from studyseal.harness.report.page import render
 
-    [run] = listed(runs)
-    folder, chart_folder = RunFolder.existing(as_path(run)), as_path(charts) if charts else None
-    target = as_path(out) if out else folder / REPORT
-    check_targets(folder, target, chart_folder)
-    content, page = write_page(folder, target, verify_run(folder, verify_options(verifier, signers)))
-    files, verified = export_charts(content, chart_folder) if chart_folder else [], content.verified
-    cautions = filter(None, ["The run has no chart." if charts and not files else None, content.caution])
-    return Report(target, len(page.html), files, verified.standing, verified.problem, page.left_out, list(cautions))
+    folders, options = _distinct_folders(runs), verify_options(verifier, signers)
+    own_page = len(folders) == 1 and not is_attachment(folders[0].root)
+    target = as_path(out) if out else folders[0] / REPORT if own_page else Path(REPORT)
+    chart_folder = as_path(charts) if charts else None
+    check_targets(folders, target, chart_folder)
+    verifications = [verify_path(folder.root, options) for folder in folders]
+    # If this page cannot be written, an earlier one must not still say that the runs verify.
+    target.unlink(missing_ok=True)
+    write(target, (page := render(*map(gather, folders, verifications))).html)
+    files = export_charts(page.content, chart_folder) if chart_folder else []
+    shown = [(run, run.report.verified) for run in page.content.runs]
+    problems = {run.name: verified.problem and run.named(verified.problem) for run, verified in shown}
+    cautions = [*["There is no chart to draw."] * bool(charts and not files), *page.content.cautions]
+    cautions += [str(problems[run.name]) for run, verified in shown if verified.standing in NOT_OK]
+    worst, verified = max(shown, key=lambda pair: STANDINGS.index(pair[1].standing))
+    each = [
+        {"name": run.name or folder.root.resolve().name, **{key: getattr(found, key) for key in RUN_FACTS}}
+        for folder, (run, found) in zip(folders, shown, strict=True)
+    ]
+    return Report(target, len(page.html), files, verified.standing, problems[worst.name], page.left_out, each, cautions)
+
+
+def _distinct_folders(runs: Repeated) -> list[RunFolder]:
+    """Each run or attachment that is named, once."""
+    folders: dict[Path, RunFolder] = {}
+    for path in map(as_path, listed(runs)):
+        folder = readable_attachment(path) if is_attachment(path) else RunFolder.existing(path)
+        folders.setdefault(path.resolve(), folder)
+    if not folders:
+        raise InputError("Name at least one run folder.")
+    return list(folders.values())

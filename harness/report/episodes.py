@@ -1,6 +1,7 @@
 """Chooses the episodes that a report lists, and reads those and no others.
 
 A run may have millions, so each pass over its files looks at the bytes of a line and parses only the chosen ones.
+Where `folder` is an attachment, the records are its own, and the plan and the receipts are its run's.
 """
 
 import heapq
@@ -33,6 +34,7 @@ from studyseal.harness.evidence.spool import Spool
 from studyseal.harness.plugins.findings import ListedEpisode, Priority, Reporter, Row, Tables
 from studyseal.harness.plugins.kind import Kind
 from studyseal.harness.plugins.present import GROUP, Detail, Presenter, asked, clipped
+from studyseal.harness.report.attached import episodes_file, run_holding
 
 MOST_EPISODES = 2000
 # However many episodes are listed first, each other category keeps this many, to be read beside them.
@@ -125,11 +127,11 @@ def list_episodes(
     spare = 0 if unreadable or any(unlisted.values()) else MOST_EPISODES - len(offsets)
     planned_offsets = _find_planned(folder, offsets, spare)
     reporters = defaultdict(Reporter, {name: kind.reporter for name, kind in kinds.items()})
-    planned = dict(_read_planned(_lines_at(folder / EPISODES, planned_offsets), header, reporters))
+    planned = dict(_read_planned(_lines_at(episodes_file(folder), planned_offsets), header, reporters))
     ran, receipts = _read_records(_lines_at(folder / RECORDS, offsets, planned), planned, reporters)
 
     wanted = {each.id for each in ran if reporters[each.facets["kind"]].counted_marks}
-    lines = _lines_at(folder / EPISODES, planned_offsets, wanted), _lines_at(folder / RECORDS, offsets, wanted)
+    lines = _lines_at(episodes_file(folder), planned_offsets, wanted), _lines_at(folder / RECORDS, offsets, wanted)
     with _noted(unread, "The marks by which episodes are filtered."):
         marks = _counted_marks(folder, header, tables, *lines)
     for name, priority in queried.items():
@@ -266,7 +268,7 @@ def _choose(
 def _find_planned(folder: RunFolder, chosen: Container[str], spare: int) -> dict[str, int]:
     """The offsets in episodes.jsonl of the chosen episodes, and of the first `spare` others."""
     offsets = {}
-    for offset, line in _lines(folder / EPISODES):
+    for offset, line in _lines(episodes_file(folder)):
         if (match := _PLANNED_ID.search(line)) and ((name := match[1].decode()) in chosen or spare > 0):
             offsets[name] = offset
             if name not in chosen:
@@ -339,7 +341,7 @@ def _counted_marks(
     if not wanted:
         return found
     with tempfile.TemporaryDirectory() as scratch:
-        shutil.copyfile(folder / PLAN, Path(scratch, PLAN))
+        shutil.copyfile(run_holding(folder) / PLAN, Path(scratch, PLAN))
         with Path(scratch, EPISODES).open("w") as file:
             file.writelines(json.dumps(json.loads(line) | {"block": name}) + "\n" for name, line in episodes)
         with Path(scratch, RECORDS).open("wb") as copy:

@@ -1,9 +1,7 @@
 """Reads everything that a run's report shows into a `Report`. What cannot be read is named, and the rest is kept."""
 
-import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,27 +10,26 @@ from typing import Literal
 from studyseal.adapters.privacy import without_paths
 from studyseal.analysis import sql
 from studyseal.analysis.compute import Table, TableError, compute_tables
+from studyseal.analysis.database import attachment_in
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import PLAN, RunFolder
 from studyseal.harness.evidence.plan import Header, read_header
-from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.plugins.findings import Chart, Finding, ListedEpisode, Reporter, Row, Tables
 from studyseal.harness.plugins.kind import Kind
-from studyseal.harness.plugins.present import Detail, clipped
+from studyseal.harness.plugins.present import Detail
 from studyseal.harness.plugins.registry import kinds_of
 from studyseal.harness.release import revision
 from studyseal.harness.report import with_fallbacks
-from studyseal.harness.report.episodes import DAMAGE, Receipts, list_episodes, read_details, read_receipts, rows_of
+from studyseal.harness.report.attached import for_statuses_only, has_only_statuses, header_of, notices_of, run_holding
+from studyseal.harness.report.environment import Environment, environments_of
+from studyseal.harness.report.episodes import list_episodes, read_details, read_receipts, rows_of
 from studyseal.harness.verify.checks import AttachedAudit, Check, Verification
 
-# The most that the page shows of a table's rows, of a check's details, and of a boot's facts and each fact's text.
+# The most that the page shows of a table's rows, of a check's details, and of a run's audits.
 MOST_ROWS = 500
 MOST_DETAILS = 10
 MOST_AUDITS = 20
-MOST_FACTS = 100
-MOST_FACT_CHARACTERS = 8000
-NO_MACHINE = "not known: the harness did not launch the server"
 CAUTIONS = {
     "failed": "Not verified: the evidence fails a check, so nothing here can be relied on.",
     "unchecked": "Not verified: a check could not be made, so this rests on records that were not derived again.",
@@ -44,7 +41,8 @@ PILOT = "Pilot: only a draw of the study was run."
 
 # `unchecked`: no check failed, but one that is needed could not be made. `partial`: the run is not sealed.
 Standing = Literal["verified", "unchecked", "partial", "failed"]
-Facts = tuple[tuple[str, str], ...]
+# From the best to the worst.
+STANDINGS: tuple[Standing, ...] = ("verified", "partial", "unchecked", "failed")
 
 
 @dataclass(frozen=True)
@@ -61,21 +59,15 @@ class Verified:
 
 
 @dataclass(frozen=True)
-class Environment:
-    """What the boot receipts say of a model's engine and machine, and how many boots say just this."""
-
-    model: str
-    boots: int
-    facts: Facts
-
-
-@dataclass(frozen=True)
 class Report:
     """Everything that the page shows. Any text in it may be a model's or a stranger's.
 
     `kinds` are those of the plan's that are installed. `episodes` and `details` come in the order of the list, and
     `details` is read only as far as the page has room. `unlisted` counts the other episodes by what became of them.
     `unread` names what could not be read. `plugin_failures` grows as plug-ins' reporters and presenters fail.
+    `path` is the folder with the records. Beside other runs, the page shows the end of `name` that tells it from them.
+    If that folder is an `attachment` of the run, the records and tables are its own. `notices`, each a title and
+    words, say so, or that an attachment corrects the run. `reuse` says which episodes came from earlier runs.
     """
 
     release: str
@@ -91,18 +83,32 @@ class Report:
     unlisted: Sequence[tuple[str, int]] = ()
     unread: Sequence[str] = ()
     plugin_failures: list[str] = field(default_factory=list)
+    path: Path = Path()
+    name: str = ""
+    attachment: str | None = None
+    notices: Sequence[tuple[str, str]] = ()
+    reuse: Sequence[str] = ()
 
     @property
     def caution(self) -> str:
         """Why the results should be read with care, or an empty text. It stands above each kind of result."""
         outdated = OUTDATED if self.verified.outdated else None
         pilot = PILOT if self.header and self.header.limit else None
-        failed = INCONSISTENT if any(audit.verdict == "inconsistent" for audit in self.verified.audits) else None
-        return " ".join(filter(None, (CAUTIONS.get(self.verified.standing), failed, outdated, pilot)))
+        inconsistent = INCONSISTENT if self.is_inconsistent else None
+        notices = (f"{title}: {words}" for title, words in self.notices)
+        return " ".join(filter(None, (CAUTIONS.get(self.verified.standing), inconsistent, outdated, pilot, *notices)))
+
+    @property
+    def is_inconsistent(self) -> bool:
+        return any(audit.verdict == "inconsistent" for audit in self.verified.audits)
 
     @cached_property
     def sql_by_table(self) -> dict[str, str]:
         return {table.name: table.sql for table in self.header.tables} if self.header else {}
+
+    @cached_property
+    def custom_tables(self) -> set[str]:
+        return {table.name for table in self.tables if table.custom}
 
     @cached_property
     def kinds_by_table(self) -> dict[str, list[str]]:
@@ -144,35 +150,42 @@ class Report:
         return sql.are_released_views([(view.name, view.sql) for view in self.header.definitions])
 
 
-def gather(folder: RunFolder, verification: Verification) -> Report:
-    """The report of a run, given what `verify` found. The run may be unsealed, damaged or a stranger's."""
-    report = Report(revision(), _verified(folder, verification))
+def gather(folder: RunFolder, verification: Verification, name: str = "") -> Report:
+    """The report of a run or an attachment, given what `verify` found. It may be unsealed, damaged or a stranger's."""
+    run, attachment = run_holding(folder), attachment_in(folder.root)
+    verified = _verified(run, verification)
+    report = Report(revision(), verified, path=folder.root, name=name or str(folder.root.resolve()))
     try:
-        if problems := folder.irregular_files():
+        if problems := run.irregular_files():
             raise EvidenceError(problems[0])
-        header = read_header(folder)
+        header = header_of(folder) if attachment else read_header(run)
+        notices = notices_of(folder)
     except EvidenceError as error:
-        problem = _public(str(error), folder)
-        failed = replace(report.verified, standing="failed", problem=problem)
+        problem = _public(str(error), run)
+        failed = replace(verified, standing="failed", problem=problem)
         return replace(report, verified=failed, unread=[f"Everything but the checks. {problem}"])
-    tables, unread = _tables(folder, header, verification)
+    tables, unread = _tables(run, header, verification)
     kinds = with_fallbacks(kinds_of(header), report.plugin_failures.append)
+    if attachment and has_only_statuses(folder):
+        kinds = {name: for_statuses_only(kind) for name, kind in kinds.items()}
     report = replace(
         report,
         header=header,
-        plan_sha256=sha256((folder / PLAN).read_bytes()),
+        plan_sha256=sha256((run / PLAN).read_bytes()),
         kinds=dict(sorted(kinds.items(), key=lambda item: item[1].presenter.rank)),
-        tables=[_without_this_machine(table, folder) for table in tables],
+        tables=[_without_this_machine(table, run) for table in tables],
+        attachment=attachment,
+        notices=notices,
     )
     listing = list_episodes(folder, header, report.kinds, report.tables_by_reporter)
-    receipts = read_receipts(folder, listing)
-    unread += [_public(problem, folder) for problem in listing.unread]
+    receipts = read_receipts(run, listing)
+    unread += [_public(problem, run) for problem in listing.unread]
     if receipts.more_boots:
         unread.append(f"The last {receipts.more_boots:,} boots.")
     return replace(
         report,
         run_id=receipts.run_id,
-        environments=_environments(receipts),
+        environments=environments_of(receipts),
         episodes=listing.episodes,
         details=read_details(folder, listing, receipts, report.kinds),
         unlisted=listing.unlisted,
@@ -224,41 +237,3 @@ def _without_this_machine(table: Table, folder: RunFolder) -> Table:
 
     shown = (tuple(map(public, row)) for row in table.rows[:MOST_ROWS])
     return replace(table, columns=tuple(map(str, map(public, table.columns))), rows=(*shown, *table.rows[MOST_ROWS:]))
-
-
-def _environments(receipts: Receipts) -> list[Environment]:
-    """The boots' facts, with those of alike boots once. One that cannot be read is left out, and `verify` names it."""
-    alike = Counter[tuple[str, Facts]]()
-    for [number] in receipts.boots:
-        with suppress(*DAMAGE):
-            if isinstance(boot := receipts.line(number).receipt(), Boot):
-                alike[boot.model, _boot_facts(boot)] += 1
-    return [Environment(model, count, facts) for (model, facts), count in alike.items()]
-
-
-def _boot_facts(boot: Boot) -> Facts:
-    parts = {
-        "machine": boot.machine or NO_MACHINE,
-        "reported": boot.reported,
-        "asked": boot.asked,
-        "hosting": boot.hosting.model_dump() if boot.hosting else None,
-        "Studyseal": boot.harness,
-    }
-    facts = [fact for name, value in parts.items() for fact in _flattened(name, value)][:MOST_FACTS]
-    if absent := ", ".join(key for key, value in boot.reported.items() if value is None):
-        facts.append(("not reported", absent))
-    return tuple((clipped(name), clipped(text, MOST_FACT_CHARACTERS)) for name, text in facts)
-
-
-def _flattened(name: str, value: object) -> Iterator[tuple[str, str]]:
-    """A fact for each value inside nested objects, named by the keys that lead to it."""
-    if isinstance(value, dict) and len(value) <= MOST_FACTS // 4:
-        yield from (fact for key, inner in value.items() for fact in _flattened(f"{name} {key}", inner))
-    elif isinstance(value, list) and value:
-        yield name, (" " if name.endswith("arguments") else "\n").join(map(_as_text, value))
-    elif value not in (None, [], ""):
-        yield name, _as_text(value)
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,113 +1,122 @@
-// The list of episodes. The address holds the state: #episodes?FILTERS, or #episode-ID.
-const PAGE = 25;
-const SELECTS = [...new Set([...data.plannedFacets, "status", ...data.foundFacets, "has"])];
-const dialog = byId("episode");
-let filters = new URLSearchParams();
-let shown = PAGE;
+// The list of episodes and its filters. It keeps no state: it is drawn from the address's query.
+const FIRST_ROWS = 25;
+const MORE_ROWS = 100;
+const FACETS = [...new Set([...data.plannedFacets, "status", ...data.foundFacets, "has"])];
 
-const episodeLink = (id) => `#episode-${encodeURIComponent(id)}`;
 const valuesOf = (episode, key) => (key === "has" ? episode.marks : [episode.facets[key] ?? ""]);
+const facetName = (key) => (key === "text" ? "search" : spacedName(key));
+const rowsOf = (query) => Math.max(Number(query.get("rows")) || 0, FIRST_ROWS);
 
-// Values of one facet are alternatives. Every `has` and `text` must hold.
-function matches(episode) {
-  return [...filters].every(([key, value]) => {
-    if (key === "has") return episode.marks.includes(value);
-    if (key === "text") return `${episode.id} ${episode.task} ${episode.summary}`.toLowerCase().includes(value.toLowerCase());
-    return filters.getAll(key).includes(episode.facets[key] ?? "");
+// Values of one facet are alternatives. Every `has` and `text` must hold. `min:NAME` bounds a measure, where there is one.
+function matching(query) {
+  const tests = [...filtersOf(query)].map(([key, value]) => {
+    if (key === "has") return (episode) => episode.marks.includes(value);
+    if (key.startsWith("min:")) return (episode) => !(episode.measures[key.slice(4)] < Number(value));
+    const [pattern, alternatives] = [patternOf(value), query.getAll(key)];
+    return (episode) => (key === "text" ? firstMatch(episode, pattern) : alternatives.includes(episode.facets[key] ?? ""));
   });
+  return data.episodes.filter((episode) => tests.every((test) => test(episode)));
 }
 
 function setFilter(key, value) {
+  const filters = filtersOf(currentQuery());
+  // A search is one step back, however many keys were typed.
+  const replace = key === "text" && value && filters.has(key);
   if (value) filters.set(key, value);
   else filters.delete(key);
-  history.replaceState(null, "", `#episodes?${filters}`);
-  shown = PAGE;
-  drawList();
+  showList(filters, replace);
 }
 
-function control(key) {
+function facetControl(key) {
   const values = [...new Set(data.episodes.flatMap((episode) => valuesOf(episode, key)))].sort();
   if (values.length < (key === "has" ? 1 : 2)) return null;
   const options = values.filter(Boolean).map((value) => el("option", { value }, value));
   const select = el("select", { name: key }, el("option", { value: "" }, "any"), options);
-  return el("label", {}, key, on(select, "change", (event) => setFilter(key, event.target.value)));
+  return el("label", {}, facetName(key), on(select, "change", (event) => setFilter(key, event.target.value)));
 }
 
-function rowView(episode, varying) {
+function rowView(episode, query) {
   const where = varying.map((key) => episode.facets[key]).filter(Boolean);
+  const [because, text] = [meaningOf(episode, "reason"), query.get("text")];
   return el(
     "tr",
     {},
-    el("td", {}, el("a", { href: episodeLink(episode.id) }, episode.task || episode.id)),
-    el("td", {}, statusBadge(episode.facets.status)),
-    el("td", {}, episode.summary),
+    el("td", {}, el("a", { href: episodeLink(episode.id, query) }, episode.task || episode.id)),
+    el("td", {}, statusBadge(episode)),
+    el("td", {}, episode.summary, because && el("span", { className: "quiet" }, `: ${because}`), text && matchView(episode, patternOf(text))),
     el("td", { className: "quiet" }, where.join(" · ")),
   );
 }
 
-function activeFilters() {
-  const remove = (key) => () => {
-    setFilter(key, "");
-    byId("filters").querySelector("input").focus();
-  };
-  return [...new Set(filters.keys())].map((key) => {
-    const values = filters.getAll(key).map((value) => value || "none");
-    const label = `${key}: ${values.join(key === "has" ? " and " : " or ")} ×`;
-    return button(label, remove(key), { className: "chip", title: "Remove this filter" });
-  });
-}
-
-function drawList() {
-  const found = data.episodes.filter(matches);
-  const varying = data.plannedFacets.filter((key) => key === "block" || selects.some((each) => each.control.name === key));
-  const others = data.total > data.episodes.length ? " Episodes that are not listed may match too." : "";
-  byId("matches").textContent = `${number(found.length)} of ${number(data.episodes.length)} listed episodes.${others}`;
-  byId("active").replaceChildren(...activeFilters());
-  byId("listed").replaceChildren(...found.slice(0, shown).map((episode) => rowView(episode, varying)));
-  byId("more").hidden = found.length <= shown;
-  for (const input of byId("filters").querySelectorAll("[name]")) input.value = filters.get(input.name) ?? "";
-}
-
-function closeEpisode() {
-  dialog.close();
-  if (location.hash.startsWith("#episode-")) history.replaceState(null, "", `#episodes?${filters}`);
-}
-
-function follow() {
-  const [, name, query] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
-  if (name.startsWith("episode-")) {
-    dialog.replaceChildren(episodeView(new URLSearchParams(`id=${name.slice(8)}`).get("id"), closeEpisode));
-    if (!dialog.open) dialog.showModal();
-    dialog.scrollTop = 0;
-    return;
-  }
-  dialog.close();
-  // A row that the page had no room for leads to its table.
-  const target = byId(name) ?? byId(name.replace(/^row-\d+/, "table"));
-  if (target instanceof HTMLDetailsElement) target.open = true;
-  if (location.hash.startsWith("#episodes?")) {
-    [filters, shown] = [new URLSearchParams(query), PAGE];
-    drawList();
+function activeFilters(filters) {
+  // The button is about to go, and the keyboard's place would go with it.
+  const remover = (remove) => () => {
+    remove();
     byId("filters").focus({ preventScroll: true });
-  }
-  if (target && !target.matches(":target")) target.scrollIntoView();
+  };
+  const chips = [...new Set(filters.keys())].map((key) => {
+    const values = filters.getAll(key).map((value) => value || "none");
+    const label = `${facetName(key)}: ${values.join(key === "has" ? " and " : " or ")} ×`;
+    return button(label, remover(() => setFilter(key, "")), { className: "chip", title: "Remove this filter" });
+  });
+  return chips.length ? [...chips, button("Clear all", remover(() => showList("")), { className: "chip clear" })] : [];
 }
 
-const selects = SELECTS.map(control).filter(Boolean);
-const search = on(el("input", { type: "search", name: "text" }), "input", (event) => setFilter("text", event.target.value));
-byId("filters").append(el("label", {}, "search", search), ...selects);
-byId("filters").tabIndex = -1;
-on(byId("more"), "click", () => {
-  const first = shown;
-  shown += 4 * PAGE;
-  drawList();
+// The heading of a list that a row led to. It is read from that row, and only if the row does link to these filters.
+function originView(query, found) {
+  const row = byId(query.get("from"));
+  const leadsHere = ({ hash }) => {
+    const own = viewAt(hash).query;
+    return own.get("count") === query.get("count") && String(filtersOf(own)) === String(filtersOf(query));
+  };
+  const link = row instanceof HTMLTableRowElement && [...row.querySelectorAll("a")].find(leadsHere);
+  if (!link) return [];
+  const table = row.closest("table");
+  const named = (cell) => `${table.tHead.rows[0].cells[cell.cellIndex].textContent}: ${cell.textContent}`;
+  const labels = [...row.cells].filter((cell) => cell.matches(".label") && cell.textContent !== "-").map(named);
+  const parts = [row.parentElement.querySelector("th")?.textContent, ...labels].filter(Boolean);
+  const unit = table.dataset.unit;
+  const together = unit && `. This table counts ${unit}s, and these are their ${counted(found.length, "listed episode")}`;
+  return [
+    el("strong", {}, query.has("count") ? named(link.parentElement) : "All episodes"),
+    " in ",
+    el("a", { href: `#${row.id}` }, `a row of ${table.dataset.name}`),
+    together || "",
+    el("span", { className: "quiet" }, parts.join(" · ")),
+  ];
+}
+
+function drawList(query) {
+  const [found, rows] = [matching(query), rowsOf(query)];
+  const unlisted = data.total > data.episodes.length;
+  const limits = [unlisted && "Episodes that are not listed may match too.", ...(query.get("text") ? searchLimits() : [])];
+  const all = counted(data.episodes.length, unlisted ? "listed episode" : "episode");
+  byId("matches").textContent = [`${number(found.length)} of ${all}.`, ...limits].filter(Boolean).join(" ");
+  byId("origin").replaceChildren(...originView(query, found));
+  byId("active").replaceChildren(...activeFilters(filtersOf(query)));
+  byId("listed").replaceChildren(...found.slice(0, rows).map((episode) => rowView(episode, query)));
+  byId("more").hidden = found.length <= rows;
+  for (const input of byId("filters").querySelectorAll("[name]")) input.value = query.get(input.name) ?? "";
+}
+
+function showMore() {
+  const query = currentQuery();
+  const first = rowsOf(query);
+  query.set("rows", first + MORE_ROWS);
+  showList(query, true);
   byId("listed").rows[first].querySelector("a").focus();
-});
-on(dialog, "cancel", closeEpisode);
-on(dialog, "click", (event) => event.target === dialog && closeEpisode());
-// A link to the address that the page already has fires no hashchange.
-on(document, "click", (event) => event.target.closest("a")?.hash === location.hash && follow());
-on(window, "hashchange", follow);
-drawList();
-follow();
+}
+
+const controls = FACETS.map(facetControl).filter(Boolean);
+// What tells one row of the list from another. A block's name implies its kind.
+const varying = data.plannedFacets.filter(
+  (key) => key === "block" || (key !== "kind" && controls.some((label) => label.control.name === key)),
+);
+const searchBox = el("input", { type: "search", name: "text", placeholder: "tasks, prompts, replies and transcripts" });
+on(searchBox, "input", (event) => setFilter("text", event.target.value));
+byId("filters").append(el("label", { className: "search" }, "search", searchBox), ...controls);
+byId("active").after(Object.assign(copyLinkButton(), { className: "chip clear" }));
+const oneOfEachStatus = new Map(data.episodes.map((episode) => [episode.facets.status, episode])).values();
+byId("statuses").append(...factItems([...oneOfEachStatus].map((each) => [statusBadge(each), meaningOf(each, "status")])));
+on(byId("more"), "click", showMore);
 

@@ -58,7 +58,7 @@ def test_a_verifier_that_was_not_handed_over_leaves_the_findings_unverified(cli,
     cli("run", study, "--out", out)
     assert "Verified" in words(page := out / "report.html", "header")
     assert (cli("report", out).code, "Verified" in words(page, "header")) == (1, False)
-    assert ("Not verified" in words(page, "findings"), "held in 1 of 1" in words(page, "findings")) == (True, True)
+    assert ("Not verified" in words(page, "header"), "1 of 1" in words(page, "findings")) == (True, True)
 
 
 @pytest.mark.slow
@@ -69,7 +69,7 @@ def test_charts_export_as_svg_and_pdf_with_the_seals_digest(cli, tmp_path):
         assert digest in "".join(ElementTree.parse(tmp_path / f"charts/{name}.svg").getroot().itertext())
         pdf = (tmp_path / f"charts/{name}.pdf").read_bytes()
         assert (pdf[:5], b"/Font" in pdf) == (b"%PDF-", True)
-    assert (digest in words(tmp_path / "page.html", "header"), (run / "report.html").exists()) == (True, False)
+    assert (digest in words(tmp_path / "page.html", "verification"), (run / "report.html").exists()) == (True, False)
 
 
 def test_links_in_a_strangers_folder_are_neither_written_nor_read_through(cli, reference, tmp_path):

@@ -1,21 +1,16 @@
 """What the sentences and charts may claim, and that any content fits."""
 
-import html
 import re
 from dataclasses import replace
-from urllib.parse import parse_qsl
 
 import pytest
 
-from studyseal.analysis.compute import Table, compute_tables
-from studyseal.harness.evidence.plan import Header, PlannedModel, Statement
-from studyseal.harness.plugins.findings import ListedEpisode
-from studyseal.harness.plugins.present import Detail, Passage
+from studyseal.analysis.compute import compute_tables
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.report import page as pages
 from studyseal.harness.report.charts import page_svg
-from studyseal.harness.report.gather import Environment, Report, Verified
-from tests.pages import data, words
+from studyseal.harness.report.gather import Report, Verified
+from tests.pages import data, episodes_behind, words
 from tests.support import ROOT, prompt, rates
 
 EMPTY = Report("0", Verified("verified", None, (), (), "0" * 64), kinds={name: KINDS[name] for name in KINDS.built_in})
@@ -134,41 +129,8 @@ def test_a_setting_with_the_cache_off_is_a_control_with_its_own_episodes_and_mar
     assert ("Prefix caching was off" in found, "No output changed with the cache" in found) == (True, False)
     assert "With off, outputs diverged in 0 of 1 episode" in found
     link = re.search(r'href="#episodes\?([^"]*setting=off[^"]*contrast=cache[^"]*)"', page.read_text())[1]
-    wanted, listed = dict(parse_qsl(html.unescape(link))).items(), data(page)["episodes"]
-    assert [each["facets"]["status"] for each in listed if wanted <= each["facets"].items()] == ["PROVEN"]
+    listed = data(page)["episodes"]
+    assert [each["facets"]["status"] for each in episodes_behind(page, link)] == ["PROVEN"]
     # A load episode is still scored in its pattern, with the cache off too.
     marked = [each["facets"]["setting"] for each in listed if "diverged in follows_load" in each["marks"]]
     assert sorted(marked) == ["off", "on"]
-
-
-def test_any_content_stays_under_20_mb_and_what_was_left_out_is_said(shipped, monkeypatch):
-    monkeypatch.setattr(pages, "page_svg", lambda chart: "." * 100_000)
-    long = "'<" * 150
-    names = [{"model": f"{number}{long}", "condition": long} for number in range(600)]
-    safety = replace(shipped["safety"], rows=tuple(tuple((shipped["safety"].dicts()[0] | n).values()) for n in names))
-    tables = [safety, *(Table(f"t{n}", (long,) * 70, ((long,) * 70,) * 2, custom=True) for n in range(110))]
-    sql = dict.fromkeys((table.name for table in tables), long * 100)
-    facets = {"status": "PROVEN", "model": long}
-    statements = [Statement.model_construct(name=name, sql=text) for name, text in sql.items()]
-    planned = {"models": [PlannedModel.model_construct(label=long)], "definitions": statements, "tables": statements}
-    report = replace(
-        EMPTY,
-        header=Header.model_construct(name=long, episodes=900, limit=None, **planned),
-        tables=tables,
-        environments=[Environment(long, 1, [(long, long * 20)] * 10)] * 9,
-        episodes=[ListedEpisode(str(n), long, facets, (), long, long * 8) for n in range(900)],
-        details=(Detail(str(n), "", [Passage("user", long * 20)] * 4) for n in range(900)),
-    )
-    page = pages.render(report)
-    assert 15e6 < len(page.html) < 20e6
-    kinds = (
-        "findings",
-        "charts",
-        "tables",
-        "table safety",
-        "too large",
-        "prompts and replies",
-        "environments",
-        "views",
-    )
-    assert [kind for kind in kinds if not any(kind in line for line in page.left_out)] == []

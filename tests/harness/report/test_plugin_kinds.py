@@ -1,11 +1,9 @@
 """A plug-in's kind in the report: with the defaults, with a reporter of its own, and where it is not installed."""
 
-import html
 import json
 import re
 import shutil
 from pathlib import Path
-from urllib.parse import parse_qsl
 
 import pytest
 
@@ -17,7 +15,7 @@ from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.report import episodes
 from studyseal.harness.report.gather import Report, Verified
 from studyseal.testing import FakeServer
-from tests.pages import data, words
+from tests.pages import data, episodes_behind, words
 from tests.support import write_blocks
 
 MARKUP = "<img src=x> {unknown} {\u202e"
@@ -101,9 +99,7 @@ def installed(tmp_path, monkeypatch):
 
 
 def tasks_behind(page, link):
-    wanted = parse_qsl(html.unescape(link))
-    pairs = {e["task"]: [*e["facets"].items(), *(("has", m) for m in e["marks"])] for e in data(page)["episodes"]}
-    return sorted(task for task, own in pairs.items() if set(wanted) <= set(own))
+    return sorted(each["task"] for each in episodes_behind(page, link))
 
 
 def test_the_defaults_list_its_episodes_whatever_keys_their_findings_use(run):
