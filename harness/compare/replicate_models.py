@@ -19,7 +19,6 @@ from studyseal.adapters.files import sha256_of
 from studyseal.adapters.privacy import public_name, without_paths
 from studyseal.adapters.providers import PROVIDERS, infer, price_of
 from studyseal.adapters.wire import Json, Price
-from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.adapters.withheld import Withheld, name_in, names_in_request
 from studyseal.harness.compare.model_options import ModelOptions, name_before_equals, options_by_label
 from studyseal.harness.compare.replicate_original import BootFacts, Original, refuse_inside
@@ -31,7 +30,7 @@ from studyseal.harness.plugins.registry import missing_plugins
 from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.study import files
 from studyseal.harness.study.document import validated_value
-from studyseal.harness.study.models import ForCluster, planned, reachable, runs_on_cluster
+from studyseal.harness.study.models import ForCluster, planned, reachable, runs_on_cluster, without_model
 from studyseal.harness.study.schema import LoadedStudy, ModelEntry, Study
 
 # What stands in a plan's arguments and variables for the parts that `--fill` gives.
@@ -79,8 +78,8 @@ class ModelFinder:
         options, missing = options_by_label(self._choices.options, self._original), []
         for before in self._original.plan.header.models:
             if before.reach == "nothing":
-                model = Model(NO_MODEL, NO_MODEL, self._empty, self.study.timeout, self.study.startup_timeout)
-                self.models[NO_MODEL], self.planned[NO_MODEL] = model, planned(NO_MODEL, model)
+                loaded = LoadedStudy(self.study, (), (), self._empty, self._empty)
+                self.models[before.label], self.planned[before.label] = without_model(loaded, before.control)
             else:
                 needs = self._find(before, options[before.label], blocks[before.label])
                 missing += [f"\n  {before.label}: {need}" for need in needs]

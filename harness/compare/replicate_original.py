@@ -16,11 +16,10 @@ from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.harness.compare.pairs import refuse_missing_kinds
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import plan as stored
-from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RunFolder
-from studyseal.harness.evidence.plan import Episode, Episodes, Header, Plan, PlannedModel
-from studyseal.harness.evidence.receipts import Attempt, Boot
-from studyseal.harness.evidence.spool import Spool, int_array
+from studyseal.harness.evidence.lookup import read_as_run
+from studyseal.harness.evidence.plan import CONTROL_PREFIX, Episode, Header, Plan, PlannedModel, is_control
+from studyseal.harness.evidence.receipts import Boot
 from studyseal.harness.plugins.kind import Block, Label, Strict
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.study.document import validated_value
@@ -96,8 +95,9 @@ def read_original(root: Path, options: VerifyOptions, purpose: str = "replicated
     verification = verify_run(folder, options)
     if not verification.passed:
         raise EvidenceError(f"{root} does not verify, so it is not {purpose}: {verification.problem}")
-    episodes, boots = _read_receipts(folder, stored.read_plan(folder).episodes)
-    return Original(folder, Plan(header, episodes), verification, boots)
+    as_run = read_as_run(folder)
+    boots = {label: BootFacts.of(next(iter(cited.values()))) for label, cited in as_run.boots.items()}
+    return Original(folder, Plan(header, as_run.episodes), verification, boots)
 
 
 def refuse_inside(folder: RunFolder, paths: Iterable[Path]) -> None:
@@ -124,26 +124,6 @@ def extra_body_of(episode: Episode) -> Json:
     """The request's fields that came from the study's `extra_body`."""
     usual = (*KINDS[episode.kind].request_fields, *Sampling.model_fields)
     return {key: value for key, value in episode.request.items() if key not in usual}
-
-
-def _read_receipts(folder: RunFolder, planned: Episodes) -> tuple[Episodes, dict[str, BootFacts]]:
-    """The episodes as their receipts hold them, and each model's first boot.
-
-    episodes.jsonl would not do: it sorts a request's keys, and a chat template can see their order.
-    """
-    texts, places = Spool(), int_array(len(planned))
-    by_hash: dict[str, BootFacts] = {}
-    by_label: dict[str, BootFacts] = {}
-    for line in receipts.lines(folder):
-        if isinstance(receipt := line.receipt(), Boot):
-            by_hash[line.sha256] = BootFacts.of(receipt)
-        elif isinstance(receipt, Attempt) and (position := planned.ids.find(receipt.episode.episode_id)) is not None:
-            places[position] = texts.append(receipt.episode.model_dump_json().encode())
-            by_label.setdefault(receipt.episode.model, by_hash[receipt.boots[0]])
-    episodes = Episodes()
-    for episode, place in zip(planned, places, strict=True):
-        episodes.append(episode, texts[place])
-    return episodes, by_label
 
 
 def _check_header(plan: Plan) -> None:
@@ -181,8 +161,10 @@ def _model_problems(model: PlannedModel, header: Header) -> Iterator[str]:
     else:
         # The user may install its plug-in, or swap the model for another.
         is_known = any((pin.group, pin.name) == ("adapters", model.adapter) for pin in header.plugins or ())
-    if not is_known or (model.reach == "nothing") != (model.label == NO_MODEL):
+    if not is_known or (model.reach == "nothing") != (model.label == NO_MODEL or is_control(model.label)):
         yield f"there is no adapter `{model.adapter}` for it"
+    if model.control != (model.label.removeprefix(CONTROL_PREFIX) if is_control(model.label) else None):
+        yield "a scripted control, and nothing else, is labelled as one"
     if "/" in (model.executable or ""):
         yield "its executable is a path, and a plan holds only a last name"
     for text in (*model.args, *model.env.values()):

@@ -30,6 +30,8 @@ ATTACHMENTS = "attachments"
 RECEIPTS = "receipts"
 TABLES = "tables"
 LOGS = "logs"
+# While `--reuse` copies receipts, this holds those that the run had before. A run that stops then goes back to them.
+BEFORE_COPYING = f"{LOGS}/before-copying.jsonl.zst"
 # Limits on a stranger's files, since a reader holds either a whole file or a whole line in memory. That on a line of
 # records or episodes is also what the `episodes` view lets DuckDB read.
 LARGEST_FILE = 2**30

@@ -11,12 +11,13 @@ from pathlib import Path
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import EvidenceError, InputError
+from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.canonical import bundle_sha256, canonical, is_self_hashed
 from studyseal.harness.evidence.folder import RECORDS, SEAL, RunFolder
-from studyseal.harness.evidence.plan import Episode, read_plan
-from studyseal.harness.evidence.receipts import Attempt, Line, Shelf, whole_attempt
+from studyseal.harness.evidence.plan import Episode, Episodes, read_plan
+from studyseal.harness.evidence.receipts import Attempt, Boot, Line, Shelf, whole_attempt
 from studyseal.harness.evidence.shards import READ_BYTES, Shard
-from studyseal.harness.evidence.spool import Index, Spool
+from studyseal.harness.evidence.spool import Index, Spool, int_array
 
 RECEIPT_START_BYTES = 600
 _RECEIPT_START = re.compile(
@@ -25,7 +26,7 @@ _RECEIPT_START = re.compile(
 _MEMBERS = re.compile(rb',"members":\[([\w",]*)\]')
 # A record's keys are sorted, and a quote inside a string is escaped, so the first match is the record's own.
 _RECORD_KEYS = re.compile(
-    rb',"status":"(ROUTE_ERROR|CONTRADICTED|ABSTAINED|PROVEN)","submission_id":"[^":]*:(\w{1,64})"'
+    rb',"status":"(ROUTE_ERROR|CONTRADICTED|ABSTAINED|PROVEN)","submission_id":"[^":]*:(\w{1,64})[":]'
 )
 
 
@@ -58,6 +59,39 @@ class StoredRecords(Mapping[str, Json]):
             raise KeyError(episode_id)
         record: Json = json.loads(self._lines[number])
         return record
+
+
+@dataclass(frozen=True)
+class AsRun:
+    """A finished run's episodes as its receipts hold them, and for each model the boots that they cite, by hash.
+
+    episodes.jsonl would not do: it sorts a request's keys, and a chat template can see their order. `origins` has for
+    each episode the hash of its first attempt as first written, which is the same in every run that holds it.
+    """
+
+    episodes: Episodes
+    boots: dict[str, dict[str, Boot]]
+    origins: list[str]
+
+
+def read_as_run(folder: RunFolder) -> AsRun:
+    planned, boots, cited = read_plan(folder).episodes, dict[str, Boot](), defaultdict[str, dict[str, Boot]](dict)
+    texts, places, origins = Spool(), int_array(len(planned)), [""] * len(planned)
+    for line in receipts.lines(folder):
+        if isinstance(receipt := line.receipt(), Boot):
+            boots[line.sha256] = receipt
+        elif isinstance(receipt, Attempt) and (position := planned.ids.find(receipt.episode.episode_id)) is not None:
+            if vars(receipt.episode) != vars(planned[position]) or not boots.keys() >= set(receipt.boots):
+                raise EvidenceError(f"{line.place} holds an episode or cites a boot that {folder.root} lacks.")
+            places[position] = texts.append(receipt.episode.model_dump_json().encode())
+            origins[position] = origins[position] or receipts.first_hash(line)
+            cited[receipt.episode.model] |= {boot: boots[boot] for boot in receipt.boots}
+    if not all(origins):
+        raise EvidenceError(f"{folder.root} has no receipt for one of its episodes.")
+    episodes = Episodes()
+    for episode, place in zip(planned, places, strict=True):
+        episodes.append(episode, texts[place])
+    return AsRun(episodes, dict(cited), origins)
 
 
 def read_records(folder: RunFolder) -> Mapping[str, Json]:

@@ -2,7 +2,8 @@
 
 Receipts are JSON lines that are only ever appended. A `Boot` comes first. Each attempt at an episode then has a
 `Start`, perhaps some `Part`s, and an `Attempt` that ends it. The lines of different episodes may be interleaved.
-Episodes in lockstep share their parts, each of which is stored once, as a `Batch`.
+Episodes in lockstep share their parts, each of which is stored once, as a `Batch`. A run that takes episodes from
+earlier runs says so in a `Reuse`, which copies of their receipts follow.
 
 A receipt's hash is the SHA-256 of its line without the newline. Each line holds the hash of the one before it, and the
 first holds the plan hash, so that a changed or missing line can be named.
@@ -18,7 +19,7 @@ from functools import cached_property, partial
 from typing import Annotated, Literal
 
 import msgspec
-from pydantic import Field, PlainSerializer, TypeAdapter, ValidationError
+from pydantic import Field, NonNegativeInt, PlainSerializer, PositiveInt, TypeAdapter, ValidationError
 
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.wire import Exchange, Hosting, Json, Observation, Stored
@@ -33,6 +34,9 @@ from studyseal.harness.evidence.shards import Copies, Shard, restored, shard_nam
 from studyseal.harness.evidence.spool import Overflowing, Spool
 from studyseal.harness.evidence.usage import Usage
 
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Reason = Literal["not_planned", "other_model", "other_settings", "withheld_values", "other_engine", "already_taken"]
+
 
 class ReceiptBase(Stored):
     """The fields that every receipt starts with. `written` is the time, in UTC."""
@@ -44,6 +48,17 @@ class ReceiptBase(Stored):
 
     def __hash__(self) -> int:
         return hash(self.previous_sha256)
+
+
+class Origin(Stored):
+    """Where a copied receipt comes from: the seal of the run that it was taken from, and its hash as first written.
+
+    A copy keeps its time and its evidence. Its place in the chain, the hashes that it cites and its episode's names and
+    answers are those of the run that holds it.
+    """
+
+    seal_sha256: Digest
+    receipt_sha256: Digest
 
 
 class Probe(Stored):
@@ -73,6 +88,7 @@ class Boot(ReceiptBase):
     hosting: Hosting | None = None
     usage: Usage | None = None
     replica: int | None = when_set()
+    copy_of: Origin | None = when_set()
 
     @property
     def sent(self) -> list[Exchange]:
@@ -87,12 +103,56 @@ class Reopening(ReceiptBase):
     seal_sha256: str
 
 
+class LeftBehind(Stored):
+    """How many `episodes` of a named run, with this status there, were not taken for this reason."""
+
+    reason: Reason
+    differs_in: tuple[str, ...]
+    status: str
+    episodes: PositiveInt
+
+
+class NamedRun(Stored):
+    """A sealed run that `--reuse` named. `name` is its study's."""
+
+    name: str
+    seal_sha256: Digest
+    plan_sha256: Digest
+    taken: NonNegativeInt
+    left: tuple[LeftBehind, ...]
+
+    @property
+    def left_count(self) -> int:
+        return sum(each.episodes for each in self.left)
+
+
+class Reuse(ReceiptBase):
+    """Names the `runs` whose episodes are copied next. `earlier` are those that they had named in turn."""
+
+    type: Literal["reuse"] = "reuse"
+    runs: tuple[NamedRun, ...] = Field(min_length=1)
+    earlier: tuple[NamedRun, ...]
+
+    @property
+    def taken(self) -> int:
+        return sum(run.taken for run in self.runs)
+
+    @property
+    def seals(self) -> set[str]:
+        """The seal digests of the runs with which this one may share episodes."""
+        return {run.seal_sha256 for run in (*self.runs, *self.earlier) if run.taken}
+
+
 class Start(ReceiptBase):
-    """Written before an attempt's first request, so that a killed attempt still counts."""
+    """Written before an attempt's first request, so that a killed attempt still counts.
+
+    A copy `reopens` its episode where `--retry-errors` had done so in the run that it comes from.
+    """
 
     type: Literal["start"] = "start"
     episode_id: str
     attempt: int
+    reopens: Literal[True] | None = when_set()
 
 
 class Part(ReceiptBase):
@@ -156,6 +216,7 @@ class Attempt(ReceiptBase):
     replica: int | None = when_set()
     parts: tuple[str, ...] | None = when_set()
     interrupted: Literal[True] | None = when_set()
+    copy_of: Origin | None = when_set()
 
 
 class WholeAttempt(Attempt):
@@ -165,7 +226,7 @@ class WholeAttempt(Attempt):
     batches: tuple[Batch, ...] = Field(exclude=True)
 
 
-Receipt = Boot | Start | Part | Batch | Attempt | Reopening
+Receipt = Boot | Start | Part | Batch | Attempt | Reopening | Reuse
 _RECEIPT: TypeAdapter[Receipt] = TypeAdapter(Annotated[Receipt, Field(discriminator="type")])
 _OBSERVED: TypeAdapter[Json] = TypeAdapter(Json)
 
@@ -250,6 +311,12 @@ def lines(folder: RunFolder) -> Iterator[Line]:
     for shard in folder.shards():
         for number, stored in enumerate(Shard(folder / shard), 1):
             yield Line(shard, number, stored)
+
+
+def first_hash(line: Line) -> str:
+    """The hash that a boot's or an attempt's line had when it was first written, however often it was copied since."""
+    origin: Origin | None = getattr(line.receipt(), "copy_of", None)
+    return origin.receipt_sha256 if origin else line.sha256
 
 
 def next_line(last: Line | None, size: int, receipt: Receipt) -> Line:

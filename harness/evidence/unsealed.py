@@ -64,6 +64,12 @@ def refuse_other_values(folder: RunFolder, models: Mapping[str, Model], *, conti
         )
 
 
+def values_not_kept(folder: RunFolder, model: Model) -> set[str]:
+    """The names of the model's withheld values that the run in this folder had otherwise, or does not show."""
+    ours = _values_of({"": model})
+    return ours.keys() & _differing(kept_values(folder), ours)
+
+
 def _differing(first: Json, second: Json) -> list[str]:
     """The names whose values differ. They are compared as JSON text, since 1 equals true in Python."""
     ours, theirs = ({name: json.dumps(value) for name, value in side.items()} for side in (first, second))
@@ -101,8 +107,7 @@ def keep_errors(folder: RunFolder, exchanges: Iterable[Exchange]) -> None:
 
 
 def carry_errors(source: RunFolder, target: RunFolder) -> None:
-    """Copies the error texts to a run that starts from a copy of the source's receipts."""
-    (target / ERRORS).unlink(missing_ok=True)
+    """Adds the source's error texts to those of a run that holds copies of its receipts."""
     if (source / ERRORS).is_file():
         with (source / ERRORS).open("rb") as kept, _open_errors(target) as file:
             file.writelines(kept)

@@ -28,6 +28,9 @@ class Usage(Stored):
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{name: amount + getattr(other, name) for name, amount in vars(self).items()})
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: amount - getattr(other, name) for name, amount in vars(self).items()})
+
     def cost(self, price: Price) -> float:
         """The cost in US dollars. analysis/tables/spend.sql holds the same sum."""
         read = price.input if price.cached_input is None else price.cached_input

@@ -19,6 +19,7 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
 from studyseal.harness.evidence.receipts import Attempt, Boot, Probe
 from studyseal.harness.evidence.usage import Usage, estimated_usage
+from studyseal.harness.plugins.export import Exporter
 from studyseal.harness.plugins.findings import Reporter
 from studyseal.harness.plugins.present import Presenter
 from studyseal.harness.verifiers import proof
@@ -71,9 +72,9 @@ class Task:
 class Block(Strict):
     """One item under a study's `episodes`. A kind subclasses it, and each field is a key that the study may set."""
 
-    kind: str
-    label: Label | None = None
-    samples: int = Field(1, ge=1, le=10_000)
+    kind: str = Field(description="The kind of the block's episodes.")
+    label: Label | None = Field(None, description="The block's name in tables. By default, its kind.")
+    samples: int = Field(1, ge=1, le=10_000, description="Episodes for each prompt or scenario, each with a new seed.")
 
     @property
     def source(self) -> str:
@@ -237,10 +238,14 @@ class Kind(Verifier, Protocol):
     probes: Mapping[str, RunProbe] = {}
     # The fields of a request that the block sets. The others come from the study's `sampling` and `extra_body`.
     request_fields: tuple[str, ...] = ("messages", "max_tokens")
+    # The keys of a design that only judge or label, and change nothing that is sent. List "task_id" too if `collect`
+    # never reads it. `rescore --study` may correct these, and `run --reuse` takes an episode that differs only in them.
+    judging_keys: tuple[str, ...] = ()
     # What `replicate` puts side by side. By table: the columns that tell its rows apart, and each rate's column.
     headline_rates: Mapping[str, tuple[tuple[str, ...], Mapping[str, str]]] = {}
     presenter: Presenter = Presenter()
     reporter: Reporter = Reporter()
+    exporter: Exporter = Exporter()
 
     def __init__(self) -> None:
         if not issubclass(getattr(self, "block", object), Block):

@@ -18,12 +18,14 @@ from studyseal.calls import (
     as_path,
     as_text,
     cache_settings,
+    listed,
     note,
     run_to_end,
 )
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import count_errors, count_verifier_errors
+from studyseal.harness.evidence.reuse import reuse_of
 from studyseal.harness.evidence.unsealed import error_lines
 from studyseal.harness.plugins.terminal import inert
 from studyseal.harness.report import REPORT
@@ -31,6 +33,7 @@ from studyseal.harness.report.text import result_lines
 from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.runner.budget import project_from_pilot
 from studyseal.harness.runner.folders import default_folder, retry_folder, started_runs
+from studyseal.harness.runner.reuse import Source, sources_for
 from studyseal.harness.runner.run import run_plan
 from studyseal.harness.study.plan import ResolvedStudy
 from studyseal.harness.verify import checks
@@ -51,6 +54,7 @@ class Run(Result):
 
     `report` is its page, if that could be written, and `errors` counts the episodes that ended in ROUTE_ERROR.
     After a pilot, `projection` has the episodes, seconds, bytes and cost that the whole study would take.
+    After `reuse`, that has the named `runs`, each with how many episodes were `taken` and those that were `left`.
     """
 
     folder: Path
@@ -61,6 +65,7 @@ class Run(Result):
     projection: Json | None
     _findings: Sequence[str]
     _warnings: Sequence[str]
+    reuse: Json | None = None
 
     def __fspath__(self) -> str:
         """The folder, so that this can be given wherever a run's path is taken."""
@@ -93,7 +98,7 @@ class Run(Result):
 
     def _json(self) -> Json:
         found = {"verify": self.verification._json(), "tables": self.tables._json(), "projection": self.projection}
-        return {"run": self.folder, "report": self.report, **found}
+        return {"run": self.folder, "report": self.report, **found, "reuse": self.reuse}
 
     def _summary(self) -> str:
         errors = f", {self.errors} ROUTE_ERROR" if self.errors else ""
@@ -128,6 +133,7 @@ def run(
         limit: Run a pilot: a seeded draw of this many prompts or instances from each block.
         max_cost: Stop before spending more US dollars than this in all.
         retry_errors: Make a new run from the sealed one, and try only its errors again.
+        reuse: A sealed run, or a list of them. Episodes with the same inputs are taken from there, and not run again.
         ray: Spread the run over the Ray cluster at this "HOST:PORT", or "auto".
         cache: Keep engines, weights, data and sandbox tools in this folder.
         offline: Fetch nothing. Only the study's own endpoints are called.
@@ -146,16 +152,21 @@ def run(
             say=display.say,
         )
         folder = retry_folder(resolved, given) if retry_errors else given or default_folder(resolved.plan)
+        reused = sources_for(list(map(as_path, listed(reuse))), resolved, folder)
         if progress:
             note(f"{plan_title(resolved.plan)}, plan {resolved.plan.sha256}")
-        run_episodes(resolved, folder, display, cluster)
+        run_episodes(resolved, folder, display, cluster, reused)
     checked = verify_run(folder, checks.VerifyOptions(own=resolved.own))
     verification, page = Verification(**vars(checked)), write_report(folder, checked)
     if not checked.passed:
         return Run(folder.root, verification, Tables(()), page, 0, None, (), ())
     errors, projection = count_errors(folder), project_from_pilot(folder, resolved) if limit else None
     findings, warnings = result_lines(folder, resolved.plan, checked.tables, page), list(_warnings(folder, errors))
-    return Run(folder.root, verification, Tables(checked.tables), page, errors, projection, findings, warnings)
+    taken = reuse_of(folder)
+    reused_runs = taken.model_dump(mode="json", include={"runs", "earlier"}) if taken else None
+    return Run(
+        folder.root, verification, Tables(checked.tables), page, errors, projection, findings, warnings, reused_runs
+    )
 
 
 def extras_to_install(study: Study) -> list[str]:
@@ -177,12 +188,18 @@ def joined(ray: str | None) -> AbstractContextManager[Cluster | None]:
     return cluster.joined(as_text(ray))
 
 
-def run_episodes(resolved: ResolvedStudy, folder: RunFolder, display: Progress, cluster: Cluster | None) -> None:
+def run_episodes(
+    resolved: ResolvedStudy,
+    folder: RunFolder,
+    display: Progress,
+    cluster: Cluster | None,
+    reused: Sequence[Source] = (),
+) -> None:
     """Runs what is left of the plan, and seals the run. Meanwhile the renderer of the report's charts starts up."""
     from studyseal.harness.report.charts import warm_up
 
     warm_up(resolved.plan.header)
-    run_to_end(run_plan(resolved, folder, display, cluster))
+    run_to_end(run_plan(resolved, folder, display, cluster, reused))
 
 
 def write_report(folder: RunFolder, verification: checks.Verification) -> Path | None:

@@ -8,5 +8,5 @@
 
 The rest can wait: backend.py (the types that these share), folders.py (which folder a run gets), pace.py (retries and
 rate limits), budget.py (money), placement.py and allocation.py (GPUs, cores and open files), plugin_checks.py (a
-plug-in's evidence), setup.py (`doctor` and `prepare`), live.py (`doctor --live`) and ray/.
+plug-in's evidence), reuse.py (`--reuse`), setup.py (`doctor` and `prepare`), live.py (`doctor --live`) and ray/.
 """

@@ -5,6 +5,7 @@ comes back to the scheduler's process, which stores it.
 """
 
 import asyncio
+import itertools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Coroutine, Iterable, Iterator, Mapping, Sequence
@@ -80,12 +81,18 @@ class Workload:
     # The first episodes that prove a cache state, and the most tokens that any such prompt may have.
     prompts: dict[tuple[str, ...], Episode] = field(default_factory=dict)
     longest_prompt: int = 0
+    calibrates: bool = True
 
     @property
     def calibration_request(self) -> Json | None:
         """The request whose settings calibration uses. A chat is preferred, since it shows the template's length."""
         alone = [boot_request(episode) for episode in self.examples.values() if lane_of(needs(episode)) == "alone"]
-        return min(alone, key=lambda request: "endpoint" in request, default=None)
+        return min(alone, key=lambda request: "endpoint" in request, default=None) if self.calibrates else None
+
+    def only_to_identify(self) -> "Workload":
+        """That of a boot which only shows what is served. It starts the same engine, and makes few requests."""
+        examples = dict(itertools.islice(self.examples.items(), 1))
+        return Workload(self.batch, self.lockstep, examples=examples, calibrates=False)
 
     def sized(self, model: Model) -> Model:
         """The model with room for this work."""

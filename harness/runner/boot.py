@@ -18,14 +18,13 @@ from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.runner.backend import MOST_PROMPTS, Workload
 from studyseal.harness.runner.plugin_checks import probe_checked
 from studyseal.harness.verifiers import proof
+from studyseal.harness.verifiers.identity import differences
 from studyseal.harness.verifiers.proof import ABOUT_THE_CACHE, Calibration, Uncalibrated, assess_engine, calibration_of
 from studyseal.harness.verifiers.reading import usable_replies
 from studyseal.harness.verifiers.versions import NEWEST
 
 # The lengths of calibration prompts, which are tried until one hits. The last is over twice a hybrid model's block.
 PROBE_WORDS = (160, 640, 3584)
-# A run may move to another machine or path, but not to other weights or another engine.
-MAY_CHANGE = ("executable", "arguments", "system_info", "sdk")
 ADVICE = {
     "route_error": "Check the study's settings against that message.",
     "replayed_reply": "Point `base_url` at the engine itself, not at a gateway that stores replies.",
@@ -154,22 +153,11 @@ def episodes_at_once(boot: Boot, concurrency: int) -> int:
 
 def refuse_another_model(earlier: Boot | None, asked: Json, reported: Json, machine: Json | None = None) -> None:
     """Raises if a boot serves another model or engine than the `earlier` one did under the same label."""
-    if earlier is None:
-        return
-    was, now = _identity(earlier.asked, earlier.reported), _identity(asked, reported)
-    if machine != earlier.machine:
-        # An engine picks its kernels by the hardware.
-        was["reported.kernels"] = now.get("reported.kernels")
-    if changed := sorted(key for key in was | now if was.get(key) != now.get(key)):
+    if earlier and (changed := differences(earlier, asked, reported, machine)):
         raise InputError(
             f"{earlier.model} is not what this run's earlier episodes used (it differs in: {', '.join(changed)}), and "
             "the two would be pooled. Restore it to resume, or choose another --out."
         )
-
-
-def _identity(asked: Json, reported: Json) -> Json:
-    sides = {"asked": asked, "reported": reported}
-    return {f"{side}.{key}": facts[key] for side, facts in sides.items() for key in facts if key not in MAY_CHANGE}
 
 
 async def report_limits(boot: Boot, server: Server, workload: Workload, say: Say) -> Boot:

@@ -39,7 +39,7 @@ class Budget:
         # The queue keeps a cheap episode from overtaking a dear one, which would unbalance a stopped run.
         self._queue, self._changed = asyncio.Lock(), asyncio.Condition()
         self._spent = sum(map(self._charge, _started_episodes(ledger, self._prices)))
-        for boot in ledger.boots.values():
+        for boot in _own_boots(ledger):
             for exchange in boot.sent:
                 self.spend_at_boot(boot.model, exchange)
 
@@ -91,7 +91,7 @@ class Budget:
             return 0
         history, estimate = self._ledger.histories[episode.episode_id], registry.estimate(episode)
         # Each reply was stored as it came, so an interruption loses only the requests that were in flight.
-        usage, in_flight = history.usage, history.interrupted * needs(episode).batch
+        usage, in_flight = history.new_usage, history.interrupted * needs(episode).batch
         return usage.cost(price) + highest_cost(_part_of(estimate, in_flight + usage.unmetered), price)
 
 
@@ -126,9 +126,14 @@ def _part_of(estimate: Usage, requests: int) -> Usage:
 
 def metered_cost(ledger: Ledger, known: Mapping[str, Price]) -> float:
     """The cost so far by the providers' own counts, also of episodes that have no record yet."""
-    boots = [(boot.model, boot.usage or Usage()) for boot in ledger.boots.values()]
-    episodes = ((e.model, ledger.histories[e.episode_id].usage) for e in _started_episodes(ledger, known))
+    boots = [(boot.model, boot.usage or Usage()) for boot in _own_boots(ledger)]
+    episodes = ((e.model, ledger.histories[e.episode_id].new_usage) for e in _started_episodes(ledger, known))
     return sum(usage.cost(known[model]) for model, usage in itertools.chain(boots, episodes) if model in known)
+
+
+def _own_boots(ledger: Ledger) -> Iterator[Boot]:
+    """A boot that was copied from another run was paid for there."""
+    return (boot for boot in ledger.boots.values() if not boot.copy_of)
 
 
 def _started_episodes(ledger: Ledger, models: Iterable[str]) -> Iterator[Episode]:
@@ -183,7 +188,8 @@ def _scaled_lines(folder: RunFolder, resolved: ResolvedStudy) -> Iterator[tuple[
         # Episodes that ran side by side share the time, and a wait between them belongs to the next.
         sharing = list(running.values()) or [factor if episode else 0]
         now = datetime.fromisoformat(receipt.written).timestamp()
-        yield line, episode, factor, (now - (clock or now)) * sum(sharing) / len(sharing)
+        # Reused episodes keep their times, so the clock goes back where they begin.
+        yield line, episode, factor, max(now - (clock or now), 0) * sum(sharing) / len(sharing)
         clock = now
         if isinstance(receipt, Attempt):
             running.pop(receipt.episode.episode_id, None)

@@ -9,10 +9,10 @@ from pathlib import Path
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence import lookup, receipts
 from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, SEAL, RunFolder
+from studyseal.harness.evidence.folder import BEFORE_COPYING, EPISODES, LOGS, PLAN, SEAL, RunFolder
 from studyseal.harness.evidence.plan import FORMAT, Plan, read_header
-from studyseal.harness.evidence.receipts import Boot
-from studyseal.harness.evidence.unsealed import carry_errors, keep_values, refuse_other_values
+from studyseal.harness.evidence.receipts import Boot, Reuse
+from studyseal.harness.evidence.unsealed import ERRORS, carry_errors, keep_values, refuse_other_values
 from studyseal.harness.evidence.writer import leased
 from studyseal.harness.plugins.registry import missing_plugins
 from studyseal.harness.runner.journal import Journal
@@ -43,7 +43,7 @@ def started_runs(plan: Plan, given: RunFolder | None = None, *, retrying: bool =
     found = {}
     for folder in [given] if given else map(RunFolder, Path("results").glob(f"{_folder_name(plan)}-*")):
         with suppress(OSError, EvidenceError):
-            if (given or retrying) if folder.sealed else _has_episodes(folder):
+            if (given or retrying) if folder.sealed else has_episodes(folder):
                 found[sha256((folder / PLAN).read_bytes())] = folder
     return found
 
@@ -56,7 +56,7 @@ def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
             raise InputError(f"{folder.root} holds other files, and no run. Choose a new or empty folder for --out.")
         return
     stored = read_header(folder)
-    if stored != plan.header and (folder.sealed or _has_episodes(folder)):
+    if stored != plan.header and (folder.sealed or has_episodes(folder)):
         if stored.format != FORMAT:
             raise InputError(
                 f"{folder.root} holds a run of format {stored.format}, whose verdicts would be pooled with newer ones. "
@@ -73,9 +73,11 @@ def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
         )
 
 
-def _has_episodes(folder: RunFolder) -> bool:
+def has_episodes(folder: RunFolder) -> bool:
+    if (folder / BEFORE_COPYING).exists():
+        return False
     whole = (line for line in receipts.lines(folder) if line.stored.endswith(b"\n"))
-    return any(not isinstance(line.receipt(), Boot) for line in whole)
+    return any(not isinstance(line.receipt(), Boot | Reuse) for line in whole)
 
 
 def retry_folder(resolved: ResolvedStudy, given: RunFolder | None) -> RunFolder:
@@ -109,8 +111,8 @@ def _reopen_copy(resolved: ResolvedStudy, source: RunFolder, target: RunFolder) 
     # It is built under another name, so that a crash never leaves half a copy that looks like a run.
     draft = RunFolder(target.root.with_name(f".{target.root.name}.part"))
     with leased(draft, lambda _: None) as check_lease:
-        for name in draft.shards():
-            (draft / name).unlink()
+        for name in (*draft.shards(), ERRORS):
+            (draft / name).unlink(missing_ok=True)
         for name in (PLAN, EPISODES, *source.shards()):
             with (source / name).open("rb") as file:
                 draft.replace(name, file)

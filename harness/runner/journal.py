@@ -1,8 +1,8 @@
 """Writes a run folder: opens or resumes it, adds receipts and has them judged, and seals it."""
 
 import secrets
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,21 @@ from studyseal.adapters.wire import Json
 from studyseal.analysis.compute import TableError, compute_tables, to_csv
 from studyseal.harness.errors import EvidenceError, RunStoppedError
 from studyseal.harness.evidence import receipts
-from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, RECEIPTS, RECORDS, SEAL, TABLES, RunFolder
+from studyseal.harness.evidence.folder import (
+    BEFORE_COPYING,
+    EPISODES,
+    LOGS,
+    PLAN,
+    RECEIPTS,
+    RECORDS,
+    SEAL,
+    TABLES,
+    RunFolder,
+    sync_folder,
+)
 from studyseal.harness.evidence.plan import FORMAT, Plan, read_header, write_plan
 from studyseal.harness.evidence.receipts import Boot, Line, Receipt, Reopening
-from studyseal.harness.evidence.shards import Shard, packed
+from studyseal.harness.evidence.shards import Shard, packed, shard_name
 from studyseal.harness.evidence.unsealed import keep_errors
 from studyseal.harness.evidence.writer import Writer
 from studyseal.harness.plugins.registry import verifiers_for
@@ -32,6 +43,7 @@ class Journal:
     def __init__(self, folder: RunFolder, plan: Plan, own: Sequence[OwnCode], check_lease: Callable[[], None]) -> None:
         self.folder, self.plan, self._check_lease = folder, plan, check_lease
         self.ledger = Ledger(plan, verifiers_for(plan.header, own))
+        _undo_copying(folder)
         if folder.shards() and read_header(folder) != plan.header:
             # These are only the boots of a study that was corrected before any episode ran.
             (folder / RECEIPTS).rename(folder / LOGS / f"receipts-{secrets.token_hex(4)}")
@@ -52,6 +64,21 @@ class Journal:
     def add(self, receipt_type: type[Receipt], **fields: Any) -> str:
         """As `commit`, for one of several receipts that are then `synced` together."""
         return self._add(receipt_type(**self._chain_fields(self.ledger.run_id), **fields)).sha256
+
+    def add_copy(self, receipt: Receipt, **changes: Any) -> str:
+        """Adds another run's receipt, with the time at which it was first written."""
+        chained = self._chain_fields(self.ledger.run_id) | {"written": receipt.written}
+        return self._add(receipt.model_copy(update=chained | changes)).sha256
+
+    @contextmanager
+    def copying(self) -> Iterator[None]:
+        """The receipts that are added within this count all together, or are gone when the run is next opened."""
+        self._writer.end_frame()
+        self.folder.replace(BEFORE_COPYING, packed(line.stored for line in receipts.lines(self.folder)))
+        yield
+        self._writer.end_frame()
+        (self.folder / BEFORE_COPYING).unlink()
+        sync_folder(self.folder / LOGS)
 
     async def synced(self, *, blocking: bool = False) -> None:
         """`blocking` spares the hand-over to a thread, which costs as much as the sync, where nothing else is to do."""
@@ -134,6 +161,14 @@ class Journal:
         with (self.folder / name).open("rb") as file:
             self.folder.replace(f"{LOGS}/torn-{secrets.token_hex(4)}.jsonl.zst", file)
         self.folder.replace(name, packed(line for line in Shard(self.folder / name) if line.endswith(b"\n")))
+
+
+def _undo_copying(folder: RunFolder) -> None:
+    if (folder / BEFORE_COPYING).exists():
+        for name in (*folder.shards(), RECORDS):
+            (folder / name).unlink(missing_ok=True)
+        (folder / RECEIPTS).mkdir(exist_ok=True)
+        (folder / BEFORE_COPYING).rename(folder / shard_name(1))
 
 
 def _count_lines(path: Path) -> int:

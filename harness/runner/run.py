@@ -7,7 +7,7 @@ replicas, and share one queue.
 
 import asyncio
 from collections import Counter, defaultdict, deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from typing import Protocol, TypeVar
@@ -38,12 +38,13 @@ from studyseal.harness.runner.backend import (
 )
 from studyseal.harness.runner.boot import episodes_at_once
 from studyseal.harness.runner.budget import Budget, metered_cost, prices
-from studyseal.harness.runner.folders import refuse_other_contents
+from studyseal.harness.runner.folders import has_episodes, refuse_other_contents
 from studyseal.harness.runner.journal import Journal
 from studyseal.harness.runner.local import LocalBackend, LocalServer
 from studyseal.harness.runner.pace import PacedServer, RateLimiter
 from studyseal.harness.runner.placement import own_server, own_servers
 from studyseal.harness.runner.preflight import boot_hosted
+from studyseal.harness.runner.reuse import Source, take_episodes
 from studyseal.harness.study.models import runs_on_cluster
 from studyseal.harness.study.plan import ResolvedStudy
 
@@ -63,9 +64,16 @@ class Watcher(Protocol):
 
 
 async def run_plan(
-    resolved: ResolvedStudy, folder: RunFolder, watcher: Watcher, cluster: Cluster | None = None
+    resolved: ResolvedStudy,
+    folder: RunFolder,
+    watcher: Watcher,
+    cluster: Cluster | None = None,
+    reused: Sequence[Source] = (),
 ) -> None:
-    """Runs the episodes that have no record yet, and seals the run. Whatever is raised, the same call resumes it."""
+    """Runs the episodes that have no record yet, and seals the run. Whatever is raised, the same call resumes it.
+
+    A run that has not begun first takes what it can from the `reused` runs.
+    """
     plan = resolved.plan
     refuse_other_contents(folder, plan)
     if folder.sealed:
@@ -86,11 +94,15 @@ async def run_plan(
         budget = Budget(ledger, known_prices, resolved.max_cost)
         state = RunState(journal, budget, lambda: watcher.progress(len(records), planned), watcher.say)
         try:
+            if reused and not (ledger.copied or ledger.started):
+                labels = {label for source in reused for label in source.labels_in_common(resolved)}
+                await Scheduler(state, resolved.models, cluster, identifying=labels).run()
+                await take_episodes(state, resolved, reused)
             await Scheduler(state, resolved.models, cluster).run()
             journal.seal()
         except BaseException as error:
             journal.close()
-            if ledger.histories and not isinstance(error, InputError):
+            if ledger.histories and not isinstance(error, InputError) and has_episodes(folder):
                 watcher.say(f"Stopped after {len(records)} of {planned} episodes. The same command resumes the run.")
                 if known_prices:
                     cost = metered_cost(ledger, known_prices)
@@ -99,11 +111,25 @@ async def run_plan(
 
 
 class Scheduler:
-    """Runs the episodes that have no record yet, with all models at once as far as they fit together."""
+    """Runs the episodes that have no record yet, with all models at once as far as they fit together.
 
-    def __init__(self, state: RunState, models: Mapping[str, Model], cluster: Cluster | None) -> None:
+    With `identifying`, it runs no episode. It only boots those models, so that their receipts show what they are.
+    """
+
+    def __init__(
+        self,
+        state: RunState,
+        models: Mapping[str, Model],
+        cluster: Cluster | None,
+        identifying: Container[str] | None = None,
+    ) -> None:
         self._state, self._cluster, self._retry = state, cluster, state.journal.plan.header.retry
         self._workloads = workloads_by_model(state.journal.plan.episodes, state.journal.ledger.records)
+        self._runs_episodes = identifying is None
+        if identifying is not None:
+            self._workloads = {
+                label: work.only_to_identify() for label, work in self._workloads.items() if label in identifying
+            }
         self._models = {label: work.sized(models[label]) for label, work in self._workloads.items()}
         self._hosted = {label: model for label, model in self._models.items() if model.provider}
         self._remote = [label for label, model in self._models.items() if cluster and runs_on_cluster(model)]
@@ -125,10 +151,21 @@ class Scheduler:
             hosted = await self._boot_hosted(stack)
             for backend in labels:
                 await backend.prepare(labels[backend])
-            jobs = [self._run_model(backends[label], label) for label in models if label not in hosted]
+            work = self._run_model if self._runs_episodes else self._identify
+            jobs = [work(backends[label], label) for label in models if label not in hosted]
             await state.run_together([self._run_hosted(hosted), *jobs] if hosted else jobs)
         if self._not_started:
             raise RunStoppedError("\n".join(self._not_started))
+
+    async def _identify(self, backend: Backend, label: str) -> None:
+        try:
+            async with (
+                backend.replica(label, None) as replica,
+                replica.booted(self._workloads[label], self._retry) as server,
+            ):
+                await store_boot(self._state, server.boot, None)
+        except (EngineError, ReplicaLostError) as error:
+            raise RunStoppedError(f"{label}: {error}") from error
 
     async def _run_model(self, backend: Backend, label: str) -> None:
         """Runs the model's replicas, which all take from one queue."""

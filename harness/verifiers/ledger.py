@@ -13,10 +13,13 @@ from studyseal.harness.evidence.plan import Episode, Plan
 from studyseal.harness.evidence.receipts import Attempt, Batch, Boot, JoinedParts, Line, Receipt, Start
 from studyseal.harness.evidence.spool import Index, Spool, Spooled, int_array
 from studyseal.harness.evidence.usage import Usage
+from studyseal.harness.verifiers.copies import CopiedSoFar
 from studyseal.harness.verifiers.reading import usage_of
 from studyseal.harness.verifiers.records import Cited, EarlierAttempt, Verdict, record_line
 from studyseal.harness.verifiers.verdicts import Verifiers
 from studyseal.harness.verifiers.versions import NEWEST, VERSIONS
+
+NO_REUSE = "is a copy, though the run names no run to reuse"
 
 
 @dataclass
@@ -27,6 +30,7 @@ class History:
     ended in a route error, for the next attempt to cite, and `counted` is how many count towards the retry limit.
     `reason` is the last route error, which happened under the boot `boot`. `used` is the `usage` in its latest
     findings. `parts` is the evidence of an attempt that has not ended, or that which the next attempt goes on from.
+    `reused` is set if it was copied from another run: that run's seal digest, and the tokens that were used there.
     """
 
     attempts: list[str] = field(default_factory=list)
@@ -38,6 +42,7 @@ class History:
     boot: str = ""
     used: Json = field(default_factory=dict)
     parts: JoinedParts | None = None
+    reused: tuple[str, Json] | None = None
 
     @property
     def usage(self) -> Usage:
@@ -45,6 +50,11 @@ class History:
         if self.parts:
             return sum((earlier.usage for earlier in self.finished), usage_of(self.parts.exchanges))
         return Usage(**self.used)
+
+    @property
+    def new_usage(self) -> Usage:
+        """The same, without the attempts that were copied from another run."""
+        return self.usage - Usage(**self.reused[1]) if self.reused else self.usage
 
 
 class Records(Mapping[str, bytes]):
@@ -130,7 +140,8 @@ class Ledger:
     """The state of a run after the receipts that have been entered so far.
 
     `started` counts attempts, and `last` is the latest line. `settled` is the record that this line gave, if it gave
-    one. `first_used_boots` has, for each model, the first boot under which an episode ran.
+    one. `first_used_boots` has, for each model, the first boot under which an episode ran, or for which episodes were
+    reused. `copied` is None unless the run reuses others.
     """
 
     def __init__(self, plan: Plan, verifiers: Verifiers) -> None:
@@ -143,6 +154,7 @@ class Ledger:
         self.first_used_boots: dict[str, Boot] = {}
         self.histories = Histories(plan.episodes.ids)
         self.records = Records(plan.episodes.ids)
+        self.copied: CopiedSoFar | None = None
         self._verifiers = verifiers
         # A plan's verifiers all come from one release.
         self._rules = next((VERSIONS[version] for version in plan.header.verifiers.values()), NEWEST)
@@ -160,7 +172,9 @@ class Ledger:
             raise EvidenceError(f"{line.place} {problem}.")
         self.run_id, self.last, self.settled = receipt.run_id, line, None
         if receipt.type == "boot":
-            self.boots[line.sha256] = receipt
+            self._add_boot(line, receipt)
+        elif receipt.type == "reuse":
+            self.copied = CopiedSoFar(self.plan, receipt, self.boots)
         elif receipt.type == "batch":
             for member in receipt.under_way:
                 self._add_part(line, member, receipt.boots)
@@ -182,7 +196,17 @@ class Ledger:
         parts = self.histories[episode.episode_id].parts
         return bool(parts and parts.boots) and not self._verifiers.keeps_parts(episode)
 
+    def _add_boot(self, line: Line, boot: Boot) -> None:
+        self.boots[line.sha256] = boot
+        if self.copied and boot.copy_of:
+            self.first_used_boots.setdefault(boot.model, self.copied.own_boots[boot.model])
+        elif self.copied:
+            self.copied.are_over = True
+
     def _start(self, line: Line, start: Start, index: int) -> None:
+        if start.reopens and self.copied and (reused := self.histories[start.episode_id].reused):
+            self.copied.settled[reused[0]] -= 1
+            self._reopen_one(start.episode_id, index)
         history = self.histories.for_update(start.episode_id, index)
         history.attempts.append(line.sha256)
         # An attempt counts as interrupted until its receipt arrives.
@@ -208,10 +232,13 @@ class Ledger:
         """Takes back the record of each episode that ended in a route error, as `--retry-errors` asks."""
         for index, episode_id in enumerate(self.records):
             if self.histories[episode_id].finished:
-                history = self.histories.for_update(episode_id, index)
-                history.counted, history.reason = 0, None
-                self.histories.move_to_disk(episode_id, index)
-                self.records.remove(index)
+                self._reopen_one(episode_id, index)
+
+    def _reopen_one(self, episode_id: str, index: int) -> None:
+        history = self.histories.for_update(episode_id, index)
+        history.counted, history.reason = 0, None
+        self.histories.move_to_disk(episode_id, index)
+        self.records.remove(index)
 
     def _judge(self, line: Line, attempt: Attempt, index: int) -> Verdict:
         """Judges an attempt, and settles its episode unless the plan's retry rule asks for another attempt."""
@@ -242,6 +269,9 @@ class Ledger:
         if not (reason and retry.retries(reason)) or history.counted >= retry.attempts:
             self.settled = record_line(self.plan, attempt, receipt_sha256, boots[0], verdict)
             self.records.put(index, self.settled)
+            if attempt.copy_of and self.copied:
+                self.copied.settled[attempt.copy_of.seal_sha256] += 1
+                history.reused, history.interrupted = (attempt.copy_of.seal_sha256, vars(history.usage)), 0
             self.histories.move_to_disk(episode.episode_id, index)
         return verdict
 
@@ -255,6 +285,8 @@ class Ledger:
             return None if len(self.records) == len(self.plan.episodes) else "reopens a run that was not finished"
         if self.run_id not in (None, receipt.run_id):
             return "belongs to another run"
+        if receipt.type == "reuse":
+            return "names runs to reuse after episodes have begun" if self.started or self.copied else None
         if receipt.type == "start":
             return self._start_problem(receipt, index)
         if receipt.type == "part":
@@ -267,13 +299,19 @@ class Ledger:
         hosted = any(model.provider for model in self.plan.header.models if model.label == boot.model)
         if hosted != (boot.hosting is not None):
             return "is not the kind of boot that its model has"
+        if boot.copy_of and (problem := self.copied.boot_problem(boot) if self.copied else NO_REUSE):
+            return problem
         usage = usage_of(boot.sent, self._rules) if hosted else None
         return None if boot.usage == usage else "counts other tokens than its replies do"
 
     def _start_problem(self, start: Start, index: int | None) -> str | None:
         if index is None:
             return "starts an episode that is not in the plan"
-        if not self.records.lacks(index):
+        if start.reopens:
+            history, is_copying = self.histories[start.episode_id], self.copied and not self.copied.are_over
+            if not (is_copying and history.reused and history.finished) or self.records.lacks(index):
+                return "reopens an episode that is no copied error"
+        elif not self.records.lacks(index):
             return "starts an episode that already had its outcome"
         if start.attempt != len(self.histories.for_update(start.episode_id, index).attempts) + 1:
             return f"starts attempt {start.attempt}, but an earlier attempt is missing or repeated"
@@ -315,7 +353,9 @@ class Ledger:
         own = cited[-1:] if attempt.parts and self._verifiers.keeps_parts(attempt.episode) else cited
         if any(boot and boot.replica != attempt.replica for boot in own):
             return "names another replica than its boot does"
-        return None
+        if self.copied:
+            return self.copied.attempt_problem(attempt, self.boots[attempt.boots[-1]])
+        return NO_REUSE if attempt.copy_of else None
 
 
 def _extends_boots(parts: JoinedParts | None, boots: tuple[str, ...]) -> bool:

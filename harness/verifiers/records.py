@@ -6,7 +6,7 @@ A record has the shape of the Evidence-Bound Agent Evals protocol, and every fie
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from studyseal.adapters.wire import Json, Reply
@@ -32,6 +32,7 @@ UNCHECKED_SOURCES = {
     ("program", False): " A program gave the answers, and it is not declared to run a model.",
     ("program", True): " A program gave the answers. The study declares that it runs a model, which was not checked.",
 }
+COPIED = "Its evidence was copied from the earlier run whose seal has the SHA-256 {}, and is no new observation."
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,14 @@ def record_line(
         },
         "truth_boundary": verdict.truth_boundary + UNCHECKED_SOURCES.get((model.reach, model.inference), ""),
     }
+    if attempt.copy_of:
+        record["truth_boundary"] = f"{record['truth_boundary']} {COPIED.format(attempt.copy_of.seal_sha256)}"
     return with_integrity(record) + b"\n"
 
 
 def _source_type(model: PlannedModel) -> str:
+    if model.control:
+        return "scripted-control"
     if model.attached and model.reach != "backend":
         return "hosted-provider" if model.provider else "attached-server"
     return SOURCE_TYPES.get(model.reach, "launched-engine")
@@ -148,6 +153,12 @@ class Evidence:
     @property
     def cited_bytes(self) -> int:
         return sum(len(line.stored) for line in self.lines[:-1])
+
+    def with_design(self, design: Json) -> "Evidence":
+        """The same evidence, to be judged by a corrected design."""
+        change = {"episode": self.attempt.episode.model_copy(update={"design": design})}
+        earlier = tuple(each.model_copy(update=change) for each in self.earlier)
+        return replace(self, attempt=self.attempt.model_copy(update=change), earlier=earlier)
 
     @classmethod
     def gather(cls, sha256: str, known: Mapping[str, Line]) -> "Evidence":

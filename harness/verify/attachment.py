@@ -1,36 +1,41 @@
 """Attachments: the records and tables that other verifiers give for a run's receipts.
 
-`rescore` writes one, as the folder attachments/NAME/ in the run, and `verify_attachment` checks it. It has its own
-seal, and the run's files do not change. An audit is attached in the same way, and `audit.py` checks its files.
+`rescore.py` writes one, as the folder attachments/NAME/ in the run, and `verify_attachment` checks it. It has its own
+seal, and the run's files do not change. An audit is attached in the same way, and `audit.py` checks its files. One
+that judges by corrected answers also holds those, as `mending.py` describes.
 """
 
 import itertools
 import json
-import re
-import shutil
-import uuid
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.wire import Stored
 from studyseal.adapters.wire.stored import when_set
-from studyseal.analysis import sql
-from studyseal.analysis.compute import Table, TableError, compute_tables, to_csv
+from studyseal.analysis.compute import Table
 from studyseal.analysis.database import ATTACHMENT_SQL
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.audits import AUDIT_FILES, is_audit
 from studyseal.harness.evidence.canonical import indented, sha256
-from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, SIGNATURE, TABLES, RunFolder
-from studyseal.harness.evidence.plan import Header, Statement, first_problem, read_header, read_plan
+from studyseal.harness.evidence.folder import ATTACHMENTS, EPISODES, RECORDS, SEAL, SIGNATURE, RunFolder
+from studyseal.harness.evidence.plan import (
+    Episodes,
+    Plan,
+    Statement,
+    first_problem,
+    read_header,
+    read_plan,
+)
 from studyseal.harness.evidence.receipts import in_toto_statement
-from studyseal.harness.plugins.registry import kinds_of, missing_plugins, verifiers_for
+from studyseal.harness.plugins.registry import missing_plugins, verifiers_for
 from studyseal.harness.verifiers.audit.judge import CANNOT_SHOW as AUDIT_CANNOT_SHOW
 from studyseal.harness.verifiers.ledger import Records
 from studyseal.harness.verifiers.records import Evidence, Verdict
 from studyseal.harness.verifiers.verdicts import OwnCode, OwnVerifierError, pinned_code
-from studyseal.harness.verifiers.versions import NEWEST
+from studyseal.harness.verify import mending
 from studyseal.harness.verify.audit import check_audit
 from studyseal.harness.verify.checks import (
     Changes,
@@ -41,15 +46,16 @@ from studyseal.harness.verify.checks import (
     refuse_irregular,
     unchecked,
 )
+from studyseal.harness.verify.mending import Mending
 from studyseal.harness.verify.replay import UNJUDGEABLE, StatusCounts, derived_record, difference, judge_again
 from studyseal.harness.verify.run import NOT_THE_SERVER, NOT_UNCHANGED, check_tables, verify_run
 from studyseal.harness.verify.signature import check_signature
 from studyseal.harness.verify.time_limit import in_a_main_thread
 
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 # An attachment in format 1 has only records. One in format 2 has tables too.
 WITHOUT_TABLES, WITH_TABLES = 1, 2
 CANNOT_SHOW = (NOT_THE_SERVER, "that the verifier is a good one, or that no other was tried", NOT_UNCHANGED)
+NOT_THE_ANSWERS = "that the corrected answers are right, or were not chosen to suit the replies"
 
 
 class Scoring(Stored):
@@ -57,6 +63,7 @@ class Scoring(Stored):
 
     `own_verifier` is a researcher's function, which judges after those and sees their findings. Without one, episodes
     that the study's own verifiers judged go to the same files again, and `plan_verifiers` has the digest of each.
+    `mending` is set if it has corrected episodes of its own.
     """
 
     name: str
@@ -65,6 +72,7 @@ class Scoring(Stored):
     own_verifier: str | None
     own_verifier_sha256: str | None
     plan_verifiers: dict[str, str] | None = when_set()
+    mending: Mending | None = when_set()
 
 
 class AttachedSql(Stored):
@@ -74,64 +82,26 @@ class AttachedSql(Stored):
     tables: tuple[Statement, ...]
 
 
-@dataclass(frozen=True)
-class Rescored:
-    """A new attachment. `left_out` says why some of the run's tables are missing from it, if they are."""
-
-    folder: Path
-    tables: Sequence[Table]
-    left_out: str | None
-    changes: Changes
-    statuses: StatusCounts
-
-
-@in_a_main_thread
-def rescore(
-    folder: RunFolder, own: tuple[OwnCode, str] | None, name: str | None, handed: Sequence[OwnCode] = ()
-) -> Rescored:
-    """Writes an attachment that the newest built-in verifiers judge, or else `own`: a file and a function's name.
-
-    `handed` are the files of the own verifiers that the run's plan pins. The run must verify.
-    """
-    if failure := verify_run(folder, VerifyOptions(own=tuple(handed)), with_newer_verifier=False).failure:
-        raise EvidenceError(f"{folder.root} does not verify, so it is not rescored: {failure}")
-    header = read_header(folder)
-    if missing := " ".join(missing_plugins(header.plugins, "kinds")):
-        raise EvidenceError(f"{folder.root} cannot be rescored yet. {missing}")
-    _check_handed({} if own else header.own_verifiers, handed)
-    scoring = _scoring(folder, header, own, name)
-    target = folder / ATTACHMENTS / scoring.name
-    if target.exists():
-        raise InputError(f"{target} exists, and is left as it is. Choose another --name.")
-    try:
-        records, changes, statuses = rescored(folder, scoring, own[:1] if own else handed)
-    except OwnVerifierError as error:
-        raise InputError(f"{error}\nNothing was written.") from error
-    # A hidden folder is no attachment, so the run stays whole if this is interrupted.
-    (draft := target.with_name(f".{uuid.uuid4().hex}")).mkdir(parents=True)
-    try:
-        with (draft / RECORDS).open("wb") as file:
-            file.writelines(records.lines())
-        tables, left_out = _write_tables(draft, header, statuses_only=own is not None)
-        (draft / SEAL).write_bytes(attachment_seal(draft, scoring))
-        draft.rename(target)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    return Rescored(target, tables, left_out, changes, statuses)
-
-
-def rescored(folder: RunFolder, scoring: Scoring, handed: Sequence[OwnCode]) -> tuple[Records, Changes, StatusCounts]:
-    """An attachment's records as `scoring` gives them, and how they differ from the run's."""
-    plan = read_plan(folder)
+def rescored(
+    folder: RunFolder, plan: Plan, scoring: Scoring, handed: Sequence[OwnCode], corrected: Episodes | None
+) -> tuple[Records, Changes, StatusCounts]:
+    """The records that `scoring` and any `corrected` episodes give, and how they differ from the run's."""
     verifiers = verifiers_for(plan.header, handed, versions=scoring.verifiers, own_digests=scoring.plan_verifiers or {})
     records = Records(plan.episodes.ids)
     code = scoring.own_verifier and pinned_code(scoring.own_verifier, str(scoring.own_verifier_sha256), handed)
 
     def judge(evidence: Evidence) -> Verdict:
+        index, is_mended = plan.episodes.ids.find(evidence.attempt.episode.episode_id), False
+        if corrected and index is not None:
+            episode = corrected[index]
+            if is_mended := bool(mending.changed_keys(evidence.attempt.episode, episode)):
+                evidence = evidence.with_design(episode.design)
         verdict = verifiers.of_evidence(evidence)
         if code and scoring.own_verifier:
             verdict = verifiers.by_own(code, scoring.own_verifier, evidence.attempt, verdict)
-        if (index := plan.episodes.ids.find(evidence.attempt.episode.episode_id)) is not None:
+        if is_mended:
+            verdict = replace(verdict, truth_boundary=f"{verdict.truth_boundary} {mending.AFTER_THE_FACT}")
+        if index is not None:
             records.put(index, derived_record(plan, evidence, verdict, scoring.name))
         return verdict
 
@@ -146,7 +116,8 @@ def sealable(attachment: Path) -> list[str]:
     if is_audit(attachment):
         return list(AUDIT_FILES)
     tables = RunFolder(attachment).tables()
-    return [RECORDS, ATTACHMENT_SQL, *tables] if tables or (attachment / ATTACHMENT_SQL).exists() else [RECORDS]
+    judged = [EPISODES, RECORDS] if os.path.lexists(attachment / EPISODES) else [RECORDS]
+    return [*judged, ATTACHMENT_SQL, *tables] if tables or (attachment / ATTACHMENT_SQL).exists() else judged
 
 
 def attachment_seal(path: Path, scoring: Scoring) -> bytes:
@@ -154,75 +125,6 @@ def attachment_seal(path: Path, scoring: Scoring) -> bytes:
     files = {name: sha256_of(path / name) for name in sealable(path)}
     seal_format = WITH_TABLES if ATTACHMENT_SQL in files else WITHOUT_TABLES
     return in_toto_statement(files, "attachment", scoring.model_dump(), seal_format)
-
-
-def _check_handed(pinned: dict[str, str], handed: Sequence[OwnCode]) -> None:
-    """Demands the run's own verifiers, without which every episode that they judged would become an abstention."""
-    for code in handed:
-        if code.sha256 not in pinned.values():
-            raise InputError(
-                f"--verifier {code.path}: the run's plan does not pin this file. To judge with it, name the function "
-                "too, as FILE.py:FUNCTION."
-            )
-    try:
-        for name, digest in pinned.items():
-            pinned_code(name, digest, handed)
-    except EvidenceError as error:
-        raise InputError(
-            f"This run has verifiers of its own, so it cannot be rescored without them. {error}"
-        ) from error
-
-
-def _scoring(folder: RunFolder, header: Header, own: tuple[OwnCode, str] | None, name: str | None) -> Scoring:
-    versions = dict.fromkeys(header.verifiers, NEWEST.version)
-    by_versions = "-".join(f"{kind}-{version}" for kind, version in versions.items())
-    usual = f"{own[1]}-{own[0].sha256[:8]}" if own else by_versions
-    if not NAME.fullmatch(name := name or usual.lstrip("_")):
-        raise InputError(
-            "An attachment's name has only ASCII letters, digits, `.`, `-` and `_`. Choose one with --name."
-        )
-    return Scoring(
-        name=name,
-        run_seal_sha256=sha256((folder / SEAL).read_bytes()),
-        verifiers=versions,
-        own_verifier=own and own[0].named(own[1]),
-        own_verifier_sha256=own and own[0].sha256,
-        plan_verifiers=None if own else header.own_verifiers or None,
-    )
-
-
-def _write_tables(draft: Path, header: Header, *, statuses_only: bool) -> tuple[list[Table], str | None]:
-    """Writes the run's tables in this release's SQL, and the study's own if they still run. Says why if they do not.
-
-    A researcher's verifier gives a status and none of the built-in findings, and other tables would read those as "no
-    harm" or "no fork". So it gets `statuses_only`.
-    """
-    of_statuses = {"spend", *(name for kind in kinds_of(header).values() for name in kind.status_tables)}
-    texts = sql.updated_tables({table.name: table.sql for table in header.tables})
-    planned = [Statement(name=name, sql=text) for name, text in texts.items()]
-    own, left_out = [table for table in planned if not sql.is_current("tables", table.name, table.sql)], None
-    shipped = [table for table in planned if table not in own and (table.name in of_statuses or not statuses_only)]
-    try:
-        tables = _computed(draft, [*shipped, *own])
-    except EvidenceError as error:
-        if not own:
-            raise
-        tables, left_out = _computed(draft, shipped), f"The study's own tables are left out. {error}"
-    (draft / TABLES).mkdir()
-    for table in tables:
-        (draft / TABLES / f"{table.name}.csv").write_bytes(to_csv(table).encode())
-    return tables, left_out
-
-
-def _computed(draft: Path, tables: Sequence[Statement]) -> list[Table]:
-    """Writes sql.json with these tables over this release's views, and computes them."""
-    definitions = tuple(Statement(name=name, sql=text) for name, text in sql.definitions().items())
-    attached = AttachedSql(definitions=definitions, tables=tuple(tables))
-    (draft / ATTACHMENT_SQL).write_bytes(indented(attached.model_dump(mode="json")))
-    try:
-        return compute_tables(draft, partial=False)
-    except TableError as error:
-        raise EvidenceError(str(error)) from error
 
 
 def is_attachment(path: Path) -> bool:
@@ -268,8 +170,8 @@ def verify_attachment(path: Path, options: VerifyOptions, run: Verification | No
     except EvidenceError as error:
         return Verification((*checks, checked("hashes", [str(error)])), "", CANNOT_SHOW)
     checks.append(checked("hashes", [], f"{len(sealable(path))} files, and the run's seal that it cites"))
-    checks.append(
-        unchecked("verdicts", "the run fails") if run.failure else _check_verdicts(folder, scoring, path, options)
+    checks += (
+        [unchecked("verdicts", "the run fails")] if run.failure else _check_judging(folder, scoring, path, options)
     )
     tables: Sequence[Table] = ()
     if (path / ATTACHMENT_SQL).exists():
@@ -278,7 +180,8 @@ def verify_attachment(path: Path, options: VerifyOptions, run: Verification | No
     checks += [check_signature(path, options.signers, folder.root), *options.check_plan_hash({str(run.plan_sha256)})]
     digest = sha256((path / SEAL).read_bytes())
     summary = f"Verified. The attachment's seal has the SHA-256 {digest}"
-    return Verification(tuple(checks), summary, CANNOT_SHOW, digest, run.plan_sha256, tuple(tables))
+    limits = (*CANNOT_SHOW, NOT_THE_ANSWERS) if scoring.mending else CANNOT_SHOW
+    return Verification(tuple(checks), summary, limits, digest, run.plan_sha256, tuple(tables))
 
 
 def _verify_audit(
@@ -317,14 +220,33 @@ def _sealed_scoring(path: Path, run_seal_sha256: str | None) -> Scoring:
         raise EvidenceError(f"{path.name} lacks one of its files, or a {SEAL} that can be read.") from error
     if stored != expected or scoring.name != path.resolve().name:
         raise EvidenceError(f"A file of the attachment, or its folder's name, does not match {SEAL}.")
+    if (scoring.mending is None) == (EPISODES in sealable(path)):
+        raise EvidenceError(f"{SEAL} must say that answers were mended if, and only if, there is an {EPISODES}.")
     if scoring.run_seal_sha256 != run_seal_sha256:
         raise EvidenceError(f"{SEAL} cites another run's seal.")
     return scoring
 
 
-def _check_verdicts(folder: RunFolder, scoring: Scoring, path: Path, options: VerifyOptions) -> Check:
+def _check_judging(folder: RunFolder, scoring: Scoring, path: Path, options: VerifyOptions) -> list[Check]:
+    """The check of the verdicts, and before it that of any corrected answers."""
+    plan = read_plan(folder)
+    if scoring.mending is None or any(missing_plugins(plan.header.plugins, "kinds")):
+        return [_check_verdicts(folder, plan, scoring, path, options, None)]
     try:
-        derived, changes, _ = rescored(folder, scoring, options.own)
+        corrected = mending.read_corrected(path, plan.episodes)
+        if mending.counted(plan.episodes, corrected) != scoring.mending:
+            raise EvidenceError(f"{SEAL} counts other changes than {EPISODES} has.")
+    except EvidenceError as error:
+        return [checked("mended", [str(error)]), unchecked("verdicts", "they need the corrected answers")]
+    verdicts = _check_verdicts(folder, plan, scoring, path, options, corrected)
+    return [checked("mended", [], scoring.mending.sentence), verdicts]
+
+
+def _check_verdicts(
+    folder: RunFolder, plan: Plan, scoring: Scoring, path: Path, options: VerifyOptions, corrected: Episodes | None
+) -> Check:
+    try:
+        derived, changes, _ = rescored(folder, plan, scoring, options.own, corrected)
     except EvidenceError as error:
         return unchecked("verdicts", str(error))
     except (OwnVerifierError, *UNJUDGEABLE) as error:

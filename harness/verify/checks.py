@@ -7,7 +7,7 @@ from typing import Literal
 
 from studyseal.analysis.compute import Table
 from studyseal.harness.errors import EvidenceError
-from studyseal.harness.evidence.folder import LARGEST_FILE, RECORDS, TABLES, overlong_lines
+from studyseal.harness.evidence.folder import EPISODES, LARGEST_FILE, RECORDS, TABLES, overlong_lines
 from studyseal.harness.verifiers.audit.judge import ModelAudit, Verdict
 from studyseal.harness.verifiers.verdicts import OwnCode
 
@@ -130,8 +130,8 @@ def refuse_irregular(attachment: Path, names: Iterable[str]) -> None:
     for name in names:
         if (file := attachment / name).is_symlink() or (file.exists() and not file.is_file()):
             raise EvidenceError(f"{name} is not a plain file")
-        # Records are read a line at a time, and the other files whole.
-        if name != RECORDS and file.exists() and file.stat().st_size > LARGEST_FILE:
+        # Records and episodes are read a line at a time, and the other files whole.
+        if name not in (RECORDS, EPISODES) and file.exists() and file.stat().st_size > LARGEST_FILE:
             raise EvidenceError(f"{name} has over {LARGEST_FILE // 2**30} GiB, which is the limit")
-    if problems := overlong_lines(attachment / RECORDS):
+    if problems := overlong_lines(attachment / RECORDS) or overlong_lines(attachment / EPISODES):
         raise EvidenceError(problems[0])

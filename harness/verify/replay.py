@@ -64,6 +64,7 @@ def replay(folder: RunFolder, plan: Plan, options: VerifyOptions) -> Replayed:
     derived, ids = _are_derived(folder, ledger), plan.episodes.ids
     gaps, wrong = ([], []) if derived else (check_coverage(folder, plan), check_verdicts(folder, ledger))
     gaps += [f"{RECEIPTS}/ holds no outcome for episode {ids[n]}." for n in range(len(ids)) if ledger.records.lacks(n)]
+    gaps += ledger.copied.miscounts() if ledger.copied else []
     checks = (
         checked("coverage", gaps, f"{len(ids)} planned episodes, each with one record; {ledger.started} attempts"),
         checked("verdicts", wrong, f"{len(ledger.records)} records derived again from receipts"),

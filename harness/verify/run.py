@@ -14,6 +14,7 @@ from studyseal.harness.evidence.canonical import DECODER, bundle_sha256, canonic
 from studyseal.harness.evidence.folder import ATTACHMENTS, EPISODES, PLAN, RECEIPTS, RECORDS, SEAL, TABLES, RunFolder
 from studyseal.harness.evidence.plan import FORMAT, Header, Plan, first_problem, read_header, read_plan
 from studyseal.harness.evidence.receipts import Line
+from studyseal.harness.evidence.reuse import reuse_of, reuse_sentences
 from studyseal.harness.plugins.registry import missing_plugins
 from studyseal.harness.verify.audit import check_audits
 from studyseal.harness.verify.checks import Check, Verification, VerifyOptions, checked, unchecked
@@ -28,6 +29,7 @@ NO_OPTIONS = VerifyOptions()
 NOT_THE_SERVER = "that the server told the truth"
 NOT_THE_ONLY_RUN = "that no other run was made"
 NOT_THE_AUDITOR = "who attached an audit, or that they told the truth. A forger who runs the real model passes one"
+NOT_THE_EARLIER_RUNS = "that the reused runs held what this one says. Only those runs, known by their seals, show it"
 NOT_UNCHANGED = "that receipts were not rewritten, without a trusted signature or a seal digest held elsewhere"
 
 
@@ -55,10 +57,13 @@ def verify_run(
     checks += [signature, *options.check_plan_hash({plan.sha256} if plan else set())]
     checks += note_missing_adapters(plan.header) if plan else []
     checks += of_audits
+    if reuse := reuse_of(folder) if sound else None:
+        checks.append(Check("reuse", "passed", tuple(reuse_sentences(reuse))))
     if names := [name for name in folder.attachments() if not (of_audits and is_audit(folder / ATTACHMENTS / name))]:
         checks.append(unchecked(ATTACHMENTS, f"verify each by its own folder: {', '.join(names)}", needed=False))
     limits = (NOT_THE_SERVER, NOT_THE_ONLY_RUN) + (() if signature.outcome == "passed" else (NOT_UNCHANGED,))
     limits += (NOT_THE_AUDITOR,) if audits else ()
+    limits += (NOT_THE_EARLIER_RUNS,) if reuse else ()
     digest = sha256((folder / SEAL).read_bytes())
     summary = f"Verified. The seal's SHA-256 is {digest}"
     plan_sha256 = plan.sha256 if plan else None

@@ -103,6 +103,7 @@ class Challenge(Kind):
     reporter = ChallengeReporter()
     unanswered = ("cut_at_max_tokens", "no_answer")
     lasting_findings = ("family", "answer")
+    judging_keys = ("task_id", "family", "verifier", "verifier_sha256", "expected", "answer")
     views = ("challenge_episodes",)
     status_tables = ("challenge", "challenge_outcomes")
     request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs", "endpoint", "stop")

@@ -238,6 +238,7 @@ class Determinism(Kind):
     judge = staticmethod(judge)
     keeps_parts = staticmethod(is_series)
     side_intents = (*UNCOMPARED, "prefill")
+    judging_keys = ("task_id", "family", "expected", "answer")
     presenter = DeterminismPresenter()
     reporter = DeterminismReporter()
     exporter = DeterminismExporter()

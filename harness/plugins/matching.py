@@ -1,0 +1,67 @@
+"""Which episodes of an earlier run a study would make again, though it may name, order or judge them differently.
+
+`run --reuse` and `rescore --study` both rest on this. Neither looks at an outcome to decide it.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from studyseal.adapters.wire import Json
+from studyseal.harness.evidence.canonical import canonical, sha256
+from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.plugins.registry import KINDS
+
+
+class Candidate(NamedTuple):
+    """One episode, or a batch of them, at these `positions` in its plan. `inputs` is a digest of what it sends."""
+
+    positions: tuple[int, ...]
+    inputs: str
+    block: str
+    condition: str
+    task_id: str
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], positions: Iterable[int]) -> "Candidate":
+        first, inputs = episodes[0], sha256(canonical(list(map(inputs_of, episodes))))
+        return cls(tuple(positions), inputs, first.block, first.condition, first.task_id)
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        return self.block, self.condition, self.task_id
+
+
+# Where several have the same inputs, those that also share the most names are paired first.
+_SHARED_NAMES = (("block", "condition", "task_id"), ("block", "condition"), ("condition", "task_id"), ())
+
+
+def judging_keys(episode: Episode) -> tuple[str, ...]:
+    return KINDS[episode.kind].judging_keys if episode.kind in KINDS else ()
+
+
+def inputs_of(episode: Episode) -> Json:
+    """All that decides what an episode sends to its model, by the name that a message would give it."""
+    facts = {"task_id": episode.task_id, **{f"design.{key}": value for key, value in episode.design.items()}}
+    for key in judging_keys(episode):
+        facts.pop(key if key == "task_id" else f"design.{key}", None)
+    # A chat template or a grammar can see the order of the keys in a field such as `response_format`.
+    fields = {key: value if key == "messages" else json.dumps(value) for key, value in episode.request.items()}
+    return {"kind": episode.kind, **facts, **{f"request.{key}": value for key, value in fields.items()}}
+
+
+def paired(stored: Iterable[Candidate], planned: Iterable[Candidate]) -> list[tuple[Candidate, Candidate]]:
+    """Pairs of a stored and a planned candidate with the same inputs. None is in two pairs."""
+    pairs, stored, planned = [], list(stored), list(planned)
+    for names in _SHARED_NAMES:
+        waiting, unpaired = defaultdict[tuple[str, ...], list[Candidate]](list), []
+        for each in reversed(planned if stored else ()):
+            waiting[each.inputs, *(getattr(each, name) for name in names)].append(each)
+        for each in stored:
+            if alike := waiting.get((each.inputs, *(getattr(each, name) for name in names))):
+                pairs.append((each, alike.pop()))
+            else:
+                unpaired.append(each)
+        stored, planned = unpaired, sorted(each for alike in waiting.values() for each in alike)
+    return pairs
