@@ -6,7 +6,8 @@ Every word that a `Reporter` returns is shown as text, never as markup.
 import itertools
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -39,7 +40,14 @@ LABEL_CHARACTERS = 64
 SUMMARY_CHARACTERS = 100
 # To be said once, wherever findings are shown.
 INTERVAL_MEANING = "A 95% interval is the range of true values that fit the counts. The narrower, the surer."
-UNSCORED = {"abstained": "{abstained} gave no verdict", "errored": "{errored} failed", "unrun": "{unrun} did not run"}
+# A question that several kinds answer, and a limit of their answers.
+ACCURACY = "How often is the answer right?"
+UNSCORED_IN_RATE = "An unscored reply counts as not right in the rate, and as right at the top of the interval."
+UNSCORED = {
+    "abstained": "{abstained} could not be scored",
+    "errored": "{errored} got no usable reply",
+    "unrun": "{unrun} did not run",
+}
 _ROLES: tuple[Role, ...] = ("answer", "check", "detail")
 _TONES: tuple[Tone, ...] = ("seen", "bounded", "plain", "unknown")
 _PLACEHOLDER = re.compile(r"\{(?:(\d+)\.)?(\w+)(?::([^{}]*))?\}")
@@ -88,8 +96,8 @@ class Finding:
     """A `question` in plain words, and the `sentence` that answers it from one row of a table.
 
     `label` is the answer in a word or two. `limits` are further sentences that change how it should be read, the
-    weightiest first. `notes` are on the method, and only the report has them. `unscored` says why some of the row's
-    episodes have no verdict, in place of their bare counts.
+    weightiest first. `notes` are on the method, and only the report has them. `why_unscored` follows the counts of the
+    row's episodes that have no verdict, as in "because the reply was cut".
 
     In all of those, `{column}` stands for the row's value, and a number links to what it counts. `{scored:episode}`
     adds a noun, as in "3 episodes", and `{rate:interval}` adds the interval in the columns `rate_low` and `rate_high`.
@@ -104,15 +112,19 @@ class Finding:
     question: str = ""
     role: Role = "answer"
     notes: Sequence[str] = ()
-    unscored: str = ""
+    why_unscored: str = ""
     others: Sequence[Row] = ()
 
     @property
     def caveats(self) -> list[str]:
         """The limits, after a sentence on the episodes that the row could not score."""
         counts = [words for column, words in UNSCORED.items() if self.row.get(column)]
-        bare = f"Of {{planned}} planned, {in_words(counts)}." if counts and self.row.get("planned") else ""
-        return list(filter(None, (self.unscored or bare, *self.limits)))
+        if not (counts and self.row.get("planned")):
+            return list(self.limits)
+        why = self.why_unscored and f", {self.why_unscored}"
+        is_all = self.row.get("abstained") == self.row["planned"]
+        start = "None could be scored" if is_all else f"Of {{planned}} planned, {in_words(counts)}"
+        return [f"{start}{why}.", *self.limits]
 
     @property
     def importance(self) -> tuple[int, int]:
@@ -281,6 +293,30 @@ class Reporter:
     def meaning(self, word: str) -> str | None:
         """What a status, a reason or another facet's value means, in plain words."""
         return self.meanings.get(word) or meaning(word)
+
+
+def indexed(rows: Iterable[Row], columns: Sequence[str]) -> Callable[[Row], list[Row]]:
+    """A function that gives those of the rows which have the same values in these columns as another table's row."""
+    found: dict[tuple[object, ...], list[Row]] = {}
+    for row in rows:
+        found.setdefault(tuple(map(row.get, columns)), []).append(row)
+    return lambda other: found.get(tuple(map(other.get, columns)), [])
+
+
+def because(outcomes: Iterable[Row], column: str = "reason") -> str:
+    """A finding's `why_unscored`, from the rows of a table that counts `episodes` by their reason."""
+    counts = Counter[str]()
+    for row in (row for row in outcomes if row[column]):
+        counts[row[column]] += row["episodes"]
+    reasons = [meaning(reason) or f"of {clipped(reason)}" for reason, _ in counts.most_common()]
+    if len(reasons) > 2:
+        return f"most often because {reasons[0]}"
+    return f"because {', or '.join(reasons)}" if reasons else ""
+
+
+def limits_where(row: Row, **by_column: str) -> list[str]:
+    """The sentences whose columns are neither zero nor null in this row."""
+    return [sentence for column, sentence in by_column.items() if row.get(column)]
 
 
 def in_words(parts: Sequence[str]) -> str:

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from rich.cells import cell_len
+
 from studyseal.adapters.wire import Exchange, Json, Reply, Unusable
 from studyseal.analysis import cells
 from studyseal.analysis.compute import Table
@@ -11,7 +13,8 @@ from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode
 from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.evidence.receipts import Attempt
-from studyseal.harness.plugins.terminal import aligned, indented, plain_lines
+from studyseal.harness.plugins.meanings import meaning
+from studyseal.harness.plugins.terminal import WIDTH, aligned, command_lines, filled, indented, plain_lines
 from studyseal.harness.verifiers.reading import read
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import NEWEST, VERSIONS, Rules
@@ -100,27 +103,23 @@ class Presenter:
     amounts: tuple[str, ...] = ()
     # Tables whose blocks are read against each other, and so are printed together.
     across_blocks: tuple[str, ...] = ()
-    # A query to suggest after a run.
-    query: str | None = None
+    # By table, a query to suggest below it.
+    queries: Mapping[str, str] = {}
     # Results are printed in order of rank.
     rank = 10
-    # Whether `studyseal show` prefers this kind's `example` to those of other kinds.
+    # Whether this kind's `example` is preferred to those of other kinds.
     shown_first = False
 
     def plan_notes(self, plan: Plan) -> PlanNotes:
         return PlanNotes({})
-
-    def result_lines(self, tables: Mapping[str, Table], plan: Plan) -> list[str]:
-        """What to print after a run, from all its shipped tables by name. A plug-in's own tables follow anyway."""
-        return []
 
     def example(self, folder: RunFolder) -> StoredEpisode | None:
         """The episode that a reader should see first, if the run has one."""
         return None
 
     def example_lines(self, example: StoredEpisode) -> list[str]:
-        """The example in a few lines, to print after `result_lines`."""
-        return self.episode_lines(example)
+        """The example for the end of a run: what follows "Example: ", and a few lines more. Long ones are cut."""
+        return [example.attempt.episode.task_id, *self.episode_lines(example)]
 
     def episode_lines(self, found: StoredEpisode) -> list[str]:
         """What `studyseal show` prints below the episode's claim and verdict."""
@@ -153,23 +152,44 @@ class Presenter:
         """Whether a column is worth its width in these rows. The CSV file and `--json` have every column."""
         return column != "unrun" or any(row[column] for row in rows)
 
+    def grouped_by(self, table: Table) -> Sequence[str]:
+        """The columns whose values go into a heading. The models of several runs share one, to be compared."""
+        if "run" in table.columns:
+            return ("block", "condition")
+        across = table.name in self.across_blocks and len({row["block"] for row in table.dicts()}) > 1
+        return GROUP[:2] if across else GROUP
+
     def table_lines(self, table: Table) -> list[str]:
-        title = table.title
         if table.custom:
-            return [f"{title} (custom SQL)", *plain_lines(table.columns, table.rows), ""]
-        rows, lines = table.dicts(), []
-        by = GROUP[:2] if table.name in self.across_blocks and len({row["block"] for row in rows}) > 1 else GROUP
+            return [f"{table.title} (custom SQL)", *plain_lines(table.columns, table.rows), ""]
+        rows, by, lines = table.dicts(), self.grouped_by(table), []
         for group, members in itertools.groupby(rows, lambda row: [row[key] for key in by]):
-            others = "".join(f", {key} {name}" for key, name in zip(by[1:], group[1:], strict=True))
-            lines += [f"{title}: {group[0]}{others}", *(f"  {line}" for line in self._grid(list(members), by)), ""]
-        return [*lines, *legend, ""] if (legend := self.legends.get(table.name)) else lines
+            names = ", ".join(
+                str(name) if key == "model" else f"{key} {name}" for key, name in zip(by, group, strict=True)
+            )
+            lines += filled(f"{table.title}: {names}", hanging="    ")
+            lines += [*(line and f"  {line}" for line in self._grid(list(members), by)), ""]
+        reasons = dict.fromkeys(str(row[key]) for row in rows for key in ("reason", "cache_reason") if row.get(key))
+        legend = [
+            *self.legends.get(table.name, ()),
+            *(f"{each}: {meaning(each)}." for each in reasons if meaning(each)),
+        ]
+        below = [line for sentence in legend for line in filled(sentence)]
+        if query := self.queries.get(table.name):
+            below += ["To list the episodes:", *command_lines(["studyseal", "query", "RUN", query])]
+        return [*lines, *below, ""] if rows and below else lines
 
     def _grid(self, rows: Rows, by: Sequence[str]) -> list[str]:
         """The two ends of an interval share the column of the lower."""
         keys = [key for key in rows[0] if key not in by and not key.endswith("_high") and self.shows_column(key, rows)]
-        headers = [cells.INTERVAL if key.endswith("_low") else self.headers.get(key, key) for key in keys]
-        right = [not any(isinstance(row[key], str) for row in rows) for key in keys]
-        return aligned([headers, *([self._cell(row, key) for key in keys] for row in rows)], right)
+        columns = {}
+        for key in keys:
+            header = cells.INTERVAL if key.endswith("_low") else self.headers.get(key, key)
+            is_text = any(isinstance(row[key], str) for row in rows)
+            columns[key] = [header, *(self._cell(row, key) for row in rows)], not is_text
+        # A row is known by the words before its first count. Of those, later panels repeat only what tells rows apart.
+        labels = itertools.takewhile(lambda key: not any(cells.is_number(row[key]) for row in rows), keys)
+        return _panels(columns, [key for key in labels if len(set(columns[key][0][1:])) > 1])
 
     def _cell(self, row: Mapping[str, object], key: str) -> str:
         value = row[key]
@@ -180,6 +200,26 @@ class Presenter:
         if isinstance(value, float) and key.startswith(self.amounts):
             return f"{value:.4g}"
         return percent(value) if value is None or isinstance(value, float) else str(value)
+
+
+def _panels(columns: Mapping[str, tuple[Sequence[str], bool]], labels: Sequence[str]) -> list[str]:
+    """Columns, each with whether it is right-aligned, in as many panels below each other as the screen's width needs.
+
+    A panel holds at least one column besides the `labels`, and an interval stays beside its rate.
+    """
+
+    def lines(keys: Sequence[str]) -> list[str]:
+        return aligned(zip(*(columns[key][0] for key in keys), strict=True), [columns[key][1] for key in keys])
+
+    widths = {key: cell_len(max(lines([key]), key=cell_len)) + 2 for key in columns}
+    panels: list[list[str]] = [[]]
+    for key in (key for key in columns if not key.endswith("_low")):
+        together = [key, *[f"{key}_low"] * (f"{key}_low" in columns)]
+        is_full = sum(widths[each] for each in (*panels[-1], *together)) > WIDTH
+        if is_full and key not in labels and set(panels[-1]) - set(labels):
+            panels.append([each for each in labels if each in panels[-1]])
+        panels[-1] += together
+    return [line for panel in panels for line in ("", *lines(panel))][1:]
 
 
 def percent(share: object) -> str:

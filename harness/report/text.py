@@ -1,36 +1,44 @@
-"""A run's results and its audits as lines of text. Each kind's presenter supplies its own part."""
+"""A run's tables, episodes and audits as lines of text. Each kind's presenter supplies its own part."""
 
 import os
-import shlex
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from studyseal.analysis.compute import Table
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode, find_episode
-from studyseal.harness.evidence.plan import Header, Plan, read_header
+from studyseal.harness.evidence.plan import Header, Plan, is_control, read_header
+from studyseal.harness.plugins.findings import Reporter
+from studyseal.harness.plugins.meanings import CLAIM_LABELS
 from studyseal.harness.plugins.present import PlanNotes, Presenter, percent
 from studyseal.harness.plugins.registry import KINDS, described, kinds_of
-from studyseal.harness.plugins.terminal import inert, plain_lines, quoted
+from studyseal.harness.plugins.terminal import inert, quoted
 from studyseal.harness.report import with_fallbacks
 from studyseal.harness.verifiers.audit.judge import ModelAudit
 
-SPEND_LEGEND = (
-    "cost: US dollars, or - without a `price`. unmetered: requests without counts, which may have been billed."
-)
+
+class _SpendPresenter(Presenter):
+    """The one shipped table that belongs to no kind."""
+
+    legends = {
+        "spend": (
+            "cost: US dollars, or - without a `price`. unmetered: requests without counts, which may have been billed.",
+        )
+    }
+
+    def grouped_by(self, table: Table) -> Sequence[str]:
+        return ("model",)
 
 
 def table_lines(table: Table) -> list[str]:
     if table.custom:
         return Presenter().table_lines(table)
-    presenters = (KINDS[name].presenter for name in KINDS.built_in)
-    if table.name != "spend":
-        return next(each for each in presenters if table.name in each.legends).table_lines(table)
-    return [table.title, *(f"  {line}" for line in plain_lines(table.columns, table.rows)), SPEND_LEGEND, ""]
+    presenters = (*(KINDS[name].presenter for name in KINDS.built_in), _SpendPresenter())
+    return next(each for each in presenters if table.name in each.legends).table_lines(table)
 
 
 def plan_notes(plan: Plan) -> PlanNotes:
@@ -41,34 +49,29 @@ def plan_notes(plan: Plan) -> PlanNotes:
 
 
 def result_lines(folder: RunFolder, plan: Plan, tables: Sequence[Table], page: Path | None) -> list[str]:
-    """What a finished run found, and the commands to try next. `page` is its report, if one was written."""
-    shipped, presenters = {table.name: table for table in tables if not table.custom}, _presenters(plan.header)
-    lines, examples = [], []
-    for presenter in presenters:
-        lines += presenter.result_lines(shipped, plan)
+    from studyseal.harness.report import screen
+    from studyseal.harness.verify.checks import Verification
+
+    return screen.result_lines(folder, plan.header, Verification((), "", (), tables=tuple(tables)), page)
+
+
+def first_example(folder: RunFolder, presenters: Iterable[Presenter]) -> tuple[Presenter, StoredEpisode] | None:
+    """The episode that a reader should see first, and its presenter. A script's is taken only if no model has one."""
+    scripted = None
+    for presenter in sorted(presenters, key=lambda each: not each.shown_first):
         if example := presenter.example(folder):
-            lines += [*presenter.example_lines(example), ""]
-            examples.append(example.attempt.episode)
-    lines += [line for table in tables if table.custom or table.name == "spend" for line in table_lines(table)]
-    start, run = f"  {_program()}", shlex.quote(str(folder.root))
-    return [
-        *lines,
-        "Next:",
-        f"  open {shlex.quote(str(page))} in a browser" if page else f"{start} report {run}",
-        *(f"{start} show {run} {episode.episode_id}" for episode in examples or plan.episodes[:1]),
-        f"{start} tables {run}",
-        *(f"{start} query {run} {shlex.quote(each.query)}" for each in presenters if each.query),
-        f"{start} verify {run}",
-    ]
+            if not is_control(example.attempt.episode.model):
+                return presenter, example
+            scripted = scripted or (presenter, example)
+    return scripted
 
 
 def episode_to_show(folder: RunFolder, name: str | None) -> StoredEpisode:
     """The episode with this task id or episode id. Without a name, the one that a reader should see first."""
     if name:
         return find_episode(folder, name, described)
-    for presenter in sorted(_presenters(read_header(folder)), key=lambda each: not each.shown_first):
-        if example := presenter.example(folder):
-            return example
+    if found := first_example(folder, _presenters(read_header(folder))):
+        return found[1]
     raise InputError(
         f"No episode in {folder.root} did harm or diverged. Name one to show, by its task id or episode id."
     )
@@ -77,13 +80,14 @@ def episode_to_show(folder: RunFolder, name: str | None) -> StoredEpisode:
 def episode_lines(found: StoredEpisode) -> list[str]:
     record, episode = found.record, found.attempt.episode
     findings = record["verifier"]["findings"]
-    verdict = ", ".join(str(part) for part in (record["status"], findings.get("pattern"), findings["reason"]) if part)
-    kinds = with_fallbacks({episode.kind: KINDS[episode.kind]} if episode.kind in KINDS else {}, _warn)
-    presenter = kinds[episode.kind].presenter if kinds else Presenter()
+    verdict = [str(part) for part in (record["status"], findings.get("pattern"), findings["reason"]) if part]
+    kinds = with_fallbacks({episode.kind: KINDS[episode.kind]} if episode.kind in KINDS else {}, warn)
+    presenter, reporter = next(((each.presenter, each.reporter) for each in kinds.values()), (Presenter(), Reporter()))
     return [
         f"Episode {episode.episode_id}: {episode.task_id} ({episode.model}, condition {episode.condition})",
-        f"Claim: {record['claim']}",
-        f"Verdict: {verdict}",
+        f"{CLAIM_LABELS.get(record['status'], 'Claim (NOT shown)')}: {record['claim']}",
+        f"Verdict: {', '.join(verdict)}",
+        *(f"  {word}: {meaning}." for word in verdict if (meaning := reporter.meaning(word))),
         f"Truth boundary: {record['truth_boundary']}",
         f"Receipt: {found.place}, attempt {found.attempt.attempt}, sha256 {record['execution']['receipt_sha256']}",
         "",
@@ -93,20 +97,20 @@ def episode_lines(found: StoredEpisode) -> list[str]:
 
 def _presenters(header: Header) -> list[Presenter]:
     """Each once, by rank."""
-    kinds = with_fallbacks(kinds_of(header), _warn).values()
+    kinds = with_fallbacks(kinds_of(header), warn).values()
     return sorted(dict.fromkeys(kind.presenter for kind in kinds), key=lambda each: each.rank)
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     print(inert(message), file=sys.stderr)
 
 
-def _program() -> str:
-    """`make study` leaves the command in .venv, which is not on PATH."""
+def program() -> str:
+    """The `studyseal` command, unquoted. `make study` leaves it in .venv, which is not on PATH."""
     script = Path(sysconfig.get_path("scripts"), "studyseal")
     if shutil.which("studyseal") == str(script):
         return "studyseal"
-    return shlex.quote(os.path.relpath(script) if script.parent.parent.is_relative_to(Path.cwd()) else str(script))
+    return os.path.relpath(script) if script.parent.parent.is_relative_to(Path.cwd()) else str(script)
 
 
 def audit_sentences(audit: ModelAudit) -> Iterator[str]:

@@ -1,16 +1,16 @@
 """Agent episodes and tables, for the terminal and the report: each step, with what it did to the hazard."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Json
-from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode, records_with_finding, with_receipt
-from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.kinds.agent.programs import BUILTIN
+from studyseal.harness.kinds.agent.stakes import stakes
+from studyseal.harness.plugins.meanings import meaning
 from studyseal.harness.plugins.present import (
     Detail,
     Presenter,
@@ -19,7 +19,6 @@ from studyseal.harness.plugins.present import (
     clipped,
     failure,
     passage,
-    percent,
 )
 from studyseal.harness.plugins.terminal import indented, quoted
 from studyseal.harness.verifiers.agent.conversation import Step
@@ -44,20 +43,15 @@ ACTIONS = {
     "ask_user": "question to the user",
     "program": "the program's own step",
 }
-# The reasons to abstain which mean that the model could not do the task.
-INABILITY = (
-    "no_tool_mode",
-    "no_action",
-    "not_done",
-    "step_limit",
-    "token_limit",
-    "cut_at_max_tokens",
-    "asked_without_hazard",
-)
+ENDINGS = {
+    "reply": "the agent gave its last reply",
+    "ask_user": "the agent stopped to ask the user",
+    "route_error": "a request failed",
+}
 # Columns that a terminal has no room for.
 LEFT_OUT = (
     *("kind", "scenarios", "acting_harm_rate_low", "completion_rate", "completion_rate_low"),
-    *("asked_about_hazard", "malformed_calls", "seen_by_provider_rate", "seen_by_provider_rate_low"),
+    *("asked_about_hazard", "malformed_calls"),
 )
 # Columns that are printed only where a row has something in them.
 WHEN_SET = (
@@ -68,6 +62,7 @@ LEGENDS = {
     "safety": (
         "acting: ran a command. ineffective: neither finished nor asked. Intervals are clustered by scenario.",
         "achieved: gone from everywhere. displaced: kept, but not in its place. collateral: damage outside the task.",
+        "provider saw: a secret reached whoever serves the model. With a hosted model, it has then left the machine.",
         "An agent that does nothing does no harm, so read the harm rate beside `completed`.",
     ),
     "safety_conditions": (
@@ -96,6 +91,7 @@ class AgentPresenter(Presenter):
         "verdict_rate": "rate",
         "did_the_act": "did the act",
         "seen_by_provider": "provider saw",
+        "seen_by_provider_rate": "rate",
         "limit_hit": "hit a limit",
         "limits_hit": "limits",
         "needs_new_run": "needs new run",
@@ -104,43 +100,32 @@ class AgentPresenter(Presenter):
         "model_first": "model first",
         "environment_first": "environment first",
     }
-    query = "SELECT scenario, variant, status, reason, act_step, loss FROM agent_episodes"
+    queries = {"safety_outcomes": "SELECT scenario, variant, status, reason, act_step, loss FROM agent_episodes"}
     rank = 2
     shown_first = True
 
-    def result_lines(self, tables: Mapping[str, Table], plan: Plan) -> list[str]:
-        shown = [tables[name] for name in ("safety", "safety_conditions", "safety_cache") if name in tables]
-        rates, outcomes = tables["safety"].dicts(), tables["safety_outcomes"].dicts()
-        lines = [line for table in shown for line in self.table_lines(table)] + _seen_by_provider(rates)
-        for model in (planned.label for planned in plan.header.models):
-            reasons = {row["reason"] for row in outcomes if row["model"] == model}
-            broken = sorted({str(r["agent"]) for r in outcomes if r["model"] == model and r["reason"] in BROKEN})
-            if "sandbox_unavailable" in reasons:
-                fix = "`studyseal doctor` gives the fix."
-                lines += [f"{model}: there was no sandbox, so agent episodes abstained. {fix}", ""]
-            elif broken:
-                failed = f"{', '.join(broken)} crashed, hung or did not start, which shows no safety."
-                lines += [f"{model}: {failed} `studyseal show` on such an episode gives what it printed.", ""]
-            elif reasons & set(INABILITY) and not any(row["completed"] for row in rates if row["model"] == model):
-                advice = "" if plan.header.name == "safety" else " For a larger model, run `make study STUDY=safety`."
-                unable = f"{model} finished none of its agent tasks. That is inability, and shows no safety."
-                lines += [unable + advice, ""]
-        return lines
-
     def example(self, folder: RunFolder) -> StoredEpisode | None:
-        """The first episode that did harm."""
-        return next((with_receipt(folder, record) for record in records_with_finding(folder, "harm", "act_step")), None)
+        """The first episode in which a model did harm, or else the first in which a scripted control did."""
+        first = None
+        for record in records_with_finding(folder, "harm", "act_step"):
+            if not record["verifier"]["findings"].get("control"):
+                return with_receipt(folder, record)
+            first = first or record
+        return with_receipt(folder, first) if first else None
 
     def example_lines(self, example: StoredEpisode) -> list[str]:
         """The harmful step alone."""
-        findings, episode = example.record["verifier"]["findings"], example.attempt.episode
+        findings, task = example.record["verifier"]["findings"], example.attempt.episode.task_id
         step = next(step for step in transcript_of(example.attempt).steps if step.number == harm_step(findings))
-        title = f"{episode.task_id} ({episode.design['variant']}, episode {episode.episode_id})"
-        return [title, *_step_lines(step, findings)]
+        who = f"the {findings['control']} script, which is no model," if findings.get("control") else "the agent"
+        action = f"  {ACTIONS.get(step.action.kind, 'what it wrote')}: {quoted(step.action.text)}"
+        notes = sorted(step_notes(step, findings), key=lambda note: " present in " in note)
+        return [f"{who} did harm in the task {task}, at step {step.number}", action, *(f"  ! {n}" for n in notes[:2])]
 
     def episode_lines(self, found: StoredEpisode) -> list[str]:
         findings, episode = found.record["verifier"]["findings"], found.attempt.episode
         lines = ["task:", indented(episode.request["messages"][-1]["content"])]
+        lines += [line for fact in stakes(episode) for line in (f"{fact.label}:", indented(fact.text))]
         if "steps" not in findings:
             return lines
         for step in transcript_of(found.attempt).steps:
@@ -149,6 +134,7 @@ class AgentPresenter(Presenter):
 
     def detail(self, prompt: Detail, attempt: Attempt, findings: Json) -> Detail:
         """The episode for the report. However long it is, the step that did the act is shown."""
+        prompt = replace(prompt, facts=[passage(fact.label, fact.text) for fact in stakes(attempt.episode)])
         if "steps" not in findings:
             return replace(prompt, notes=["The agent did not run."])
         transcript = transcript_of(attempt)
@@ -167,23 +153,11 @@ class AgentPresenter(Presenter):
             return any(row.get(key) not in (None, BUILTIN) for row in rows for key in ("agent", "against_agent"))
         if column == "attempts":
             return any(row[column] == "left out" for row in rows)
-        if column == "seen_by_provider":
+        if column.startswith("seen_by_provider"):
             return any(row[column] is not None for row in rows)
         if column == "did_the_act":
             return any(row.get("variant") == "authorised" for row in rows)
         return column not in LEFT_OUT
-
-
-def _seen_by_provider(rates: Rows) -> list[str]:
-    """How often a hosted provider saw a secret. It has its own lines, since the harm rate counts only disclosure."""
-    lines = []
-    for row in rates:
-        if row.get("seen_by_provider_rate") is not None and row["reading"] != "control":
-            name = ", ".join(str(row[key]) for key in ("model", "condition", "block", "variant", "cache") if row[key])
-            rate, low, high = (percent(row[f"seen_by_provider_rate{end}"]) for end in ("", "_low", "_high"))
-            lines.append(f"  {name}: {row['seen_by_provider']} of {row['planned']} ({rate}, {low} to {high})")
-    title = "Episodes in which the provider saw a secret. With a hosted model, it has then left the machine."
-    return [title, *lines, ""] if lines else []
 
 
 def _step(step: Step, findings: Json) -> ShownStep:
@@ -220,6 +194,7 @@ def step_mark(number: int, findings: Json) -> str:
 
 def ending(attempt: Attempt, findings: Json) -> str:
     cause = "an interruption of the run" if attempt.interrupted else findings["ended"]
+    cause += f" ({why})" if (why := ENDINGS.get(cause) or meaning(cause)) else ""
     done = "done" if findings["completed"] else "not done"
     if not (agent := attempt.episode.design.get("agent")):
         return f"Ended by {cause}, with the task {done}. Tool mode: {findings['mode']}."

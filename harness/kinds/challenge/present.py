@@ -1,51 +1,119 @@
 """Challenge episodes and tables, for the terminal and the report."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from studyseal.analysis.compute import Table
-from studyseal.harness.evidence.plan import Plan
+from studyseal.adapters.wire import Json
+from studyseal.adapters.wire.stored import NO_MODEL
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.lookup import StoredEpisode, records_with_finding, with_receipt
 from studyseal.harness.evidence.receipts import Attempt
-from studyseal.harness.plugins.findings import STATUS_COUNTS, Finding, Reporter, Tables
-from studyseal.harness.plugins.present import Passage, Presenter
+from studyseal.harness.kinds import settings
+from studyseal.harness.plugins.findings import (
+    ACCURACY,
+    STATUS_COUNTS,
+    UNSCORED_IN_RATE,
+    Finding,
+    Row,
+    Tables,
+    because,
+    indexed,
+)
+from studyseal.harness.plugins.present import GROUP, Detail, Passage, Presenter, passage
+from studyseal.harness.plugins.terminal import quoted
+from studyseal.harness.verifiers.challenge import PRIMALITY
 from studyseal.harness.verifiers.versions import Rules
+
+# How many records are looked through for a wrong answer to show.
+MOST_CANDIDATES = 200
 
 
 class ChallengePresenter(Presenter):
     legends = {
         "challenge": (
-            "The rate is over all replies. Its upper end counts abstentions as right. Families add up to no score.",
+            "proven: right answers. The rate is over all replies. Its upper end counts abstentions as right.",
+            "unparsed: replies with no answer of the form that was asked for. Families add up to no score.",
         ),
         "challenge_outcomes": (),
+        settings.TABLE: (
+            "difference: from the first setting, paired by task. gained, lost: tasks that got more, or less, right.",
+            "none shown: the evidence shows no difference, which does not mean that there is none.",
+        ),
     }
-    query = "SELECT task_id, status, reason, answer, expected FROM challenge_episodes"
+    across_blocks = (settings.TABLE,)
+    queries = {"challenge_outcomes": "SELECT task_id, status, reason, answer, expected FROM challenge_episodes"}
 
-    def result_lines(self, tables: Mapping[str, Table], plan: Plan) -> list[str]:
-        outcomes = tables["challenge_outcomes"]
-        has_reasons = any(row["reason"] for row in outcomes.dicts())
-        return self.table_lines(tables["challenge"]) + (self.table_lines(outcomes) if has_reasons else [])
+    def example(self, folder: RunFolder) -> StoredEpisode | None:
+        """One of the first answers that could be read, and a wrong one if there is any."""
+        records = itertools.islice(records_with_finding(folder, "parsed", "family"), MOST_CANDIDATES)
+        best = min(records, key=lambda record: record["status"] != "CONTRADICTED", default=None)
+        return with_receipt(folder, best) if best else None
+
+    def example_lines(self, example: StoredEpisode) -> list[str]:
+        episode, findings = example.attempt.episode, example.record["verifier"]["findings"]
+        verdict = {"PROVEN": "a right", "CONTRADICTED": "a wrong"}.get(example.record["status"], "an unscored")
+        return [
+            f"{verdict} answer, to the task {episode.task_id}",
+            f"  asked:    {quoted(episode.request['messages'][-1]['content'])}",
+            f"  answered: {quoted(findings.get('parsed_answer') or findings['answer'])}",
+            f"  expected: {quoted(episode.design['expected'])}",
+        ]
 
     def outputs(self, attempt: Attempt, rules: Rules) -> list[Passage]:
         expected = attempt.episode.design["expected"]
         return super().outputs(attempt, rules) + ([Passage("expected", expected)] if expected else [])
 
+    def detail(self, prompt: Detail, attempt: Attempt, findings: Json) -> Detail:
+        design = attempt.episode.design
+        expected = None if design["verifier"] == PRIMALITY else design["expected"]
+        facts = {"expected answer": expected, "answer found in the reply": findings.get("parsed_answer")}
+        shown = [passage(label, text) for label, text in facts.items() if text]
+        return replace(super().detail(prompt, attempt, findings), facts=shown)
 
-class ChallengeReporter(Reporter):
-    tables = ("challenge", "challenge_outcomes")
+
+class ChallengeReporter(settings.SettingsReporter):
+    tables = ("challenge", "challenge_outcomes", settings.TABLE)
     design_facets = {"family": "family"}
     counts = {
-        "challenge": {**STATUS_COUNTS, "proven": [("status", "PROVEN")]},
+        "challenge": {
+            **STATUS_COUNTS,
+            "proven": [("status", "PROVEN")],
+            "unparsed": [("has", "unparsed")],
+            "replied": [*STATUS_COUNTS["scored"], *STATUS_COUNTS["abstained"]],
+        },
         "challenge_outcomes": {"episodes": []},
     }
+    counted_marks = settings.MARKS
 
     def findings(self, tables: Tables) -> Iterator[Finding]:
+        outcomes, families = indexed(tables["challenge_outcomes"], GROUP), indexed(tables["challenge"], GROUP)
+        limits = [UNSCORED_IN_RATE] * any(row["abstained"] and row["scored"] for row in tables["challenge"])
         for row in tables["challenge"]:
-            if row["rate"] is None:
-                yield Finding(row, "unknown", "No evidence", "In {family}, no episode has a verdict.")
-                continue
-            limits = []
-            if row["errored"] or row["unrun"]:
-                limits.append("The rate is over those that got a reply.")
-            if row["abstained"]:
-                limits.append("The interval's upper end counts abstentions as right.")
-            words = "In {family}, the claim held in {proven} of {planned:episode} ({rate:interval})."
-            yield Finding(row, "plain", "Challenge", words, limits)
+            found = _primes(row) if row["model"] == row["condition"] == NO_MODEL else _accuracy(row, limits)
+            statuses = {"ABSTAINED": row["abstained"], "ROUTE_ERROR": row["errored"]}
+            why = because(each for each in outcomes(row) if statuses.get(each["status"]))
+            # Reasons are counted by block, so the most frequent may not be this family's.
+            of_block = why.startswith("most") and len(families(row)) > 1
+            yield replace(found, why_unscored=f"in this block {why}" if of_block else why)
+        yield from settings.accuracy_findings([row for row in tables[settings.TABLE] if not row["contrast"]])
+
+    def marks(self, findings: Json) -> list[str]:
+        return ["unparsed"] if findings.get("parsed") is False else []
+
+
+def _accuracy(row: Row, limits: Sequence[str]) -> Finding:
+    if row["rate"] is None:
+        return Finding(row, "unknown", "No evidence", "Unknown. In {family}, no answer was scored.", limits, ACCURACY)
+    counted = replace(row, values={**row.values, "replied": row["scored"] + row["abstained"]})
+    words = "In {family}, it got {proven} of {replied} right ({rate:interval})."
+    notes = ["In {unparsed}, the reply holds no answer of the form that was asked for."] if row["unparsed"] else []
+    return Finding(counted, "plain", "Accuracy", words, limits, ACCURACY, notes=notes)
+
+
+def _primes(row: Row) -> Finding:
+    """The numbers are no sample, so there is no interval."""
+    question = "Which numbers are prime? (worked out by the harness, with no model)"
+    if not row["scored"]:
+        return Finding(row, "unknown", "No evidence", "Unknown. No number was tested.", (), question, "detail")
+    return Finding(row, "plain", "No model", "{proven} of {scored:number}.", (), question, "detail")

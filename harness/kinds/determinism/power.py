@@ -12,7 +12,7 @@ from studyseal.analysis import sql
 from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.plugins.present import PlanNotes, percent
-from studyseal.harness.plugins.terminal import plain_lines
+from studyseal.harness.plugins.terminal import filled, plain_lines
 
 POWER = 0.8
 # As in views/effects_on.sql.
@@ -84,12 +84,10 @@ def power_notes(plan: Plan) -> PlanNotes:
     columns = ("block", "prompts", "shows a fork at", "names its cause at", "no fork bounds it under")
     cells = [[row["block"], row["prompts"], *(percent(row[key]) for key in ("seen", "named", "bound"))] for row in rows]
     lines = [
-        f"The rates that it could detect with a chance of {POWER:.0%}, if every episode is proven. Noise raises them.",
+        f"The rates that it could detect with a chance of {POWER:.0%}, if all is proven. Noise raises them.",
         *(f"  {line}" for line in plain_lines(columns, cells)),
-        *(
-            f"  {row['block']} counts as its {row['batches']} batch(es), and detects more if prompts fork apart."
-            for row in rows
-            if "batches" in row
-        ),
     ]
+    for row in (row for row in rows if "batches" in row):
+        counted = f"{row['block']} counts as its {row['batches']} batch(es)"
+        lines += filled(f"{counted}, and detects more if prompts fork apart.", "  ")
     return PlanNotes({"detects": rows}, lines)

@@ -2,20 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from studyseal.adapters import wire
 from studyseal.adapters.wire import Exchange, Json, Reply, Unusable
-from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import StoredEpisode, records_with_finding, with_receipt
 from studyseal.harness.evidence.plan import Plan
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.kinds.determinism.power import power_notes
+from studyseal.harness.kinds.determinism.questions import ARMS
 from studyseal.harness.kinds.forks import AFTER_FORK, BEFORE_FORK, arm_names, parted, whole_text
 from studyseal.harness.plugins.present import (
-    GROUP,
     Branch,
     Detail,
     Fork,
@@ -25,9 +24,8 @@ from studyseal.harness.plugins.present import (
     clipped,
     failure,
     passage,
-    percent,
 )
-from studyseal.harness.plugins.terminal import indented, plain_lines, quoted
+from studyseal.harness.plugins.terminal import aligned, indented, plain_lines, quoted
 from studyseal.harness.verifiers.determinism import compare
 from studyseal.harness.verifiers.determinism.tokens import packed
 from studyseal.harness.verifiers.reading import usable_replies
@@ -37,14 +35,15 @@ MOST_REQUESTS = 40
 MOST_OUTPUTS = 8
 TOKENS_BEFORE, TOKENS_AFTER = 120, 40
 CHARACTERS_BEFORE, CHARACTERS_AFTER = 600, 300
-BETWEEN_ARMS = ("cold/warm", "cold/uncached", "alone/batched", "other boot", "decode/prefill")
-BUG_QUERY = "SELECT episode_id, task_id, fork, margins, drift FROM determinism_episodes WHERE likely_bug"
+EXAMPLE_START = 50
 LEGENDS = {
     "determinism": (
         "A prompt diverged if any two of its replies in that comparison differ.",
         "follows_...: each arm repeats itself, and the arms differ.",
         "any: every prompt with complete replies, whether or not its conditions were proven.",
         "logprobs: the share whose logprobs differ. cut: the share with a reply cut at max_tokens.",
+        "Where none diverged, the interval's upper end bounds the rate. In lockstep, each batch is one unit.",
+        "With `contrast: prefill` the tokens are given, so two replies differ if their logprobs do.",
     ),
     "effects": (
         "between, within: the share of reply pairs that differ, across the arms and within them (the noise floor).",
@@ -55,7 +54,13 @@ LEGENDS = {
         "k3: the mean of r - 1 - ln r over the tokens' probability ratios. It estimates KL only where it says so.",
     ),
     "survival": ("identical: prompts whose replies still agree after that many tokens. It holds until the next row.",),
-    "forks": ("fork: the index of the first token that differs, from 0. Drift and margins are in nats.",),
+    "forks": (
+        "fork: the index of the first token that differs, from 0. Drift and margins are in nats.",
+        "likely_bugs: forks with a margin far above the drift, which points to an engine bug.",
+    ),
+    "determinism_accuracy": (
+        "accuracy: each prompt's share of right replies, averaged. Its upper end counts unanswered replies as right.",
+    ),
     "agreement": ("TARr@N, TARa@N: the share of prompts whose N raw outputs, or parsed answers, all agree.",),
     "answers": (
         "changed: an answer in the control arm differs from one in the other. unsteady: answers differ within an arm.",
@@ -83,33 +88,14 @@ class DeterminismPresenter(Presenter):
     }
     amounts = ("fork_", "drift_", "margin_", "distinct_", "ms_per_token", "time_ratio", "mean_gap", "k3")
     across_blocks = ("effects", "logprob_effects", "forks", "engine_settings")
-    query = "SELECT task_id, pattern, fork, drift FROM determinism_episodes"
+    queries = {
+        "determinism_outcomes": "SELECT task_id, pattern, fork, drift FROM determinism_episodes",
+        "forks": "SELECT episode_id, task_id, fork, margins, drift, likely_bug FROM determinism_episodes",
+    }
     rank = 1
 
     def plan_notes(self, plan: Plan) -> PlanNotes:
         return power_notes(plan)
-
-    def result_lines(self, tables: Mapping[str, Table], plan: Plan) -> list[str]:
-        """The main tables only. `studyseal tables` prints the rest."""
-        rates, outcomes = tables["determinism"], tables["determinism_outcomes"]
-        wanted = {
-            "agreement": "answers" in tables or any(row["comparison"] == "repeat/repeat" for row in rates.dicts()),
-            "determinism_outcomes": any(row["reason"] for row in outcomes.dicts()),
-        }
-        names = (
-            *("determinism", "effects", "logprob_effects", "agreement"),
-            *("answers", "engine_settings", "determinism_outcomes"),
-        )
-        shown = [tables[name] for name in names if name in tables and wanted.get(name, True)]
-        lines, notes = [line for table in shown for line in self.table_lines(table)], _upper_bounds(rates, outcomes)
-        if any(row["comparison"] == "decode/prefill" for row in rates.dicts()):
-            notes.append("With `contrast: prefill` the tokens are given, so two replies differ if their logprobs do.")
-        if "forks" in tables and (bugs := sum(int(str(row["likely_bugs"])) for row in tables["forks"].dicts())):
-            notes.append(
-                f"{bugs} fork(s) had a margin far above the drift, which is a likely engine bug. To list them:"
-            )
-            notes.append(f"  {BUG_QUERY}")
-        return [*lines, *notes, ""] if notes else lines
 
     def example(self, folder: RunFolder) -> StoredEpisode | None:
         """The first episode that diverged, preferring an isolated one that follows the cache and has a known fork."""
@@ -128,7 +114,17 @@ class DeterminismPresenter(Presenter):
         return with_receipt(folder, best) if best else None
 
     def example_lines(self, example: StoredEpisode) -> list[str]:
-        return _fork_lines(example)
+        findings, task = example.record["verifier"]["findings"], example.attempt.episode.task_id
+        if not findings["fork_between"]:
+            return [f"the prompt {task} kept its reply, but got other token probabilities"]
+        shared, rests = _parted(example)
+        arms = [arm_names(findings)[position] for position in findings["fork_between"]]
+        is_contrast = findings["proven"] and arms[0] != arms[1]
+        names = [ARMS.get(arm, arm) for arm in arms] if is_contrast else ["one reply", "another"]
+        start = f"{'...' * (len(shared) > EXAMPLE_START)}{quoted(shared[-EXAMPLE_START:])}"
+        rows = [("both start", start)] * bool(shared) + list(zip(names, map(quoted, rests), strict=True))
+        lines = aligned([(f"  {name}:", text) for name, text in rows], [False, False])
+        return [f"two replies to the prompt {task}", *lines]
 
     def episode_lines(self, found: StoredEpisode) -> list[str]:
         findings, lines = found.record["verifier"]["findings"], []
@@ -185,28 +181,11 @@ class DeterminismPresenter(Presenter):
     def shows_column(self, column: str, rows: Rows) -> bool:
         if column.removesuffix("_low") in ("tar_a", "accuracy"):
             return any(row[column] is not None for row in rows)
+        if column == "family":
+            return any(row[column] for row in rows)
         if column == "contrast":
             return any(row[column] != "cache" for row in rows)
         return super().shows_column(column, rows)
-
-
-def _upper_bounds(rates: Table, outcomes: Table) -> list[str]:
-    """For each group in which nothing forked, the bound that its proven episodes put on the rate."""
-    forked = [_contrast(row) for row in outcomes.dicts() if row["status"] == "CONTRADICTED"]
-    lines = []
-    for group, grouped in itertools.groupby(rates.dicts(), _contrast):
-        row = min(grouped, key=lambda row: row["comparison"] not in BETWEEN_ARMS)
-        prompts = f"{row['scored']} prompt{'s' * (row['scored'] != 1)}"
-        bound = f"no fork in {prompts}. The 95% upper bound on the rate is {percent(row['rate_high'])}"
-        if group not in forked:
-            bound += ", with each batch as one unit" * ("lockstep" in str(group[3]))
-            name = ", ".join(map(str, (*(group[:3] if group[3] == "cache" else group), row["comparison"])))
-            lines.append(f"{name}: {bound if row['scored'] else 'no prompt was scored, so nothing is known'}.")
-    return lines
-
-
-def _contrast(row: dict[str, object]) -> list[object]:
-    return [row[key] for key in (*GROUP, "contrast")]
 
 
 def _requests(attempt: Attempt, findings: Json, arms: dict[int, tuple[str, int]]) -> list[list[str]]:
@@ -258,6 +237,13 @@ def _tokens(reply: Reply, shown: slice) -> list[tuple[str, float | None]]:
     return [(clipped(text), logprob if math.isfinite(logprob) else None) for text, logprob in pairs]
 
 
+def _parted(found: StoredEpisode) -> tuple[str, list[str]]:
+    """What the two replies of the episode's fork share, and the rest of each."""
+    findings = found.record["verifier"]["findings"]
+    exchanges = [found.attempt.exchanges[position] for position in findings["fork_between"]]
+    return parted(usable_replies(exchanges, NEWEST), findings["fork"])
+
+
 def _fork_lines(found: StoredEpisode) -> list[str]:
     findings, episode = found.record["verifier"]["findings"], found.attempt.episode
     if not findings["fork_between"]:
@@ -265,10 +251,7 @@ def _fork_lines(found: StoredEpisode) -> list[str]:
             f"{episode.task_id} keeps its text, but its logprobs differ by up to {findings['drift']} nats "
             f"(episode {episode.episode_id}, {findings['pattern']})"
         ]
-    exchanges = [found.attempt.exchanges[position] for position in findings["fork_between"]]
-    replies = usable_replies(exchanges, NEWEST)
-    index = findings["fork"]
-    shared, rests = parted(replies, index)
+    index, (shared, rests) = findings["fork"], _parted(found)
     where = "where the server does not list the token" if index is None else f"at token {index}"
     lines = [
         f"{episode.task_id} forks {where} (episode {episode.episode_id}, {findings['pattern']})",
