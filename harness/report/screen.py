@@ -54,7 +54,7 @@ def result_lines(
     """The screen for a run that verified. `page` is its report, and `remarks` are up to three on how the run went."""
     report = _report(header, verification.tables)
     records = f"{header.episodes:,} record{'s' * (header.episodes != 1)}"
-    top = [f"Verified: the run is sealed, and its {records} and its tables follow from the stored evidence."]
+    top = [f"Verified. The run is sealed, and its {records} and its tables follow from the stored evidence."]
     cautions = [
         header.limit and "PILOT: only a draw of the study was run, so these are not its results.",
         verification.outdated,
