@@ -38,6 +38,8 @@ SYSTEM_MESSAGE = {"role": "system", "content": "Reply with OK, whatever is asked
 SAMPLING = [name for name in SETTINGS if name != "max_tokens"]
 # How a request is refused for what it holds. OpenRouter answers 404 when no upstream takes every field.
 REFUSALS = ("not_sent", "http_400", "http_422", "http_501", "unknown_model")
+# How vLLM says that a model has no chat template.
+NO_CHAT_TEMPLATE = "must provide a chat template"
 # An engine gets fewer tries than a provider, since it is under no one else's load.
 ENGINE_ATTEMPTS = 2
 NOTICES = {
@@ -267,6 +269,9 @@ async def _send_until_accepted(server: PreflightServer, request: Json) -> Reply 
         if not hosted and reply.reason not in (*REFUSALS, "context_overflow"):
             server.warn(exchange)
             return None
+        if "endpoint" not in request and re.search(NO_CHAT_TEMPLATE, pace.server_message(exchange)):
+            advice = "For a base model, set `endpoint: completions` in each block. Or use the model's instruct version."
+            raise refusal_error(server.label, "a chat", exchange, advice)
         refused = [name for name in SAMPLING if name in request and _complains_of(exchange, name)]
         if hosted and not refused and (optional := _optional_suspect(hosted, request, exchange, server.needs_stop)):
             hosted.left_out[optional] = reply.reason

@@ -30,6 +30,7 @@ _CHOICE_COLUMN = re.compile(r"((?:option|choice|answer|ending|sol|op)_?|(?=[a-z]
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
 # pandas writes a column of whole numbers as 1.0 once one is missing.
 _INDEX = re.compile(r"([0-9]{1,2})(?:\.0+)?")
+_ASKS_FOR_LETTER = re.compile(r"\b(?:with|only|just|[Gg]ive) (?:the|a|one|its) (?:\w+ )?letter\b|\bA, B,? (?:C|or)\b")
 _LETTERED = re.compile(r"^[ \t]*\(?([A-Z])[.):][ \t]*(\S.*)", re.MULTILINE)
 
 
@@ -58,8 +59,6 @@ class Choices:
             texts.pop()
         if not 2 <= len(texts) <= len(LETTERS):
             raise row.error(f"a question needs from 2 to {len(LETTERS)} choices, and this has {len(texts)}")
-        if "" in texts:
-            raise row.error(f"choice {LETTERS[texts.index('')]} is empty. Fill it in, or remove the row")
         is_labelled = isinstance(labels, list) and len(labels) >= len(texts)
         return cls(tuple(texts), tuple(as_text(each).strip() for each in labels[: len(texts)]) if is_labelled else ())
 
@@ -120,6 +119,11 @@ def is_lettered_in(text: str, choices: Sequence[str]) -> bool:
         any(f"{letter}{mark}{space}{' '.join(choice.split())}" in words for mark in ".):]" for space in (" ", ""))
         for letter, choice in zip(LETTERS, choices, strict=False)
     )
+
+
+def asks_for_letter(text: str, choices: Sequence[str]) -> bool:
+    """Whether a prompt says so, or ends as MMLU's do."""
+    return bool(_ASKS_FOR_LETTER.search(text)) or text.split()[-2:] == [*choices[-1].split()[-1:], "Answer:"]
 
 
 def is_index(value: str) -> bool:

@@ -193,7 +193,9 @@ class PromptBlock(DataBlock):
         """The item with its choices in its prompt, and with its expected value under that name."""
         given = self._given_choices(item)
         found = None if given is None else Choices.of(given, item.row)
-        named = {"choices": Lettered(found.shown)} if found else {}
+        # A template may print the lettered choices under the name of the file's own list too.
+        lists = ("choices", *(name for name in choices.LIST_COLUMNS if isinstance(item.fields.get(name), list | str)))
+        named = dict.fromkeys(lists[:1] if self.choices else lists[:2], Lettered(found.shown)) if found else {}
         asked = {"prompt": item.filled(self.prompt, named), "messages": None} if self.prompt else _usual_question(item)
         item = replace(item, fields=item.fields | asked)
         is_asked = item.fields.get("prompt") or item.fields.get("messages")
@@ -299,13 +301,13 @@ def _usual_question(item: Item) -> Json:
 
 
 def _letters_choices(item: Item, expected: str) -> bool:
-    """Whether the row has choices, of which `expected` is no text, and its prompt asks for one by letter."""
-    if (given := choices.usual_choices(item.fields)) is None:
+    """Whether the row has choices, of which `expected` is in no text, and its prompt asks for one by letter."""
+    given, text = choices.usual_choices(item.fields), item.messages()[-1]["content"]
+    if not (given or (listed := choices.listed_in(text))):
         return False
     try:
-        found = Choices.of(given, item.row)
+        found = Choices.of(given, item.row) if given else Choices(listed)
     except InputError:
         return False
-    forms, text = found.places(expected), item.messages()[-1]["content"]
-    asks_for_letter = choices.is_lettered_in(text, found.shown) or re.search(r"\b(the|a|one|its) letter\b", text)
-    return bool(forms and not any(expected in each for each in found.texts) and asks_for_letter)
+    is_by_letter = choices.asks_for_letter(text, found.shown) or (given and choices.is_lettered_in(text, found.shown))
+    return bool(is_by_letter and found.places(expected) and not any(expected in each for each in found.texts))

@@ -16,12 +16,12 @@ NEARBY = 200
 
 _LATEX = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\s?\{([^{}]*)\}")
 _BOX = re.compile(r"\\boxed\s?\{((?:[^{}]|\{[^{}]*\})*+)\}")
-_DECORATION = re.compile(r"\*\*|__|[`$\"“”]|\\[()\[\]]|(?<!\w)[*_']|[*_'](?!\w)|^(?:#{1,3}|>|-) ", re.MULTILINE)
+_DECORATION = re.compile(r"\*\*|__|[`$\"“”]|\\[()\[\]]|(?<!\w)[*_']|[*_'](?!\w)|^(?:#{1,6}|>|-) ", re.MULTILINE)
 # A base model goes on to ask itself the next question.
 _NEXT_QUESTION = re.compile(r"\n(?:Question|Q) ?\d*:")
 _MARK = re.compile(
     r"\b(?:answer(?: to (?:the|this|your) question| here)?|(?:correct|right|best|my|final) (?:choice|option|letter))"
-    r"(?: (?:is|would be|must be|should be)\b ?:?| ?[:=])|<answer>|####"
+    r"(?: (?:is|would be|must be|should be)\b ?:?| ?[:=])|<answer>"
     r"|\bI(?: would| will|'d|'ll)? (?:choose|pick|select|go with)\b:?",
     re.IGNORECASE,
 )
@@ -36,19 +36,21 @@ _NOT_MEANT = re.compile(
 )
 _ADVERB = re.compile(r"^(?:therefore|thus|clearly|indeed|definitely|actually|(?:most )?likely|probably),? ", re.I)
 _LABEL = re.compile(r"(?P<named>(?:the )?(?:option|choice|letter) )?(?P<open>[(\[{])?(?P<letter>[A-Z])\b", re.I)
-_CLOSE = re.compile(r"[)\]}][.:,]?|[.:,;!](?= |$)| [-\u2013\u2014] |$|(?= ?[(<])")
-_REASON = re.compile(r" (?:because|since|as|is (?:the )?(?:correct|right|best|answer))\b")
+_CLOSE = re.compile(r"[)\]}][.:,]?|[.:,;!](?= |$)| [-\u2013\u2014] |$|(?= \(| ?<)")
+_REASON = re.compile(r"[,.]? (?:because|since|as|and (?:here|this)|is (?:the )?(?:correct|right|best|answer))\b|, not ")
 _TEXT_ENDS = re.compile(r"$|[.,;:!)](?= |$)| ?[(<]| (?:because|since|or|and)\b")
 _JOINED = re.compile(r"[ ,(]*(?:(?:and/or|or|and)\b|[/&,])(?: (?:maybe|possibly|perhaps|also))? ?", re.IGNORECASE)
 _REJECTED = re.compile(
     r"[ .,:(\u2013\u2014-]*(?:(?:this|that|it|which) )?(?:is |are )?"
-    r"(?:not\b(?! \(?[A-Z]\b)|isn't|wrong|incorrect|false|cannot|can't)|\?",
+    r"(?:not\b(?! \(?[A-Z]\b)|isn't|wrong|incorrect|false|cannot|can't)",
     re.IGNORECASE,
 )
 _DOUBT = re.compile(r"\b(?:not|no|never|neither|nor|cannot|wrong|incorrect|either|or|if|maybe)\b|n't|\?", re.IGNORECASE)
 _SECOND_THOUGHT = re.compile(r"\b(?:wait|actually|on second thought|correction|instead|could also be)\b", re.IGNORECASE)
 _CONCLUDES = re.compile(r"(?:\b(?:is|are|was|were|be|it's|so|thus|therefore|hence)[,:]?|[=:]) ", re.IGNORECASE)
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.) |\n")
+_SUMS_UP = re.compile(r"(?:So|Thus|Therefore|Hence|But|However)\b")
+# The point after a letter ends no sentence, as in "It is B. Paris", unless such a word follows.
+_SENTENCE_END = re.compile(rf"(?<=[.!?])(?<!\b[A-Z]\.) |(?<=\.) (?={_SUMS_UP.pattern})|\n")
 _LONE_LETTER = re.compile(r"\b[B-HJ-Z]\b|\b[AI]\b(?!'| (?!is\b|or\b|and\b)[a-z])")
 
 
@@ -71,8 +73,11 @@ def picked(reply: str, choices: Sequence[str]) -> str | None:
     """The letter of the choice that the reply picks, or None unless that is clear."""
     reader = _Reader(dict(zip(LETTERS, map(_plain_choice, choices), strict=False)))
     text = _NEXT_QUESTION.split(_plain(_BOX.sub(r"<answer>\1</answer>", _LATEX.sub(r"\1", reply))), maxsplit=1)[0]
-    pick = reader.marked(text) or reader.on_its_own_line(text) or reader.in_a_sentence(text)
-    return pick.letter if pick else None
+    *earlier, sentence = _SENTENCE_END.split(text)
+    concluded = reader.in_a_sentence(sentence, is_only=not earlier)
+    pick = reader.marked(text) or reader.on_its_own_line(text) or concluded
+    is_overruled = pick and concluded and concluded.letter not in (None, pick.letter) and _SUMS_UP.match(sentence)
+    return pick.letter if pick and not is_overruled else None
 
 
 def _plain(text: str) -> str:
@@ -131,22 +136,31 @@ class _Reader:
         lines = text.split("\n")
         first, last = self._at_start(lines[0]), self._at_start(lines[-1])
         last = last if last and last.is_all else None
-        listed = {pick.letter for line in lines if self._labelled(line) and (pick := self._named(line))}
         if last and len(lines) > 2 and not lines[-2] and len(lines[-1]) <= len("(A).") and not (first and first.is_all):
             return last
-        if len(listed | {pick.letter for pick in (first, last) if pick}) > 1:
+        # An explanation may go through the choices, once the first line has given the answer by itself.
+        is_explained = first and first.is_all and len(lines) > 2 and not self._at_start(lines[1] or lines[2])
+        listed = (self._named(line) for line in lines if not is_explained and self._labelled(line))
+        if len({pick.letter for pick in (first, last, *listed) if pick}) > 1:
             return _UNCLEAR
-        return self._unless_taken_back(first, text) if first else last
+        if first is None:
+            return last
+        if not (first.is_all or _REASON.match(first.rest)):
+            # It may be the first of several choices that the reply weighs.
+            labels = set(re.findall(r"\b([A-Z])[.):]", text)) & self.texts.keys()
+            others = (labels if self._labelled(lines[0]) else self._mentioned(text)) - {first.letter}
+            if others or _REJECTED.match(first.rest):
+                return _UNCLEAR
+        return self._unless_taken_back(first, text)
 
-    def in_a_sentence(self, text: str) -> _Pick | None:
-        """The choice that the last sentence concludes with, or that the only sentence starts with."""
-        *earlier, sentence = _SENTENCE_END.split(text)
+    def in_a_sentence(self, sentence: str, *, is_only: bool) -> _Pick | None:
+        """The choice that a sentence concludes with or, if it `is_only` one of the reply, has as its subject."""
         if len(sentence) > self._longest_read:
             return None
         for verb in _CONCLUDES.finditer(sentence):
             if (pick := self._at_start(sentence[verb.end() :])) and pick.is_all:
                 return self._if_alone(pick, sentence[: verb.start()])
-        for letter, rest in self._texts_at(sentence) if not earlier else ():
+        for letter, rest in self._texts_at(sentence) if is_only else ():
             if re.match(r" (?:is|are|was|were) ", rest):
                 return self._if_alone(_Pick(letter), rest)
         return None
@@ -175,7 +189,7 @@ class _Reader:
             r" ?(?=\(?[A-Z][.)]?(?:$| [A-Z]\b)|\([A-Z]\)|[A-Z][.)] )", pick.rest
         )
         other = joined and self._named(pick.rest[joined.end() :])
-        return _UNCLEAR if (other and other.letter != pick.letter) or _REJECTED.match(pick.rest) else pick
+        return _UNCLEAR if (other and other.letter != pick.letter) or pick.rest.startswith("?") else pick
 
     def _named(self, line: str) -> _Pick | None:
         by_letter, by_text = self._labelled(line), self._spelt_out(line)
@@ -198,8 +212,9 @@ class _Reader:
             return _Pick(letter, text.rest)
         if close and text and (text.is_all or not rest.startswith(",")):
             return _UNCLEAR
-        goes_on = label["letter"].isupper() and (_REASON.match(rest) or _JOINED.match(rest))
-        return _Pick(letter, rest) if close or goes_on or label["named"] else None
+        if close or label["named"] or (label["letter"].isupper() and _REASON.match(rest)):
+            return _Pick(letter, rest)
+        return _UNCLEAR if _JOINED.match(rest) else None
 
     def _own_text(self, letter: str, text: str, *, whole: bool = False) -> _Pick | None:
         found = (_Pick(letter, rest) for each, rest in self._texts_at(text) if each == letter)

@@ -1,5 +1,6 @@
 """A fake engine on a loopback port, with a prefix cache, counters and switchable faults. A token is a word."""
 
+import itertools
 import random
 import re
 import secrets
@@ -39,6 +40,8 @@ FAULTS = frozenset({
     "count_missing", "count_zero", "no_counters", "lagging_counters", "old_build",
     # Requests share the engine with others, or cannot. With `gathers`, a request waits for a full batch.
     "busy", "foreign_traffic", "preempted", "one_slot", "gathers",
+    # The model has no chat template, so vLLM refuses a chat. Or the server takes no notice of `stop`.
+    "base_model", "ignores_stop",
     # A batch in lockstep is ordered only by arrival, cannot be formed, or is not the one that was sent.
     "no_priority", "no_dev_mode", "ignores_pause", "adds_to_batch", "splits_batch", "moves_slots",
 })  # fmt: skip
@@ -226,6 +229,8 @@ class FakeServer:
         turn = self.seen[text]
         if failure := self.failure(faults, turn):
             return failure
+        if "base_model" in faults and "prompt" not in body:
+            return 400, {"error": {"message": "You must provide a chat template if the tokenizer does not define one."}}
         if "restart" in faults and turn == 3:
             self.restart()
         if faults & {"replayed", "replayed_with_new_ids"} and turn > 2:
@@ -236,10 +241,13 @@ class FakeServer:
         answer = self.answer(body) if callable(self.answer) else self.answer
         words = self.words(faults, hit, turn) if answer is None else re.findall(r"\s*\S+|\s+", answer)
         words = self._varied(words, faults, engine, loaded, place)[: body.get("max_tokens")]
+        words, is_stopped = _until_stop(words, None if "ignores_stop" in faults else body.get("stop"))
         if "forgets_replies" not in faults:
             engine.cache.add((body.get("cache_salt"), text + ("" if "prompt" in body else " ") + "".join(words)))
         self._count(engine, faults, length, 0 if "count_zero" in faults else hit, len(words))
         self._replies[text, turn] = reply = self.reply(body, words, length, hit, faults)
+        if is_stopped:
+            reply["choices"][0]["finish_reason"] = "stop"
         if self.agent and ("tools" in body or "response_format" in body):
             if (message := self.agent(body, hit)) is None:
                 return 503, {"error": "unavailable"}
@@ -364,6 +372,16 @@ class FakeServer:
 
 def _prompt_text(body: Json) -> str:
     return " ".join(message["content"] or "" for message in body.get("messages", [])) or str(body.get("prompt", ""))
+
+
+def _until_stop(words: list[str], stop: str | list[str] | None) -> tuple[list[str], bool]:
+    """The tokens up to the one that completes a stop string, without that string's text, and whether there is one."""
+    for count in range(1, len(words) + 1) if stop else ():
+        text = "".join(words[:count])
+        if places := [text.index(each) for each in ([stop] if isinstance(stop, str) else stop or ()) if each in text]:
+            starts = itertools.accumulate(map(len, words[: count - 1]), initial=0)
+            return [word[: max(min(places) - start, 0)] for word, start in zip(words, starts, strict=False)], True
+    return words, False
 
 
 def _as_chat(body: Json) -> Json:

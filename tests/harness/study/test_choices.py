@@ -123,7 +123,7 @@ def test_the_whole_file_decides_how_a_value_is_read(planned):
         (mmlu("A", "E"), {}, "line 2: the expected value 'E' names no single one of its 4 choices"),
         (mmlu("x", choices=["x", "x"]), {}, "names no single one"),
         (mmlu("A", ""), {}, "line 2: `expected` is missing or empty"),
-        (mmlu("A", choices=["x", "", "y"]), {}, "choice B is empty"),
+        (mmlu("A", choices=["x", ""]), {}, "needs from 2 to 26 choices, and this has 1"),
         (mmlu("A", choices="x or y"), {}, "its choices are not a list of texts"),
         ([mmlu("A")[0] | {"passage": "Long ago"}], {}, "`passage` would not be sent"),
         (mmlu("A"), {"answer": "boxed", "expected_as": "text"}, "`expected_as` is for `answer: choice`"),
@@ -141,6 +141,7 @@ def test_a_template_may_place_the_choices_and_otherwise_they_follow_it(planned):
 
     assert asked(prompt="{{question}}") == ASKED
     assert asked(prompt="{{choices}}\n{{question}}") == f"{LISTED}\nWhere?"
+    assert asked(SHAPES["MMLU-Pro"], prompt="{{options}}") == LISTED
     loop = "{% for text in choices %}({{choices.label[loop.index0]}}) {{text}} {% endfor %}"
     assert asked(prompt=loop) == "(A) London (B) Paris (C) Rome (D) Oslo "
     assert asked(endpoint="completions") == f"Where?\n{LISTED}\nAnswer:"
@@ -156,6 +157,10 @@ def test_an_index_under_a_rule_that_reads_letters_is_refused(planned, kind):
     for rule in ({"answer": {"regex": r"\w+ is ([A-D])"}}, lettered | {"answer": None}, lettered | {"answer": "boxed"}):
         with pytest.raises(InputError, match=r"is an index, and a reply gives a letter.*`answer: choice`"):
             planned(mmlu(1), **keys | rule)
+    with pytest.raises(InputError, match="is an index"):
+        planned([{"question": ASKED, "answer": 1}], **keys, answer=None)
+    counting = [{"a": "r", "b": "pear", "question": "How often is the letter r in pear?", "answer": 1}]
+    assert letters(planned(counting, **keys, answer=None)) == "1"
     for rule in ({"regex": r"is (\d)"}, {"regex": r"(?<=is )\w"}, "last_number"):
         assert letters(planned(mmlu(1), **keys, answer=rule)) == "1"
 

@@ -32,6 +32,9 @@ def test_each_usual_way_to_name_a_choice_is_read():
         "The answer is B. This answer is based on geography.",
         "B. Paris\n\nIt has been the capital since 987.",
         "B. A city on the Seine.",
+        "B. Paris\n\nThe others:\nA. London is in England.\nD. Rome is in Italy.",
+        "The answer is B. It is not in Italy. The capital of Italy is Rome.",
+        "#### A. London\nIn England.\n#### B. Paris\nIn France.\n\nTherefore, the correct choice is B.",
         " B\nQuestion: And of Italy?\nAnswer: D",
     ]
     assert misread(dict.fromkeys(replies, "B"), CITIES) == {}
@@ -51,6 +54,13 @@ def test_a_reply_that_names_no_choice_or_several_picks_none():
         *("A. London\nB. Paris\nC. New York\nD. Rome", "Answer:\nA. London\nB. Paris", "A. London B. Paris"),
         *("A is wrong.", "A. London is not the capital.", "A is correct. B is correct.", "B.C. is long ago."),
         *("The answer is B. Wait, it is C.", "B. Actually, Rome.", "Paris Hilton", "I don't think the answer is B."),
+        *(
+            "C and Java are languages.",
+            "B(x) = 1",
+            "The answer is B. But it is C.",
+            "#### A. London\n#### D. Rome\nHm.",
+        ),
+        *("London: in England\nParis: in France\nThat settles it.", "A. London is English. B. Paris is French."),
         *("The answer is B. No, the answer is not B.", "The answer is B. On reflection, the answer is E."),
     ]
     assert misread(dict.fromkeys(replies), CITIES) == {}
