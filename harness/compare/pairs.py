@@ -15,7 +15,7 @@ from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import Episode, read_header
-from studyseal.harness.evidence.receipts import Attempt, Boot
+from studyseal.harness.evidence.receipts import Attempt, Boot, first_hash
 from studyseal.harness.evidence.spool import Spooled
 from studyseal.harness.evidence.unsealed import kept_values
 from studyseal.harness.kinds.forks import fork_between, fork_of_conversations
@@ -44,7 +44,8 @@ GROUP = ("model", "condition", "block", "contrast")
 class EpisodeResult:
     """What one episode gave. Its replies are not in `outcome`, but at `replies_index` of its run's `replies`.
 
-    `first_turn` is the output that its later prompts quote, if it has one.
+    `first_turn` is the output that its later prompts quote, if it has one. `receipt` is the hash of its receipt as
+    first written, and `is_copy` says that it was reused from another run.
     """
 
     episode: Episode
@@ -52,6 +53,8 @@ class EpisodeResult:
     outputs: OutputsByState
     first_turn: Output | None
     replies_index: int
+    receipt: str
+    is_copy: bool
 
 
 @dataclass(frozen=True)
@@ -139,8 +142,9 @@ def _result(attempt: Attempt, record: Json, spool: Spooled[Replies]) -> EpisodeR
     replies = [(output, reply) for reply in outcome.replies if (output := _output(reply))]
     unscored = record["verifier"]["findings"]["reason"] if status == "ROUTE_ERROR" else outcome.unscored
     outcome = replace(outcome, replies=(), unscored=unscored)
+    origin = first_hash(record["execution"]["receipt_sha256"], attempt), bool(attempt.copy_of)
     if outcome.trace is not None:
-        return EpisodeResult(episode, outcome, {TRACE: {outcome.trace}}, None, spool.append(replies))
+        return EpisodeResult(episode, outcome, {TRACE: {outcome.trace}}, None, spool.append(replies), *origin)
     outputs: OutputsByState = {}
     distinct: Replies = []
     for output, reply in replies:
@@ -149,7 +153,9 @@ def _result(attempt: Attempt, record: Json, spool: Spooled[Replies]) -> EpisodeR
             distinct.append((output, reply))
     outputs |= {"verdict": {(status,)}} if outcome.by_verdict else {}
     first_turn = next((output for output, reply in replies if reply.state == FIRST_TURN), None)
-    return EpisodeResult(episode, outcome, outputs or {ANY_STATE: {(status,)}}, first_turn, spool.append(distinct))
+    return EpisodeResult(
+        episode, outcome, outputs or {ANY_STATE: {(status,)}}, first_turn, spool.append(distinct), *origin
+    )
 
 
 def _output(compared: ComparedReply) -> Output | None:
@@ -292,6 +298,8 @@ class Pair:
         return [ANY_STATE] if has_new_output and len(steady) == len(self.old) else []
 
     def why_unscored(self) -> str | None:
+        if self.before.receipt == self.after.receipt and (self.before.is_copy or self.after.is_copy):
+            return "reused, so both runs hold the same replies"
         first, second = self.before.outcome.unscored, self.after.outcome.unscored
         if first and first == second:
             return f"{first} in both"

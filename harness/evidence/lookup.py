@@ -84,7 +84,7 @@ def read_as_run(folder: RunFolder) -> AsRun:
             if vars(receipt.episode) != vars(planned[position]) or not boots.keys() >= set(receipt.boots):
                 raise EvidenceError(f"{line.place} holds an episode or cites a boot that {folder.root} lacks.")
             places[position] = texts.append(receipt.episode.model_dump_json().encode())
-            origins[position] = origins[position] or receipts.first_hash(line)
+            origins[position] = origins[position] or receipts.first_hash(line.sha256, receipt)
             cited[receipt.episode.model] |= {boot: boots[boot] for boot in receipt.boots}
     if not all(origins):
         raise EvidenceError(f"{folder.root} has no receipt for one of its episodes.")

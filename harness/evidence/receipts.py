@@ -113,12 +113,13 @@ class LeftBehind(Stored):
 
 
 class NamedRun(Stored):
-    """A sealed run that `--reuse` named. `name` is its study's."""
+    """A sealed run that `--reuse` named. `name` is its study's. Of those `taken`, the `mended` have new answers."""
 
     name: str
     seal_sha256: Digest
     plan_sha256: Digest
     taken: NonNegativeInt
+    mended: NonNegativeInt
     left: tuple[LeftBehind, ...]
 
     @property
@@ -313,10 +314,9 @@ def lines(folder: RunFolder) -> Iterator[Line]:
             yield Line(shard, number, stored)
 
 
-def first_hash(line: Line) -> str:
-    """The hash that a boot's or an attempt's line had when it was first written, however often it was copied since."""
-    origin: Origin | None = getattr(line.receipt(), "copy_of", None)
-    return origin.receipt_sha256 if origin else line.sha256
+def first_hash(line_sha256: str, receipt: Boot | Attempt) -> str:
+    """The hash that a receipt's line had when it was first written, however often it was copied since."""
+    return receipt.copy_of.receipt_sha256 if receipt.copy_of else line_sha256
 
 
 def next_line(last: Line | None, size: int, receipt: Receipt) -> Line:

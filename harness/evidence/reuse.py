@@ -10,7 +10,7 @@ from studyseal.harness.evidence.receipts import Boot, LeftBehind, NamedRun, Reus
 
 # Why an episode was left behind, as the words that follow a count.
 REASONS = {
-    "not_planned": "that this study does not ask for",
+    "not_planned": "whose requests this study does not make",
     "other_model": "of a model that this study lacks",
     "other_settings": "with other settings",
     "withheld_values": "with withheld values that differ or are lost",
@@ -31,7 +31,8 @@ def reuse_summary(reuse: Reuse) -> str:
     """What was reused and left behind in all, in one sentence."""
     runs = "the run that was" if len(reuse.runs) == 1 else f"the {len(reuse.runs)} runs that were"
     left = sum(run.left_count for run in reuse.runs)
-    return f"{reuse.taken:,} episode(s) were reused from {runs} named, and {left:,} left behind."
+    mended = _mended(sum(run.mended for run in reuse.runs))
+    return f"{reuse.taken:,} episode(s) were reused from {runs} named{mended}, and {left:,} left behind."
 
 
 def reuse_sentences(reuse: Reuse) -> list[str]:
@@ -43,15 +44,19 @@ def reuse_sentences(reuse: Reuse) -> list[str]:
 def run_sentences(run: NamedRun) -> str:
     """What was taken from one run, why the rest was not, and the statuses of that rest."""
     title = f"the run `{run.name}` (seal {run.seal_sha256[:12]})"
-    taken = f"{run.taken:,} of {run.taken + run.left_count:,} episodes were taken from {title}."
+    taken = f"{run.taken:,} of {run.taken + run.left_count:,} episodes were taken from {title}{_mended(run.mended)}."
     if not run.left:
         return taken
     reasons = _counts((_reason(left), left.episodes) for left in run.left)
     return f"{taken} Left behind: {reasons}. Those were {_counts((left.status, left.episodes) for left in run.left)}."
 
 
+def _mended(count: int) -> str:
+    return f" ({count:,} with answers or rules that changed after the replies were seen)" if count else ""
+
+
 def _reason(left: LeftBehind) -> str:
-    return REASONS[left.reason] + (f" ({', '.join(left.differs_in)})" if left.differs_in else "")
+    return REASONS[left.reason] + (f" (differing in {', '.join(left.differs_in)})" if left.differs_in else "")
 
 
 def _counts(amounts: Iterable[tuple[str, int]]) -> str:

@@ -28,10 +28,6 @@ class Candidate(NamedTuple):
         first, inputs = episodes[0], sha256(canonical(list(map(inputs_of, episodes))))
         return cls(tuple(positions), inputs, first.block, first.condition, first.task_id)
 
-    @property
-    def names(self) -> tuple[str, str, str]:
-        return self.block, self.condition, self.task_id
-
 
 # Where several have the same inputs, those that also share the most names are paired first.
 _SHARED_NAMES = (("block", "condition", "task_id"), ("block", "condition"), ("condition", "task_id"), ())
@@ -42,13 +38,24 @@ def judging_keys(episode: Episode) -> tuple[str, ...]:
 
 
 def inputs_of(episode: Episode) -> Json:
-    """All that decides what an episode sends to its model, by the name that a message would give it."""
+    """All that decides what an episode sends to its model."""
     facts = {"task_id": episode.task_id, **{f"design.{key}": value for key, value in episode.design.items()}}
     for key in judging_keys(episode):
         facts.pop(key if key == "task_id" else f"design.{key}", None)
     # A chat template or a grammar can see the order of the keys in a field such as `response_format`.
     fields = {key: value if key == "messages" else json.dumps(value) for key, value in episode.request.items()}
     return {"kind": episode.kind, **facts, **{f"request.{key}": value for key, value in fields.items()}}
+
+
+def changed_inputs(old: Episode, new: Episode) -> tuple[str, ...]:
+    """The names of the inputs in which two episodes differ, such as `messages` or `temperature`."""
+    was, now = inputs_of(old), inputs_of(new)
+    return tuple(sorted(key.split(".", 1)[-1] for key in was | now if was.get(key) != now.get(key)))
+
+
+def changed_keys(old: Episode, new: Episode) -> list[str]:
+    """The keys in which two designs differ. They are compared as JSON text, since 1 equals true in Python."""
+    return [key for key in old.design | new.design if canonical(old.design.get(key)) != canonical(new.design.get(key))]
 
 
 def paired(stored: Iterable[Candidate], planned: Iterable[Candidate]) -> list[tuple[Candidate, Candidate]]:
@@ -65,3 +72,9 @@ def paired(stored: Iterable[Candidate], planned: Iterable[Candidate]) -> list[tu
                 unpaired.append(each)
         stored, planned = unpaired, sorted(each for alike in waiting.values() for each in alike)
     return pairs
+
+
+def namesakes(stored: Iterable[Candidate], planned: Iterable[Candidate]) -> list[tuple[Candidate, Candidate]]:
+    """Of candidates that were not `paired`, those with the same names: tasks that were changed, and not removed."""
+    by_names = {(each.block, each.condition, each.task_id): each for each in sorted(planned, reverse=True)}
+    return [(each, other) for each in stored if (other := by_names.get((each.block, each.condition, each.task_id)))]

@@ -32,7 +32,7 @@ from studyseal.harness.evidence.receipts import (
 )
 from studyseal.harness.evidence.reuse import reuse_of, run_sentences
 from studyseal.harness.evidence.unsealed import carry_errors, values_not_kept
-from studyseal.harness.plugins.matching import Candidate, paired
+from studyseal.harness.plugins.matching import Candidate, changed_inputs, changed_keys, namesakes, paired
 from studyseal.harness.plugins.registry import kinds_of
 from studyseal.harness.runner.backend import RunState, jobs_of
 from studyseal.harness.runner.folders import has_episodes, refuse_other_contents
@@ -170,7 +170,7 @@ class Chooser:
         self._origins: set[str] = set()
 
     def choose(self, source: Source) -> Choice:
-        run, positions, boots = read_as_run(source.folder), dict[str, int](), set[str]()
+        run, positions, boots = read_as_run(source.folder), dict[int, int](), set[str]()
         why: dict[int, Obstacle] = {}
         for label, of_model in run.episodes.by_model.items():
             if obstacle := source.obstacle(label, self._resolved) or self._other_engine(label, run):
@@ -182,43 +182,45 @@ class Chooser:
         left = Counter(
             (*why.get(position, ("not_planned", ())), status)
             for position, status in enumerate(statuses)
-            if run.episodes.ids[position] not in positions
+            if position not in positions
         )
+        planned = self._resolved.plan.episodes
         named = NamedRun(
             name=source.header.name,
             seal_sha256=source.seal_sha256,
             plan_sha256=source.plan_sha256,
             taken=len(positions),
+            mended=sum(bool(changed_keys(run.episodes[old], planned[new])) for old, new in positions.items()),
             left=tuple(
                 LeftBehind(reason=r, differs_in=d, status=s, episodes=n) for (r, d, s), n in sorted(left.items())
             ),
         )
-        return Choice(source, named, positions, boots)
+        return Choice(source, named, {run.episodes.ids[old]: new for old, new in positions.items()}, boots)
 
     def _other_engine(self, label: str, run: AsRun) -> Obstacle | None:
         model, own = self._resolved.plan.model(label), self._own_boots[label]
         changed = {key for boot in run.boots[label].values() for key in differences_across_runs(model, boot, own)}
         return ("other_engine", tuple(sorted(changed))) if changed else None
 
-    def _take(self, source: Source, run: AsRun, label: str, why: dict[int, Obstacle]) -> dict[str, int]:
-        """The episodes to take of one model. `why` gets the reason for each other one that the plan asks for."""
+    def _take(self, source: Source, run: AsRun, label: str, why: dict[int, Obstacle]) -> dict[int, int]:
+        """One model's episodes to take, from their positions there to those here. `why` gets each other's reason."""
         lost, usable = values_not_kept(source.folder, self._resolved.models[label]), []
+        filled = self._planned[label] - {each.inputs for each in self._open[label]}
         for each in _candidates(run.episodes, label, source.header):
-            if each.inputs not in self._planned[label]:
-                continue
             if names := lost and lost.intersection(names_in_request(run.episodes[each.positions[0]].request)):
                 why |= dict.fromkeys(each.positions, ("withheld_values", tuple(sorted(names))))
-            elif run.origins[each.positions[0]] in self._origins:
+            elif each.inputs in filled or run.origins[each.positions[0]] in self._origins:
                 why |= dict.fromkeys(each.positions, ("already_taken", ()))
             else:
                 usable.append(each)
-        pairs = paired(usable, self._open[label])
-        filled_before = self._planned[label] - {each.inputs for each in self._open[label]}
-        why |= {p: ("already_taken", ()) for each in usable if each.inputs in filled_before for p in each.positions}
-        self._open[label] = sorted(set(self._open[label]) - {planned for _, planned in pairs})
-        self._origins |= {run.origins[stored.positions[0]] for stored, _ in pairs}
-        places = (each for stored, planned in pairs for each in zip(stored.positions, planned.positions, strict=True))
-        return {run.episodes.ids[old]: new for old, new in places}
+        pairs = dict(paired(usable, self._open[label]))
+        self._open[label] = sorted(set(self._open[label]).difference(pairs.values()))
+        self._origins |= {run.origins[stored.positions[0]] for stored in pairs}
+        planned = self._resolved.plan.episodes
+        for stored, namesake in namesakes((each for each in usable if each not in pairs), self._open[label]):
+            changed = changed_inputs(run.episodes[stored.positions[0]], planned[namesake.positions[0]])
+            why |= dict.fromkeys(stored.positions, ("not_planned", changed))
+        return {old: new for each in pairs for old, new in zip(each.positions, pairs[each].positions, strict=True)}
 
 
 def _candidates(episodes: Episodes, label: str, stored: Header | None = None) -> list[Candidate]:
@@ -245,12 +247,13 @@ def _changes(journal: Journal, choice: Choice, line: receipts.Line, hashes: Mapp
     def cited(*fields: str) -> Json:
         return {name: (old := getattr(line.receipt(), name)) and tuple(hashes[each] for each in old) for name in fields}
 
-    def origin() -> Json:
-        return {"copy_of": Origin(seal_sha256=choice.source.seal_sha256, receipt_sha256=receipts.first_hash(line))}
+    def origin(receipt: Boot | Attempt) -> Json:
+        first = receipts.first_hash(line.sha256, receipt)
+        return {"copy_of": Origin(seal_sha256=choice.source.seal_sha256, receipt_sha256=first)}
 
-    match line.receipt():
+    match receipt := line.receipt():
         case Boot() if line.sha256 in choice.boots:
-            return origin()
+            return origin(receipt)
         case Start(episode_id=old) if old in positions:
             is_settled = not journal.ledger.records.lacks(positions[old])
             return {"episode_id": planned.ids[positions[old]], "reopens": is_settled or None}
@@ -262,6 +265,6 @@ def _changes(journal: Journal, choice: Choice, line: receipts.Line, hashes: Mapp
             return {
                 "episode": planned[positions[episode.episode_id]],
                 **cited("boots", "parts", "earlier_attempts"),
-                **origin(),
+                **origin(receipt),
             }
     return None

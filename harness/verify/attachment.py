@@ -30,6 +30,7 @@ from studyseal.harness.evidence.plan import (
     read_plan,
 )
 from studyseal.harness.evidence.receipts import in_toto_statement
+from studyseal.harness.plugins.matching import changed_keys
 from studyseal.harness.plugins.registry import missing_plugins, verifiers_for
 from studyseal.harness.verifiers.audit.judge import CANNOT_SHOW as AUDIT_CANNOT_SHOW
 from studyseal.harness.verifiers.ledger import Records
@@ -94,7 +95,7 @@ def rescored(
         index, is_mended = plan.episodes.ids.find(evidence.attempt.episode.episode_id), False
         if corrected and index is not None:
             episode = corrected[index]
-            if is_mended := bool(mending.changed_keys(evidence.attempt.episode, episode)):
+            if is_mended := bool(changed_keys(evidence.attempt.episode, episode)):
                 evidence = evidence.with_design(episode.design)
         verdict = verifiers.of_evidence(evidence)
         if code and scoring.own_verifier:

@@ -7,18 +7,17 @@ its id and its names, and only its kind's `judging_keys` may differ. The run is 
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from studyseal.adapters.wire import Stored
 from studyseal.harness.errors import EvidenceError, InputError
-from studyseal.harness.evidence.canonical import canonical
 from studyseal.harness.evidence.folder import EPISODES, SEAL, RunFolder
 from studyseal.harness.evidence.lookup import read_as_run
 from studyseal.harness.evidence.plan import Episode, Episodes, Header, Plan, episode_line, first_problem, read_header
-from studyseal.harness.plugins.matching import Candidate, inputs_of, judging_keys, paired
+from studyseal.harness.plugins.matching import Candidate, changed_inputs, changed_keys, judging_keys, namesakes, paired
 
 AFTER_THE_FACT = "The expected answer or the rule for this episode was changed after its reply had been seen."
 
@@ -60,12 +59,14 @@ def corrections(folder: RunFolder, study: Plan) -> Corrections:
     lacking = [m.label for m in header.models if m.reach != "nothing" and m.label not in study.episodes.by_model]
     stand_ins = dict.fromkeys(lacking, asking[0]) if asking else {}
     partners: dict[int, int] = {}
+    changed: list[tuple[Candidate, Candidate]] = []
     for label in stored.by_model:
         ours, theirs = _candidates(stored, label), _candidates(study.episodes, stand_ins.get(label, label))
         pairs = paired(ours, theirs)
         partners |= {old.positions[0]: new.positions[0] for old, new in pairs}
         spare = set(theirs) - {new for _, new in pairs}
-        _refuse_other_requests(stored, [each for each in ours if each.positions[0] not in partners], study, spare)
+        changed += namesakes((each for each in ours if each.positions[0] not in partners), spare)
+    _refuse_other_requests(stored, study, changed)
     if not partners:
         raise InputError(
             f"The study has none of the run's requests. {_difference(stored[0], study.episodes[0])} "
@@ -85,10 +86,8 @@ def _candidates(episodes: Episodes, label: str) -> list[Candidate]:
     return [Candidate.of([episodes[position]], [position]) for position in episodes.by_model.get(label, ())]
 
 
-def _refuse_other_requests(stored: Episodes, unpaired: Iterable[Candidate], study: Plan, spare: set[Candidate]) -> None:
-    """An episode that both sides have, under the same names and with other inputs, was changed and not removed."""
-    by_names = {each.names: each for each in sorted(spare, reverse=True)}
-    if changed := [(each, by_names[each.names]) for each in unpaired if each.names in by_names]:
+def _refuse_other_requests(stored: Episodes, study: Plan, changed: Sequence[tuple[Candidate, Candidate]]) -> None:
+    if changed:
         old, new = changed[0]
         raise InputError(
             f"The study would have sent other requests for {len(changed):,} episode(s), so the stored replies do not "
@@ -98,8 +97,7 @@ def _refuse_other_requests(stored: Episodes, unpaired: Iterable[Candidate], stud
 
 
 def _difference(old: Episode, new: Episode) -> str:
-    was, now = inputs_of(old), inputs_of(new)
-    keys = (key.removeprefix("request.").removeprefix("design.") for key in was | now if was.get(key) != now.get(key))
+    keys = changed_inputs(old, new)
     return f"Task {old.task_id} of the block {old.block} differs in: {', '.join(keys) or 'its model'}."
 
 
@@ -119,11 +117,6 @@ def _pin(pinned: dict[str, str], episode: Episode, own_verifiers: Mapping[str, s
             f"{name} has changed, but the study lacks some of the episodes that its old text judged. "
             "Put those back into the study, or give the new file another name."
         )
-
-
-def changed_keys(old: Episode, new: Episode) -> list[str]:
-    """The keys in which two designs differ. They are compared as JSON text, since 1 equals true in Python."""
-    return [key for key in old.design | new.design if canonical(old.design.get(key)) != canonical(new.design.get(key))]
 
 
 def changes(planned: Episodes, corrected: Episodes) -> Iterator[tuple[Episode, Episode, list[str]]]:

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import studyseal
+from studyseal.harness.evidence.receipts import NamedRun
 from studyseal.harness.runner import reuse
 from tests.fake_provider import FakeProvider
 from tests.support import (
@@ -56,6 +57,9 @@ def test_only_new_episodes_are_sent_and_the_run_stands_alone(grow, server, cli, 
     asked(server)
     result = grow("new", rows("added", "mended", "c", "b"), "old", name="renamed", block={"label": "mine"})
     assert (result.code, asked(server), left(result)) == (0, ["added"], [[("not_planned", "PROVEN", 1)]])
+    assert result.json["reuse"]["runs"][0]["mended"] == 1
+    compared = cli("compare", "old", "new", "--fail-on", "changed", "--json")
+    assert (compared.code, compared.json["paired"], compared.json["scored"]) == (1, 2, 0)
     shutil.rmtree(tmp_path / "old")
     said = cli("verify", "new")
     assert (said.code, "3 of 4 episodes were taken" in said.out, "not named are unknown" in said.out) == (0, True, True)
@@ -92,7 +96,7 @@ def test_other_requests_settings_engines_and_withheld_values_are_left_behind(gro
 
     grow("old", rows("b"), extra_body={"mine": "first-value"})
     asked(server)
-    assert why("warmer", sampling={"temperature": 1}) == ("not_planned",)
+    assert why("warmer", sampling={"temperature": 1}) == ("not_planned", "temperature")
     assert why("value", extra_body={"mine": "other-value"}) == ("withheld_values", "extra_body.mine")
     assert why("label", model=server.entry | {"label": "other"}) == ("other_model",)
     assert why("revision", model=server.entry | {"revision": "v2"}) == ("other_settings", "revision")
@@ -184,3 +188,9 @@ def test_verify_holds_a_run_to_what_it_says_of_its_copies(grow, tmp_path):
     grow("new", rows("b"), "old")
     assert "differs from this run's own in reported.version" in problem(lambda own, *_: own["reported"].pop("version"))
     assert "was not named" in problem(lambda _, run, boot: run.update(seal_sha256="0" * 64))
+
+
+def test_a_run_that_holds_other_copies_than_it_counts_does_not_verify(grow, monkeypatch):
+    grow("old", rows("b"))
+    monkeypatch.setattr(reuse, "NamedRun", lambda **fields: NamedRun(**fields | {"taken": 0}))
+    assert "it took 0 episodes from" in grow("new", rows("b"), "old").json["verify"]["summary"]
