@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,8 @@ from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, liste
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.plan import read_header
-from studyseal.harness.plugins.terminal import plain_lines
+from studyseal.harness.plugins.terminal import cut, filled, plain_lines
+from studyseal.harness.report.screen import finding_lines
 from studyseal.harness.study.plan import ResolvedStudy
 from studyseal.harness.verify.checks import Changes
 from studyseal.harness.verify.rescore import Mended, attach
@@ -22,7 +22,6 @@ from studyseal.querying import Tables
 from studyseal.results import Result
 
 STATUS_COLUMNS = ("model", "run", "attachment", "episodes")
-WIDTH = 100
 LONGEST_VALUE = 60
 
 
@@ -40,11 +39,11 @@ class Rescored(Result):
     changes: Changes
     tables: Tables
     mending: Json | None = None
-    _remarks: Sequence[str] = ()
+    _screen: Sequence[str] = ()
 
     def _lines(self) -> list[str]:
         statuses = plain_lines(STATUS_COLUMNS, [list(row.values()) for row in self.statuses])
-        shown = self._remarks or self.tables._lines()
+        shown = self._screen or self.tables._lines()
         return [*shown, *statuses, f"The attachment judges {self.changes.sentence}", self._summary()]
 
     def _json(self) -> Json:
@@ -82,10 +81,10 @@ def rescore(
     if not (mended := done.mended):
         return Rescored(done.folder, statuses, done.changes, Tables(done.tables))
     one_sided = {"only_in_run": mended.corrections.only_in_run, "only_in_study": mended.corrections.only_in_study}
-    remarks = [line for sentence in _mending_sentences(mended) for line in textwrap.wrap(sentence, WIDTH)]
-    return Rescored(
-        done.folder, statuses, done.changes, Tables(done.tables), mended.counts.model_dump() | one_sided, [*remarks, ""]
-    )
+    said = [line for sentence in _mending_sentences(mended) for line in filled(sentence)]
+    screen = [*said, *finding_lines(read_header(folder), done.tables), ""]
+    mending = mended.counts.model_dump() | one_sided
+    return Rescored(done.folder, statuses, done.changes, Tables(done.tables), mending, screen)
 
 
 def _resolved_as_run(study: Study, folder: RunFolder) -> ResolvedStudy:
@@ -109,16 +108,12 @@ def _resolved_as_run(study: Study, folder: RunFolder) -> ResolvedStudy:
     raise first or AssertionError
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
-
-
 def _mending_sentences(mended: Mended) -> Iterator[str]:
     corrections = mended.corrections
     yield mended.counts.sentence
     if mended.example:
         old, new, keys = mended.example
-        was, now = (_cut(json.dumps(each.design.get(keys[0]), ensure_ascii=False)) for each in (old, new))
+        was, now = (cut(json.dumps(each.design.get(keys[0]), ensure_ascii=False), LONGEST_VALUE) for each in (old, new))
         yield f"For example, `{keys[0]}` of task {old.task_id} was {was}, and is now {now}."
     if count := corrections.only_in_run:
         yield f"The study lacks {count:,} of the run's episodes. They keep their old answers, and count."

@@ -25,11 +25,11 @@ from studyseal.calls import (
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.lookup import count_errors, count_verifier_errors
-from studyseal.harness.evidence.reuse import reuse_of
+from studyseal.harness.evidence.reuse import OTHER_RUNS, reuse_of, reuse_summary
 from studyseal.harness.evidence.unsealed import error_lines
 from studyseal.harness.plugins.terminal import inert
 from studyseal.harness.report import REPORT
-from studyseal.harness.report.text import result_lines
+from studyseal.harness.report.screen import result_lines
 from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.runner.budget import project_from_pilot
 from studyseal.harness.runner.folders import default_folder, retry_folder, started_runs
@@ -63,7 +63,7 @@ class Run(Result):
     report: Path | None
     errors: int
     projection: Json | None
-    _findings: Sequence[str]
+    _screen: Sequence[str]
     _warnings: Sequence[str]
     reuse: Json | None = None
 
@@ -93,8 +93,7 @@ class Run(Result):
         return self.tables.table(name)
 
     def _lines(self) -> list[str]:
-        pilot = ["", _projection_line(self.projection)] if self.projection else []
-        return ["", *self.verification._lines(), "", *self._findings, *pilot]
+        return ["", *(self._screen or self.verification._lines())]
 
     def _json(self) -> Json:
         found = {"verify": self.verification._json(), "tables": self.tables._json(), "projection": self.projection}
@@ -161,11 +160,13 @@ def run(
     if not checked.passed:
         return Run(folder.root, verification, Tables(()), page, 0, None, (), ())
     errors, projection = count_errors(folder), project_from_pilot(folder, resolved) if limit else None
-    findings, warnings = result_lines(folder, resolved.plan, checked.tables, page), list(_warnings(folder, errors))
-    taken = reuse_of(folder)
+    taken, warnings = reuse_of(folder), list(_warnings(folder, errors))
+    remarks = [_projection_line(projection)] if projection else []
+    remarks += [f"{reuse_summary(taken)} {OTHER_RUNS}"] if taken else []
+    screen = result_lines(folder, resolved.plan.header, checked, page, remarks)
     reused_runs = taken.model_dump(mode="json", include={"runs", "earlier"}) if taken else None
     return Run(
-        folder.root, verification, Tables(checked.tables), page, errors, projection, findings, warnings, reused_runs
+        folder.root, verification, Tables(checked.tables), page, errors, projection, screen, warnings, reused_runs
     )
 
 
