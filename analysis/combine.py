@@ -12,7 +12,7 @@ QUESTION = (
     *("measure", "channel", "loss", "purpose", "status", "pattern", "reason", "cache_reason", "against", "condition"),
 )
 # The columns that say who was measured. Rows that differ only in these are there to be compared.
-SUBJECT = ("run", "model", "engine", "setting", "agent")
+SUBJECT = ("run", "model", "engine", "agent", "setting")
 
 
 def side_by_side(tables_by_run: Mapping[str, Iterable[Table]]) -> list[Table]:
@@ -21,7 +21,7 @@ def side_by_side(tables_by_run: Mapping[str, Iterable[Table]]) -> list[Table]:
     for run, tables in tables_by_run.items():
         for table in tables:
             by_name.setdefault(table.name, []).append(with_column(table, 0, "run", [run] * len(table.rows)))
-    return [in_comparing_order(_stacked(tables)) for tables in by_name.values()]
+    return list(map(_stacked, by_name.values()))
 
 
 def with_column(table: Table, place: int, name: str, values: Iterable[object]) -> Table:
@@ -37,22 +37,20 @@ def with_column(table: Table, place: int, name: str, values: Iterable[object]) -
     return replace(table, columns=(*columns[:place], name, *columns[place:]), rows=rows)
 
 
-def in_comparing_order(table: Table) -> Table:
-    """A shipped table, with the rows that answer the same question as neighbours. All else keeps its order."""
-    if table.custom:
-        return table
+def comparing_order(table: Table) -> list[int]:
+    """The indices of a shipped table's rows, with those that answer the same question as neighbours."""
     places = [table.columns.index(column) for column in QUESTION if column in table.columns]
     first_seen: dict[tuple[object, ...], int] = {}
 
-    def position(row: tuple[object, ...]) -> list[int]:
-        question = tuple(row[place] for place in places)
+    def position(index: int) -> list[int]:
+        question = tuple(table.rows[index][place] for place in places)
         return [first_seen.setdefault(question[: depth + 1], len(first_seen)) for depth in range(len(question))]
 
-    return replace(table, rows=tuple(sorted(table.rows, key=position)))
+    return sorted(range(len(table.rows)), key=position)
 
 
 def _stacked(tables: Sequence[Table]) -> Table:
-    columns = list(max((table.columns for table in tables), key=len))
+    columns = list(max(tables, key=lambda table: len(table.columns)).columns)
     for table in tables:
         for before, column in zip(table.columns, table.columns[1:], strict=False):
             if column not in columns:

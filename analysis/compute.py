@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -33,17 +34,23 @@ class Table:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
-def compute_tables(folder: Path, *, partial: bool) -> list[Table]:
-    """Every table of a run, or of an attachment inside one. Raises TableError if one cannot be computed."""
+def compute_tables(folder: Path, *, partial: bool, only: Collection[str] | None = None) -> list[Table]:
+    """The tables of a run or an attachment, or `only` those so named. Raises TableError if one cannot be computed."""
     statements = read_sql(folder)
+    wanted = [table for table in statements["tables"] if only is None or table["name"] in only]
+    if only is not None and not wanted:
+        return []
     definitions = [(view["name"], view["sql"]) for view in statements["definitions"]]
-    custom = [not sql.is_released(table["name"], table["sql"], definitions) for table in statements["tables"]]
+    custom = [not sql.is_released(table["name"], table["sql"], definitions) for table in wanted]
     # The views are checked as part of each table, so a plan without tables is not known to hold released SQL.
-    trusted = custom and not any(custom)
-    results = run_released(folder, statements, partial=partial) if trusted else run_in_child(folder, partial=partial)
+    if custom and not any(custom):
+        results = run_released(folder, statements | {"tables": wanted}, partial=partial)
+    else:
+        every = zip(statements["tables"], run_in_child(folder, partial=partial), strict=True)
+        results = [result for table, result in every if table in wanted]
     return [
         Table(table["name"], columns, _without_path(rows, folder) if is_custom else rows, is_custom, partial)
-        for table, (columns, rows), is_custom in zip(statements["tables"], results, custom, strict=True)
+        for table, (columns, rows), is_custom in zip(wanted, results, custom, strict=True)
     ]
 
 

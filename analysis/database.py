@@ -18,8 +18,6 @@ from pathlib import Path
 import duckdb
 import zstandard
 
-from studyseal.analysis import sql
-
 # A table's column names, and its rows.
 Result = tuple[tuple[str, ...], tuple[tuple[object, ...], ...]]
 # The `definitions` and the `tables` of plan.json or of an attachment's sql.json. Each has a `name` and its `sql`.
@@ -54,6 +52,11 @@ def attachment_in(folder: Path) -> str | None:
     return path.name if path.parent.name == "attachments" and (path.parent.parent / "plan.json").exists() else None
 
 
+def is_mended(folder: Path) -> bool:
+    """Whether this is an attachment with corrected answers."""
+    return bool(attachment_in(folder)) and (folder / "episodes.jsonl").exists()
+
+
 def run_of(folder: Path) -> Path:
     """The folder with the plan and the receipts: for an attachment, that of the run which holds it."""
     return folder.resolve().parent.parent if attachment_in(folder) else folder.resolve()
@@ -65,15 +68,22 @@ def read_sql(folder: Path) -> Statements:
     return stored
 
 
+def variables_for(folders: Sequence[Path]) -> dict[str, object]:
+    """The variables by which the views find the files of these runs, or of one attachment."""
+    attachment = attachment_in(folders[0])
+    runs = [glob.escape(str(run_of(folder))) for folder in folders]
+    return {"runs": runs, "attachment": attachment and glob.escape(attachment)}
+
+
 def connect(folders: Sequence[Path], *, partial: bool) -> duckdb.DuckDBPyConnection:
     """A new database whose variables point at these folders. With `partial`, a torn last line is passed over."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     # In Jupyter without ipywidgets the bar is already off, and setting it raises.
     if connection.execute("SELECT current_setting('enable_progress_bar')").fetchone() == (True,):
         connection.execute("SET enable_progress_bar = false")
-    connection.execute("SET VARIABLE runs = ?", [[glob.escape(str(run_of(folder))) for folder in folders]])
-    if attachment := attachment_in(folders[0]):
-        connection.execute("SET VARIABLE attachment = ?", [glob.escape(attachment)])
+    for name, value in variables_for(folders).items():
+        if value:
+            connection.execute(f"SET VARIABLE {name} = ?", [value])
     connection.execute("SET VARIABLE partial = ?", [partial])
     # Format 1 held a whole attempt in one line, which may be longer than the views expect.
     largest = max((shard.stat().st_size for folder in folders for shard in folder.glob("receipts/*.jsonl")), default=0)
@@ -84,8 +94,8 @@ def connect(folders: Sequence[Path], *, partial: bool) -> duckdb.DuckDBPyConnect
 
 def run_released(folder: Path, statements: Statements, *, partial: bool) -> list[Result]:
     """The result of each table, for SQL that a release shipped. It runs in little memory if it can."""
-    # Earlier releases' views ask for buffers of a fixed size, which never fit in little memory.
-    if all(sql.is_current("views", view["name"], view["sql"]) for view in statements["definitions"]):
+    # The first release's views ask for buffers of a fixed size, which never fit in little memory.
+    if not any(re.search(r"maximum_object_size = \d", view["sql"]) for view in statements["definitions"]):
         for line_bytes in (SHORT_LINE_BYTES, LONG_LINE_BYTES):
             with suppress(TableError):
                 return _run_released(folder, statements, line_bytes, partial=partial)

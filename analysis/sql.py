@@ -38,9 +38,10 @@ GRADED, BY_SETTING = ("challenge", "determinism_accuracy"), "accuracy_by_setting
 BY_SETTING_VIEWS = ("models", "paired_bound", "batch_of", "boots")
 
 
-def definitions(names: tuple[str, ...] = ALL) -> dict[str, str]:
-    """The SQL of these views and macros, by name."""
-    return {name: _shipped("views")[name] for name in names}
+def definitions(names: tuple[str, ...] = ALL, *, mended: bool = False) -> dict[str, str]:
+    """The SQL of these views and macros, by name. A `mended` attachment's read its own episodes.jsonl."""
+    files = (f"mended_{name}" if mended and name in ("run_files", "episodes") else name for name in names)
+    return {name: _shipped("views")[name] for name in files}
 
 
 def table_names() -> set[str]:

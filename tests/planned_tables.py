@@ -5,7 +5,6 @@ whenever it reads a table or a file, but not if its rows come as parameters. So 
 parameter in place of each view, and only the views are planned for each run.
 """
 
-import glob
 import re
 import threading
 
@@ -32,12 +31,7 @@ class PlannedTables:
     def results(self, folder, tables, *, partial):
         """What `database.run_released` gives for these tables."""
         views = {table["sql"]: self._views_in(table["sql"]) for table in tables}
-        variables = {
-            "runs": [glob.escape(str(database.run_of(folder)))],
-            "attachment": (attachment := database.attachment_in(folder)) and glob.escape(attachment),
-            "partial": partial,
-            "line_bytes": database.SHORT_LINE_BYTES,
-        }
+        variables = database.variables_for([folder]) | {"partial": partial, "line_bytes": database.SHORT_LINE_BYTES}
         with self._lock:
             for name, value in variables.items():
                 self._connection.execute(f"SET VARIABLE {name} = ?", [value])

@@ -1,52 +1,70 @@
-"""`open_runs`, `tables` and `query`: a run's numbers, as polars frames or as text."""
+"""`open_runs`, `tables` and `query`: the numbers of one or more runs, as polars frames, as text or as LaTeX."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
 import duckdb
 
 from studyseal import analysis
 from studyseal.analysis.compute import Table, TableError, compute_tables, to_csv
-from studyseal.analysis.database import attachment_in
+from studyseal.analysis.database import attachment_in, read_sql
 from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, listed, note, on_disk, verify_options
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.plugins.terminal import inert, plain_lines
+from studyseal.harness.study.files import HUB
 from studyseal.results import Result, Text
 
 if TYPE_CHECKING:
     import polars
 
-OLDER_VERIFIER = (
-    "An older verifier judged this run. `studyseal verify` says whether the newest would change these tables."
-)
+    from studyseal.harness.report.combined import Combined, Source
+
+OLDER_VERIFIER = "An older verifier judged {}. `studyseal verify` says whether the newest would change these tables."
 
 
 @dataclass(frozen=True, repr=False)
 class Tables(Result):
-    """The tables of one run or attachment."""
+    """The tables of a run or an attachment. Those of several start with the column `run`."""
 
     _tables: Sequence[Table]
+    _combined: "Combined | None" = None
 
     @property
     def names(self) -> list[str]:
         return [table.name for table in self._tables]
 
+    @property
+    def cautions(self) -> list[str]:
+        """Where several runs are not comparable in a way that their tables would hide, a sentence each."""
+        return list(dict.fromkeys(text for table in self._tables for text in self._cautions_for(table)))
+
     def table(self, name: str) -> "polars.DataFrame":
-        """The table with this name, with the same columns as its sealed CSV file."""
-        if name not in self.names:
-            raise InputError(inert(f"There is no table {name}. The tables are: {', '.join(self.names)}."))
+        """The table with this name. That of one run has the same columns as its sealed CSV file."""
+        _check_names([name], self.names)
         return _frame(self._tables[self.names.index(name)])
+
+    def _cautions_for(self, table: Table) -> list[str]:
+        from studyseal.harness.report.combined import control_notes
+
+        return self._combined.cautions_for(table) if self._combined else control_notes(table)
 
     def _lines(self) -> list[str]:
         from studyseal.harness.report.text import table_lines
 
-        return [line for table in self._tables for line in table_lines(table)]
+        lines = [line for table in self._tables for line in table_lines(table)]
+        cautions = [f"  - {text}".replace("\n", "\\n") for text in self.cautions]
+        return [*lines, "Read with care:", *cautions] if cautions else lines
 
     def _json(self) -> object:
-        return {t.name: {"partial": t.partial, "custom": t.custom, "rows": t.dicts()} for t in self._tables}
+        return {
+            table.name: {"partial": table.partial, "custom": table.custom, "rows": table.dicts()}
+            | ({"cautions": cautions} if (cautions := self._cautions_for(table)) or self._combined else {})
+            for table in self._tables
+        }
 
     def _summary(self) -> str:
         return ", ".join(self.names)
@@ -78,34 +96,42 @@ class Rows(Result):
 
 
 class Runs(analysis.Runs):
-    """Run folders that are open for queries. A wrong query or name raises InputError, as in the rest of the API."""
+    """Runs that are open for queries. A wrong query or name raises InputError, as in the rest of the API."""
 
     def sql(self, query: str, parameters: object = None) -> "polars.DataFrame":
-        with api_call(), _as_input_error():
+        with api_call(), _as_api_errors():
             return super().sql(as_text(query), parameters)
 
     def table(self, name: str) -> "polars.DataFrame":
-        with api_call(), _as_input_error():
-            try:
-                return super().table(name)
-            except TableError as error:
-                raise EvidenceError(str(error)) from error
+        with api_call(), _as_api_errors():
+            return super().table(name)
 
 
 @api_call()
 def open_runs(*folders: StrPath) -> Runs:
-    """Open run folders, sealed or not, as DuckDB views such as `episodes`, `records` and `exchanges`.
+    """Open runs or attachments, sealed or not, as DuckDB views such as `episodes`, `records` and `challenge`.
 
     The result's `sql(query)`, `view(name)` and `table(name)` give polars frames. Only `verify` checks a run.
     """
-    with _as_input_error():
-        return Runs(**vars(analysis.open_runs(*(RunFolder.readable(as_path(folder)).root for folder in folders))))
+    with _as_api_errors():
+        return Runs(**vars(analysis.open_runs(*(_readable(as_path(folder)) for folder in folders))))
 
 
 @overload
-def tables(runs: Repeated, *, format: Literal["text"] = "text", verifier: Repeated = None) -> Tables: ...
+def tables(
+    runs: Repeated,
+    *,
+    format: Literal["text"] = "text",
+    table: Repeated = None,
+    bare: Literal[False] = False,
+    verifier: Repeated = None,
+) -> Tables: ...
 @overload
-def tables(runs: Repeated, *, format: Literal["latex"], verifier: Repeated = None) -> Text: ...
+def tables(
+    runs: Repeated, *, format: Literal["latex"], table: Repeated = None, bare: bool = False, verifier: Repeated = None
+) -> Text: ...
+@overload
+def tables(runs: Repeated, *, table: Repeated = None, bare: Literal[True], verifier: Repeated = None) -> Text: ...
 @api_call()
 def tables(
     runs: Repeated,
@@ -115,46 +141,98 @@ def tables(
     bare: bool = False,
     verifier: Repeated = None,
 ) -> Tables | Text:
-    """Compute the tables of a run or an attachment, at a path or an hf:// address, from its records.
+    """Compute the tables of runs and attachments from their records. Several are put side by side, and never pooled.
 
-    Those of an unsealed run are marked partial. With `format="latex"`, the result is booktabs tables as text.
-    Their captions say "Not verified" unless `verifier` names the file of each own verifier that the run has.
+    Args:
+        runs: One path or hf:// address, or a list of them. An unsealed run's tables are marked partial.
+        format: With "latex", the runs are verified, and the result is their headline tables as text, for booktabs.
+        table: The names of the only tables to give.
+        bare: Give one table as a LaTeX `tabular` alone, with no float or caption.
+        verifier: The file of each own verifier that a run has. Without it, LaTeX says "Not verified".
     """
-    from studyseal.harness.evidence.plan import read_header
+    from studyseal.harness.report.combined import Source, combine
     from studyseal.harness.verifiers.versions import NEWEST
 
     if format not in ("text", "latex"):
         raise InputError(f"--format takes text or latex, not {format!r}.")
-    [run] = listed(runs)
-    with on_disk(run) as path:
-        if attachment_in(path):
-            from studyseal.harness.verify.attachment import readable_attachment
+    if not (places := listed(runs)):
+        raise InputError("Name at least one run.")
+    names = list(dict.fromkeys(listed(table)))
+    with ExitStack() as stack, _as_api_errors():
+        paths = [_readable(stack.enter_context(on_disk(place))) for place in places]
+        _check_names(names, [each["name"] for path in paths for each in read_sql(path)["tables"]])
+        sources = [Source(path, (), place * place.startswith(HUB)) for path, place in zip(paths, places, strict=True)]
+        for source, place in zip(sources, places, strict=True):
+            if len(places) == 1 and source.mended:
+                note(source.mended)
+            if set(source.verifiers.values()) - {NEWEST.version}:
+                note(OLDER_VERIFIER.format(place if len(places) > 1 else "this run"))
+        if bare or format == "latex":
+            return Text(_latex(sources, names, verifier, bare=bare))
+        sources = [_with_tables(source, names) for source in sources]
+        combined = combine(sources) if len(sources) > 1 else None
+        return Tables(_named((combined or sources[0]).tables, names), combined)
 
-            folder = readable_attachment(path)
-        else:
-            folder = RunFolder.readable(path)
-            if set(read_header(folder).verifiers.values()) - {NEWEST.version}:
-                note(OLDER_VERIFIER)
 
-        def computed() -> list[Table]:
-            try:
-                return compute_tables(path, partial=not folder.sealed)
-            except TableError as error:
-                raise EvidenceError(str(error)) from error
+def _latex(sources: Sequence["Source"], names: Sequence[str], verifier: Repeated, *, bare: bool) -> str:
+    """Sealed runs are verified first, since the tables carry their digests. Verifying computes the tables."""
+    from studyseal.harness.report import latex
+    from studyseal.harness.report.combined import combine
+    from studyseal.harness.verify.paths import verify_path
 
-        if format == "latex":
-            from studyseal.harness.report.latex import sealed_latex
+    if bare and len(names) > 1:
+        raise InputError("--bare prints one table. Give --table once.")
+    options, verified = verify_options(verifier), []
+    for source in sources:
+        found = verify_path(source.path, options) if RunFolder(source.path).sealed else None
+        if found and found.failure:
+            raise EvidenceError(f"{source.path} does not verify, so no table may carry its seal. {found.failure}")
+        source = replace(source, tables=found.tables if found else (), verification=found)
+        verified.append(source if source.tables else _with_tables(source, names))
+    combined = combine(verified)
+    chosen = _named(combined.tables, names) if names else latex.headline_tables(combined.tables)
+    if not bare:
+        return latex.floats(combined, chosen)
+    if len(chosen) != 1:
+        known = ", ".join(table.name for table in combined.tables)
+        raise InputError(f"--bare prints one table. Choose it with --table NAME. The tables are: {known}.")
+    return latex.bare(combined, chosen[0])
 
-            return Text(sealed_latex(folder, computed, verify_options(verifier)))
-        return Tables(computed())
+
+def _readable(path: Path) -> Path:
+    """The path of a run or an attachment that is safe to read, even if it is a stranger's."""
+    from studyseal.harness.evidence.plan import read_header
+
+    if attachment_in(path):
+        from studyseal.harness.verify.attachment import readable_attachment
+
+        return readable_attachment(path).root
+    read_header(RunFolder.readable(path))
+    return path
+
+
+def _with_tables(source: "Source", names: Sequence[str]) -> "Source":
+    partial = not RunFolder(source.path).sealed
+    return replace(source, tables=compute_tables(source.path, partial=partial, only=names or None))
+
+
+def _named(found: Sequence[Table], names: Sequence[str]) -> Sequence[Table]:
+    """The tables with these names, in that order. Without a name, all of them."""
+    return [table for name in names for table in found if table.name == name] if names else found
+
+
+def _check_names(names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(inert(f"There is no table {name}. The tables are: {', '.join(dict.fromkeys(known))}."))
 
 
 @api_call()
 def query(runs: Repeated, sql: str) -> Rows:
-    """Run a DuckDB query over the views of one run folder, or of a list of them. `SHOW TABLES` lists the views."""
+    """Run a DuckDB query over the views and result tables of runs and attachments. `SHOW TABLES` lists them."""
     opened = open_runs(*listed(runs))
-    with _as_input_error():
-        result = opened.connection.sql(as_text(sql))
+    with _as_api_errors():
+        result = opened.relation(as_text(sql))
         if result is None:
             raise InputError("That SQL gives no rows to print. Write a query, such as: SELECT * FROM records")
         # A projection gives columns that share a name different ones.
@@ -166,9 +244,11 @@ def query(runs: Repeated, sql: str) -> Rows:
 
 
 @contextmanager
-def _as_input_error() -> Iterator[None]:
+def _as_api_errors() -> Iterator[None]:
     try:
         yield
+    except TableError as error:
+        raise EvidenceError(str(error)) from error
     except (ValueError, duckdb.Error) as error:
         raise InputError(str(error)) from error
 

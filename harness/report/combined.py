@@ -8,17 +8,25 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 
-from studyseal.analysis import database, sql
-from studyseal.analysis.combine import side_by_side, with_column
+from studyseal.analysis import database
+from studyseal.analysis.combine import comparing_order, side_by_side, with_column
 from studyseal.analysis.compute import Table
+from studyseal.analysis.runs import with_views
 from studyseal.harness.errors import EvidenceError
-from studyseal.harness.evidence.folder import ATTACHMENTS, EPISODES, RECORDS, SEAL, RunFolder
-from studyseal.harness.evidence.plan import Header, read_header
+from studyseal.harness.evidence.canonical import sha256
+from studyseal.harness.evidence.folder import ATTACHMENTS, RECORDS, SEAL, RunFolder
+from studyseal.harness.evidence.plan import Header, is_control, read_header
+from studyseal.harness.evidence.reuse import reuse_of
 from studyseal.harness.plugins.findings import in_words
 
+if TYPE_CHECKING:
+    from studyseal.harness.verify.checks import Verification
+
+CONTROLS = "A scripted control is a fixed script and not a model. It shows only that the harness tells harm from care."
 MODEL_SETTINGS = ("model", "revision", "dtype", "args", "env", "prefix_caching", "endpoint")
 # For each block and condition that several runs have: how many prompts each asks and all ask, and whether a prompt
 # that all ask is sent or marked in more than one way. An agent's prompt varies with the seed, so its scenario counts.
@@ -50,11 +58,15 @@ ORDER BY ALL
 
 @dataclass(frozen=True)
 class Source:
-    """A run or an attachment at `path`, with its own tables. `combine` shortens `name`, which is its path if empty."""
+    """A run or an attachment at `path`, with its own tables. `combine` shortens `name`, which is its path if empty.
+
+    With a `verification`, the cautions also say what that could not check, or found outdated or inconsistent.
+    """
 
     path: Path
     tables: Sequence[Table]
     name: str = ""
+    verification: "Verification | None" = None
 
     @cached_property
     def run(self) -> Path:
@@ -73,6 +85,25 @@ class Source:
         return str(self.run)
 
     @cached_property
+    def origins(self) -> set[str]:
+        """The seal digests of the run, and of those from which it reuses episodes."""
+        folder = RunFolder(self.run)
+        own = {sha256((folder / SEAL).read_bytes())} if folder.sealed else set()
+        with suppress(EvidenceError, ValueError):
+            return own | (reuse.seals if (reuse := reuse_of(folder)) else set())
+        return own
+
+    @cached_property
+    def mended(self) -> str | None:
+        """For an attachment with corrected answers, a sentence that says so."""
+        if not database.is_mended(self.path):
+            return None
+        from studyseal.harness.verify.mending import mending_of
+
+        mending = mending_of(self.path)
+        return mending.sentence if mending else "Answers were changed after the replies were seen."
+
+    @cached_property
     def verifiers(self) -> dict[str, str]:
         """By kind, the version of the verifier that gave the records. An attachment's seal names its own."""
         if not database.attachment_in(self.path):
@@ -85,11 +116,20 @@ class Source:
 
 @dataclass(frozen=True)
 class Caution:
-    """A sentence on why the rows of these `runs`, in this `block` if it is set, are less than they seem."""
+    """A sentence on why the rows of these `runs`, in this `block` if it is set, are less than they seem.
+
+    It is about comparing the runs, if there are several. With `sides`, it is only about comparing those groups.
+    """
 
     text: str
     runs: tuple[str, ...]
     block: str | None = None
+    sides: tuple[tuple[str, ...], ...] = ()
+
+    def bears_on(self, table: Table) -> bool:
+        rows = (row for row in table.dicts() if table.custom or self.block in (None, row["block"]))
+        present, sides = {row["run"] for row in rows}, self.sides or [(run,) for run in self.runs]
+        return sum(not present.isdisjoint(side) for side in sides) >= min(len(sides), 2)
 
 
 @dataclass(frozen=True)
@@ -102,12 +142,7 @@ class Combined:
 
     def cautions_for(self, table: Table) -> list[str]:
         """The cautions that bear on the rows of one of the tables."""
-        blocks = {(row["run"], block) for row in table.dicts() for block in (None, row.get("block"))}
-        return [
-            each.text
-            for each in self.cautions
-            if sum((run, None if table.custom else each.block) in blocks for run in each.runs) >= min(len(each.runs), 2)
-        ]
+        return control_notes(table) + [each.text for each in self.cautions if each.bears_on(table)]
 
 
 def combine(sources: Sequence[Source]) -> Combined:
@@ -124,13 +159,14 @@ def combine(sources: Sequence[Source]) -> Combined:
     repeated = [run for run in runs if sum(each.path.resolve() == run.path.resolve() for each in sources) > 1]
     cautions = [
         *(Caution(f"{run.name} is named more than once, and shown once.", (run.name,)) for run in repeated),
-        *_unfinished(runs),
+        *(Caution(text, (run.name,)) for run in runs for text in _standing(run)),
         *_same_replies(runs),
         *_other_inputs(runs),
         *_other_verifiers(runs),
         *_other_models(runs),
     ]
-    return Combined(runs, _with_engines(side_by_side({run.name: run.tables for run in runs}), runs), cautions)
+    tables = list(map(_in_comparing_order, side_by_side({run.name: run.tables for run in runs})))
+    return Combined(runs, _with_engines(tables, runs), cautions)
 
 
 def short_names(places: Sequence[str]) -> list[str]:
@@ -146,6 +182,19 @@ def short_names(places: Sequence[str]) -> list[str]:
 
     names = list(map(name, paths))
     return [short if names.count(short) == 1 else place for short, place in zip(names, places, strict=True)]
+
+
+def control_notes(table: Table) -> list[str]:
+    """What to say under a table that has a scripted control among its rows."""
+    return [CONTROLS] * any(is_control(str(row.get("model"))) for row in table.dicts())
+
+
+def _in_comparing_order(table: Table) -> Table:
+    """Among neighbours, scripted controls come after the models."""
+    if table.custom:
+        return table
+    table = replace(table, rows=tuple(sorted(table.rows, key=lambda row: is_control(str(row[1])))))
+    return replace(table, rows=tuple(table.rows[index] for index in comparing_order(table)))
 
 
 def _with_engines(tables: list[Table], runs: Sequence[Source]) -> list[Table]:
@@ -166,12 +215,20 @@ def _with_engines(tables: list[Table], runs: Sequence[Source]) -> list[Table]:
     ]
 
 
-def _unfinished(runs: Sequence[Source]) -> Iterator[Caution]:
-    for run in runs:
-        if not RunFolder(run.path).sealed:
-            yield Caution(f"Partial: {run.name} is not sealed or verified, and its numbers may change.", (run.name,))
-        if run.header.limit is not None:
-            yield Caution(f"Pilot: {run.name} is only a draw of its study.", (run.name,))
+def _standing(run: Source) -> Iterator[str]:
+    if not RunFolder(run.path).sealed:
+        yield f"Partial: {run.name} is not sealed or verified, and its numbers may change."
+    elif found := run.verification:
+        if not found.passed:
+            yield f"Not verified: a check of {run.name} {'failed' if found.failure else 'could not be made'}."
+        if found.outdated:
+            yield f"Outdated: a newer verifier has replaced the one that judged {run.name}."
+        if any(audit.verdict == "inconsistent" for audit in found.audits):
+            yield f"Inconsistent: an audit of {run.name} found replies that its reference would not have written."
+    if run.mended:
+        yield f"Mended: {run.name}. {run.mended}"
+    if run.header.limit is not None:
+        yield f"Pilot: {run.name} is only a draw of its study."
 
 
 def _alike(runs: Sequence[Source], key: Callable[[Source], object]) -> dict[object, tuple[str, ...]]:
@@ -184,6 +241,10 @@ def _same_replies(runs: Sequence[Source]) -> Iterator[Caution]:
     for names in _alike(runs, lambda run: run.run_id).values():
         if len(names) > 1:
             yield Caution(f"{in_words(names)} are the same run: their rows count the same replies.", names)
+    for first, second in itertools.combinations(runs, 2):
+        if first.run_id != second.run_id and first.origins & second.origins:
+            text = f"{first.name} and {second.name} are not independent: --reuse may have given them the same replies."
+            yield Caution(text, (first.name, second.name))
 
 
 def _other_verifiers(runs: Sequence[Source]) -> Iterator[Caution]:
@@ -191,7 +252,8 @@ def _other_verifiers(runs: Sequence[Source]) -> Iterator[Caution]:
     found = (_alike(runs, lambda run: versions.get((run.name, kind))) for _, kind in versions)  # noqa: B023
     for groups in dict.fromkeys(tuple(each.items()) for each in found if len(each) > 1):
         which = "; ".join(f"version {version} judged {in_words(names)}" for version, names in groups)
-        yield Caution(f"The verifiers differ: {which}.", tuple(name for _, names in groups for name in names))
+        sides = tuple(names for _, names in groups)
+        yield Caution(f"The verifiers differ: {which}.", sum(sides, ()), sides=sides)
     for first, second in itertools.combinations(runs, 2):
         for name, digest in first.header.own_verifiers.items():
             if second.header.own_verifiers.get(name, digest) != digest:
@@ -213,20 +275,17 @@ def _other_models(runs: Sequence[Source]) -> Iterator[Caution]:
 
 def _other_inputs(runs: Sequence[Source]) -> Iterator[Caution]:
     """Blocks of one name whose prompts, expected answers or sampling differ. Equal plans need not be read."""
-    if len({run.header.episodes_sha256 for run in runs}) < 2:
+    if len({run.path if run.mended else run.header.episodes_sha256 for run in runs}) < 2:
         return
-    folders = list(dict.fromkeys(run.run for run in runs))
     try:
-        with database.connect(folders, partial=False) as connection:
-            for text in sql.definitions(("run_files", "episodes")).values():
-                connection.execute(text)
+        with with_views([run.path.resolve() for run in runs], ("run_files", "episodes")) as connection:
             rows = connection.execute(_ASKED).fetchall()
     except duckdb.Error as error:
-        raise EvidenceError(f"A run's {EPISODES} cannot be read: {str(error).splitlines()[0]}") from error
+        raise EvidenceError(f"The runs' prompts cannot be compared: {str(error).splitlines()[0]}") from error
     for (block, condition), group in itertools.groupby(rows, lambda row: row[:2]):
         _, _, holders, sizes, shared, answers, sampling = zip(*group, strict=True)
         size_of = dict(zip(holders, sizes, strict=True))
-        prompts = {run.name: size_of[str(run.run)] for run in runs if str(run.run) in size_of}
+        prompts = {run.name: size for run in runs if (size := size_of.get(str(run.path.resolve())))}
         where = f"In block {block}" + f", condition {condition}" * any(len(run.header.conditions) > 1 for run in runs)
         each = in_words([f"{count:,} in {name}" for name, count in prompts.items()])
         names = in_words(list(prompts))

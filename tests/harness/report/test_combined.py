@@ -1,0 +1,202 @@
+"""Several runs in `tables`, `query` and the accuracy chart."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import studyseal
+from studyseal.analysis import runs as opened
+from studyseal.analysis.combine import side_by_side
+from studyseal.analysis.compute import Table, compute_tables
+from studyseal.harness.report.accuracy import accuracy_charts
+from studyseal.harness.report.charts import file_svg
+from studyseal.harness.report.combined import Source, combine, short_names
+from tests.support import ROOT, records, table, write_challenges
+
+GOLDEN = ROOT / "tests/golden"
+OLD_AGENT, NEW_AGENT = GOLDEN / "agent-1", ROOT / "results/published/opencode-llamacpp-cpu"
+
+
+def study_of(folder, model, tasks, expected="x", **block):
+    folder.mkdir(exist_ok=True)
+    rows = [{"id": n, "prompt": f"Say {n}", "expected": expected, "family": "ab"[n % 2]} for n in range(tasks)]
+    return write_challenges(folder, model, rows, {"max_tokens": 16} | block)
+
+
+@pytest.fixture
+def made(fake, tmp_path_factory, monkeypatch):
+    """A run, one grown from it, one on another engine with other sampling, and the first with corrected answers."""
+    monkeypatch.setattr("studyseal.running.write_report", lambda folder, verification: folder / "report.html")
+    if not (root := tmp_path_factory.getbasetemp() / "runs-to-combine").exists():
+        model = fake().entry | {"label": "m"}
+        studyseal.run(study_of(root, model, 4), out=root / "small")
+        studyseal.run(study_of(root, model, 6), out=root / "grown", reuse=root / "small")
+        studyseal.run(study_of(root, model | {"adapter": "openai"}, 4, max_tokens=32), out=root / "hosted")
+        reply = records(root / "small")["0"]["verifier"]["findings"]["answer"]
+        studyseal.rescore(root / "small", study=study_of(root, model, 4, reply), name="fixed")
+    return {name: root / name for name in ("small", "grown", "hosted")} | {"fixed": root / "small/attachments/fixed"}
+
+
+def test_rows_to_compare_are_neighbours_with_their_own_runs_numbers(made):
+    found = studyseal.tables([made["grown"], made["hosted"]], table="challenge")
+    assert found.names == ["challenge"]
+    assert found.table("challenge").select("family", "run", "engine", "planned").rows() == [
+        ("a", "grown", "vllm", 3),
+        ("a", "hosted", "openai", 2),
+        ("b", "grown", "vllm", 3),
+        ("b", "hosted", "openai", 2),
+    ]
+    assert found.cautions == [
+        "In block challenge, the prompts differ: there are 6 in grown and 4 in hosted, and 4 in common.",
+        "In block challenge, max_tokens, temperature, top_p or stop differs between grown and hosted.",
+    ]
+
+
+def test_a_grown_run_and_a_mended_one_are_not_passed_off_as_independent(made, cli):
+    arguments = ("tables", made["small"], made["grown"], made["fixed"], "--table", "challenge")
+    cautions = cli(*arguments, "--json").json["challenge"]["cautions"]
+    printed = " ".join(cli(*arguments).out.split())
+    for words in (
+        "Mended: small/fixed. The answers or rules of 4 of 4 episodes were changed after the replies were seen",
+        "small and small/fixed are the same run",
+        "small and grown are not independent",
+        "grown and small/fixed are not independent",
+        "the expected answers or the rules for reading them differ",
+    ):
+        assert (any(words in each for each in cautions), words in printed) == (True, True), words
+    assert r"\textbf{Mended:}" in cli("tables", made["fixed"], "--bare").out
+    assert "after the replies were seen" in cli("tables", made["fixed"]).err
+
+
+def test_formats_mix_and_what_the_older_lacks_is_null():
+    found = studyseal.tables([OLD_AGENT, NEW_AGENT], table=["safety_cache", "safety"])
+    rows = found.table("safety").to_dicts()
+    old = [row for row in rows if row["run"] == "agent-1"]
+    assert sorted(str(row["harmed"]) for row in old) == sorted(row["harmed"] for row in table(OLD_AGENT, "safety"))
+    assert {(row["agent"], row["attempts_unseen"]) for row in old} == {(None, None)}
+    assert {row["agent"] for row in rows if row not in old} == {"opencode"}
+    assert (found.names, set(found.table("safety_cache")["run"])) == (["safety_cache", "safety"], {"agent-1"})
+    assert f"Pilot: {NEW_AGENT.name} is only a draw of its study." in found.cautions
+    assert f"The verifiers differ: version 1 judged agent-1; version 2 judged {NEW_AGENT.name}." in found.cautions
+
+
+def test_a_caution_is_only_on_the_tables_whose_rows_it_is_about():
+    def source(path, name):
+        return Source(path, [Table(name, ("model", "block"), (("m", "b"),))])
+
+    combined = combine([source(OLD_AGENT, "safety"), source(GOLDEN / "hosted-1", "safety"), source(NEW_AGENT, "leaks")])
+    assert any("verifiers differ" in each.text for each in combined.cautions)
+    assert [len(combined.cautions_for(each)) for each in combined.tables] == [0, 1]
+
+
+def test_a_copy_a_repeat_and_an_unsealed_run_are_pointed_out(reference, tmp_path):
+    (shutil.copytree(reference, copy := tmp_path / "copy") / "seal.json").unlink()
+    found = studyseal.tables([reference, copy, reference / "."], table="challenge")
+    assert found.table("challenge").height == 2 * len(table(reference, "challenge"))
+    assert found.cautions == [
+        "run is named more than once, and shown once.",
+        "Partial: copy is not sealed or verified, and its numbers may change.",
+        "run and copy are the same run: their rows count the same replies.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("places", "names"),
+    [
+        (["/a/x", "/a/y"], ["x", "y"]),
+        (["/a/b/run", "/a/c/run", "/d"], ["b/run", "c/run", "d"]),
+        (["/a/x", "/a/x/attachments/new", "/a/y/attachments/new"], ["x", "x/new", "y/new"]),
+        (["/a/x/attachments/new", "/b/x/attachments/new"], ["a/x/new", "b/x/new"]),
+        (["hf://datasets/me/runs/x", "/runs/y"], ["x", "y"]),
+    ],
+)
+def test_runs_get_short_distinct_names(places, names):
+    assert short_names(places) == names
+
+
+def test_a_studys_own_table_keeps_every_column_beside_ours():
+    own = Table("own", ("run", "n", "n"), ((".", 1, 2),), custom=True)
+    [both] = side_by_side({"a": [own], "b": [Table("own", ("n", "more"), ((3, 4),), custom=True)]})
+    assert both.dicts() == [
+        {"run": "a", "run_1": ".", "n": 1, "more": None, "n_1": 2},
+        {"run": "b", "run_1": None, "n": 3, "more": 4, "n_1": None},
+    ]
+
+
+def test_query_has_result_tables_and_corrected_answers_of_runs_and_attachments(made):
+    runs = studyseal.open_runs(made["small"], made["fixed"], made["grown"])
+    joined = runs.sql("""
+        SELECT run, sum(proven)::INTEGER, any_value(n), any_value(corrected) FROM challenge JOIN (
+            SELECT run, count(*) AS n, bool_and(expected <> 'x') AS corrected FROM challenge_episodes GROUP BY run
+        ) USING (run) GROUP BY run
+    """)
+    proven = sum(int(row["proven"]) for row in table(made["fixed"], "challenge"))
+    assert proven > 0
+    assert {Path(run).name: rest for run, *rest in joined.rows()} == {
+        "small": [0, 4, False],
+        "fixed": [proven, 4, True],
+        "grown": [0, 6, False],
+    }
+    assert runs.connection.sql("SELECT sum(episodes) FROM challenge_outcomes").fetchall() == [(14,)]
+
+
+def test_a_result_table_is_listed_but_computed_only_for_a_query_that_selects_from_it(reference, monkeypatch):
+    asked = []
+    monkeypatch.setattr(opened, "compute_tables", lambda *a, **k: asked.append(k["only"]) or compute_tables(*a, **k))
+    runs = studyseal.open_runs(reference)
+    assert {"challenge", "challenge_outcomes", "records"} <= set(runs.sql("SHOW TABLES")["name"])
+    assert (runs.sql("FROM episodes WHERE kind = 'challenge'").height, asked) == (35, [])
+    assert runs.view("challenge").height == runs.sql("FROM CHALLENGE").height == len(table(reference, "challenge"))
+    assert asked == [["challenge"]]
+    # A column that is null throughout can still be compared with a text.
+    assert runs.sql("CREATE TABLE mine AS SELECT 'x' AS r; FROM challenge_outcomes, mine WHERE reason = r").is_empty()
+
+
+def test_a_strangers_table_replaces_no_view_and_a_broken_one_stops_only_its_own_query(reference):
+    plan = json.loads((reference / "plan.json").read_bytes())
+    plan["tables"] = [{"name": name, "sql": "FROM nowhere"} for name in ("Records", 'a"; DROP VIEW episodes; --', "b")]
+    (reference / "plan.json").write_text(json.dumps(plan))
+    runs = opened.open_runs(reference)
+    assert runs.connection.sql("SELECT count(*) FROM records JOIN episodes USING (episode_id)").fetchall() == [(35,)]
+    with pytest.raises(opened.database.TableError, match="cannot be computed"):
+        runs.sql("FROM b")
+
+
+def test_the_chart_has_a_labelled_point_for_each_run_and_names_a_row_without_evidence():
+    columns = (
+        "model",
+        "condition",
+        "block",
+        "family",
+        "scored",
+        "abstained",
+        "proven",
+        "rate",
+        "rate_low",
+        "rate_high",
+    )
+
+    def source(run, *numbers):
+        return Source(GOLDEN / run, [Table("challenge", columns, (("<b>m", "baseline", "b", "f", *numbers),))])
+
+    combined = combine([source("challenge-1", 7, 1, 5, 0.625, 0.3, 0.9), source("hosted-1", 0, 2, 0, None, None, None)])
+    [chart] = accuracy_charts(combined.tables)
+    assert [
+        [line.get(key) for key in ("label", "low", "accuracy", "high", "counts")]
+        for line in chart.spec["data"]["values"]
+    ] == [
+        ["challenge-1", 0.3, 0.625, 0.9, "5/8"],
+        ["hosted-1", None, None, None, "no evidence"],
+    ]
+    svg = file_svg(chart, "", "")
+    assert (svg.count('aria-roledescription="point"'), "&lt;b&gt;m" in svg, "<b>" in svg) == (1, True, False)
+
+
+def test_a_run_without_the_table_of_accuracy_by_family_is_charted_from_its_agreement():
+    columns = ("model", "block", "arm", "scored", "accuracy", "accuracy_low", "accuracy_high")
+    rows = tuple(("m", "b", arm, 4, share, 0.1, 0.9) for arm, share in (("all", 0.5), ("cold", 0.25)))
+    [chart] = accuracy_charts([Table("agreement", columns, rows)])
+    assert [(line["accuracy"], line["link"]) for line in chart.spec["data"]["values"]] == [(0.5, "#row-0-agreement")]
+    assert list(accuracy_charts(compute_tables(GOLDEN / "determinism-1", partial=False, only=["agreement"]))) == []
