@@ -177,7 +177,7 @@ def query(
 
 def show(
     run: Run,
-    episode: Annotated[Text, argument("EPISODE", "A task or episode id. By default, the first harm or fork.")] = None,
+    episode: Annotated[Text, argument("EPISODE", "A task or episode id. By default, the run's example.")] = None,
     repro: Annotated[bool, flag("--repro", "Print a curl script that repeats the episode's divergence.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -359,9 +359,11 @@ def _call(function: Callable[..., "studyseal.Result"], /, as_json: bool, **argum
 
 
 def _print(result: "studyseal.Result", as_json: bool) -> NoReturn:
+    """The last warning sums up the others. Those go above the text, so that they cannot push it off the screen."""
+    warnings = [f"{line}\n" for line in result.warnings]
+    sys.stderr.writelines(warnings[:-1])
     result.write(sys.stdout, as_json=as_json)
-    for line in result.warnings:
-        print(line, file=sys.stderr)
+    sys.stderr.writelines(warnings[-1:])
     raise typer.Exit(0 if result.ok else 1)
 
 

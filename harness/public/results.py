@@ -24,7 +24,7 @@ class Result:
 
     @property
     def warnings(self) -> list[str]:
-        """What the command says on standard error after its text."""
+        """What the command says on standard error."""
         return []
 
     @api_call()
