@@ -51,8 +51,8 @@ def check(folder: Path, name: str, dtype: str | None = None, *, for_chat: bool =
     architecture, _, chat = _read_small_files(Source(folder, name))
     if for_chat and not chat.template:
         raise ModelError(
-            f"{name} has no chat template, so messages cannot be turned into a prompt. Use the model's instruct "
-            "version, set `endpoint: completions`, or add chat_template.jinja to a local copy."
+            f"{name} has no chat template, so messages cannot be turned into a prompt. For a base model, set "
+            "`endpoint: completions` in each block. Or use its instruct version, or add chat_template.jinja to a copy."
         )
     # For every other dtype, such rows fall back to f16.
     block, _ = gguf.GGML_QUANT_SIZES[Encoding.Q4_0]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from studyseal.adapters.wire import Json
+from studyseal.harness.errors import InputError
 from studyseal.harness.study.rows import Row, as_text, structure_in
 from studyseal.harness.verifiers.choices import LETTERS
 
@@ -19,12 +20,8 @@ from studyseal.harness.verifiers.choices import LETTERS
 Form = Literal["letter", "text", "index_from_0", "index_from_1"]
 FORMS: tuple[Form, ...] = get_args(Form)
 _SHAPES = {"letter": "letter", "index_from_0": "number", "index_from_1": "number"}
-# The columns that well-known benchmarks use, in the order in which they are looked for.
-QUESTION_COLUMNS = ("prompt", "question", "question_stem", "ctx", "query", "input", "goal", "sentence")
+# The columns in which well-known benchmarks list the choices.
 LIST_COLUMNS = ("choices", "options", "endings")
-EXPECTED_COLUMNS = ("expected", "answer", "answerkey", "answer_key", "answer_index", "label", "target", "gold")
-# A question cannot be answered without such a column.
-PASSAGE_COLUMNS = ("passage", "context", "article", "paragraph", "premise", "story")
 
 _CHOICE_COLUMN = re.compile(r"((?:option|choice|answer|ending|sol|op)_?|(?=[a-z]$))([a-z]|[0-9]{1,2})")
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
@@ -127,7 +124,7 @@ def asks_for_letter(text: str, choices: Sequence[str]) -> bool:
 
 
 def is_index(value: str) -> bool:
-    return bool(index := _INDEX.fullmatch(value)) and int(index[1] if index else 0) <= len(LETTERS)
+    return (index := _INDEX.fullmatch(value)) is not None and int(index[1]) <= len(LETTERS)
 
 
 @dataclass(frozen=True)
@@ -142,7 +139,7 @@ class Question:
     def shape(self) -> str:
         return "number" if _INDEX.fullmatch(self.value) else "letter" if _LETTER.fullmatch(self.value) else "text"
 
-    def unnamed(self, how: str) -> Exception:
+    def unnamed(self, how: str) -> InputError:
         count = len(self.choices.texts)
         return self.row.error(f"the expected value {self.value[:60]!r} names no single one of its {count} choices{how}")
 
@@ -161,7 +158,7 @@ class AnswerKey:
         for question in questions:
             shape, places = question.shape, question.choices.places(question.value)
             if not places:
-                raise question.unnamed(". Write its letter, its index or its text")
+                raise question.unnamed('. Write its letter, index or text, or name another `expected: "{{COLUMN}}"`')
             unfit = misfits.setdefault(shape, {})
             unfit |= {form: question for form in FORMS if form not in places and form not in unfit}
             for one, other in itertools.permutations(places, 2):
@@ -191,7 +188,7 @@ def _only_reading(
     return fitting[0]
 
 
-def _ambiguous(question: Question, forms: Sequence[Form]) -> Exception:
+def _ambiguous(question: Question, forms: Sequence[Form]) -> InputError:
     places = question.choices.places(question.value)
     readings = " or ".join(f"`expected_as: {form}` for choice {LETTERS[places[form]]}" for form in forms)
     return question.row.error(
@@ -200,7 +197,7 @@ def _ambiguous(question: Question, forms: Sequence[Form]) -> Exception:
     )
 
 
-def _mixed(unfit: dict[Form, Question], shape: str) -> Exception:
+def _mixed(unfit: dict[Form, Question], shape: str) -> InputError:
     one, other = FORMS[2:] if shape == "number" else FORMS[:2]
     first, second = unfit[one], unfit[other]
     return first.row.error(

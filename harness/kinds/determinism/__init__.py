@@ -226,7 +226,8 @@ class DeterminismBlock(PromptBlock):
         paired = self.contrast != "repeat"
         return (
             *("determinism", *["effects", "logprob_effects"] * paired, "survival", "forks", "agreement"),
-            *(*["answers"] * (self.reads_answers and paired), "determinism_outcomes"),
+            *["answers"] * (self.reads_answers and paired),
+            *(*["determinism_accuracy"] * self.reads_answers, "determinism_outcomes"),
         )
 
 

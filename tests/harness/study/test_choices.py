@@ -9,10 +9,16 @@ import pytest
 
 import studyseal
 from studyseal.harness.errors import InputError
+from tests.test_docs import save_files, shown_outputs
 
 CITIES = ["London", "Paris", "Rome", "Oslo"]
 LISTED = "A. London\nB. Paris\nC. Rome\nD. Oslo"
 ASKED = f"Where?\n{LISTED}\nAnswer with the letter of the correct choice."
+
+
+def episodes_of(study):
+    studyseal.plan(study).write(printed := io.StringIO(), as_json=True)
+    return sorted(json.loads(printed.getvalue())["episodes"], key=lambda each: int(each["task_id"]))
 
 
 @pytest.fixture
@@ -35,8 +41,7 @@ def planned(tmp_path):
         block = {"kind": kind, "tasks" if kind == "challenge" else "prompts": save(name, rows), "answer": "choice"}
         block = {key: value for key, value in (block | keys).items() if value is not None}
         study = {"name": "a", "models": [{"adapter": adapter, "model": "org/model"}], "episodes": [block]}
-        studyseal.plan(study).write(printed := io.StringIO(), as_json=True)
-        return sorted(json.loads(printed.getvalue())["episodes"], key=lambda each: int(each["task_id"]))
+        return episodes_of(study)
 
     plan.save = save
     return plan
@@ -127,6 +132,7 @@ def test_the_whole_file_decides_how_a_value_is_read(planned):
         (mmlu("A", choices="x or y"), {}, "its choices are not a list of texts"),
         ([mmlu("A")[0] | {"passage": "Long ago"}], {}, "`passage` would not be sent"),
         (mmlu("A"), {"answer": "boxed", "expected_as": "text"}, "`expected_as` is for `answer: choice`"),
+        (mmlu("A"), {"stop": r"\n"}, "write it in double quotes"),
         (mmlu("A"), {"choices": ["{{a", "b"]}, "this template cannot be read"),
     ],
 )
@@ -223,3 +229,9 @@ def test_lockstep_with_stop_strings_is_refused_on_an_engine_that_stops_late(plan
     with pytest.raises(InputError, match=r"Set `stop: \[\]`"):
         planned(sums(range(2)), **keys)
     assert planned(sums(range(2)), adapter="llamacpp", **keys)[0]["request"]["stop"] == ["\n"]
+
+
+def test_the_docs_example_is_asked_as_they_show(tmp_path):
+    save_files("multiple-choice.md", tmp_path)
+    first = episodes_of(tmp_path / "study.yaml")[0]
+    assert (texts(first), letters([first])) == ([shown_outputs("multiple-choice.md")[0].strip()], "B")
