@@ -33,6 +33,11 @@ class Content:
     combined: Combined | None = None
 
     @property
+    def sound_runs(self) -> list[RunOnPage]:
+        """The runs that fail no check."""
+        return [run for run in self.runs if run.report.verified.standing != "failed"]
+
+    @property
     def cautions(self) -> list[str]:
         """Why the runs' results, each alone or one beside another, should be read with care."""
         return [run.named(run.report.caution) for run in self.runs if run.report.caution] + self.differences
@@ -43,7 +48,7 @@ class Content:
         return [each.text for each in self.combined.cautions if len(each.runs) > 1] if self.combined else []
 
     def charts(self) -> Iterator[tuple[RunOnPage | None, Chart]]:
-        """Those of all the runs together, and then each run's own, with that run."""
+        """Those of all the runs together, and then each run's own, with that run. None is of a run that fails."""
         for run in self.runs:
             yield from ((run, replace(chart, title=run.named(chart.title))) for chart in run.report.charts())
 

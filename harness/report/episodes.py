@@ -10,8 +10,6 @@ import json
 import math
 import pickle
 import re
-import shutil
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -23,23 +21,23 @@ import zstandard
 from studyseal.adapters.wire import Json
 from studyseal.analysis import sql
 from studyseal.analysis.compute import Table, TableError
-from studyseal.analysis.database import run_released
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import DECODER
-from studyseal.harness.evidence.folder import EPISODES, PLAN, RECORDS, RunFolder
+from studyseal.harness.evidence.folder import EPISODES, RECORDS, RunFolder
 from studyseal.harness.evidence.lookup import cited_receipts, record_keys, stored_episode, whole_lines
 from studyseal.harness.evidence.plan import Header
 from studyseal.harness.evidence.receipts import Line, Shelf
 from studyseal.harness.evidence.spool import Spool
 from studyseal.harness.plugins.findings import ListedEpisode, Priority, Reporter, Row, Tables
 from studyseal.harness.plugins.kind import Kind
-from studyseal.harness.plugins.present import GROUP, Detail, Presenter, asked, clipped
-from studyseal.harness.report.attached import episodes_file, run_holding
+from studyseal.harness.plugins.present import GROUP, Detail, Passage, Presenter, asked, clipped
+from studyseal.harness.report.attached import as_corrected, episodes_file, run_holding
+from studyseal.harness.report.marks import Lines, episode_marks, select, unit_marks
 
 MOST_EPISODES = 2000
 # However many episodes are listed first, each other category keeps this many, to be read beside them.
 FEWEST_PER_CATEGORY = 100
-MOST_MARKS = 50
+MOST_MARKS = 200
 MOST_BOOTS = 500
 # Later episodes are listed without their record.
 RECORD_BYTES = 4_800_000
@@ -52,19 +50,15 @@ STATUSES = ("ROUTE_ERROR", "CONTRADICTED", "ABSTAINED", "PROVEN")
 # What reading a file of a run that does not verify may raise.
 DAMAGE = (EvidenceError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 UNREADABLE = "This receipt cannot be read. `studyseal verify` names the cause."
-# Listing episodes needs neither, and DuckDB opens the receipts as soon as one is defined.
-RECEIPT_VIEWS = ("boots", "exchanges")
 _PLANNED_ID = re.compile(rb'\},"episode_id":"(\w{1,64})","kind":"')
-
-# Lines of episodes.jsonl or of records.jsonl, each with its episode's id.
-Lines = Iterator[tuple[str, bytes]]
 
 
 @dataclass(frozen=True)
 class Listing:
     """The listed episodes in order, and for each that has a record, its place in records.jsonl and its receipt's hash.
 
-    `unlisted` counts the other episodes by category, and `unread` names what could not be read.
+    `unlisted` counts the other episodes by category, and `unread` names what could not be read. `planned_offsets` are
+    the places in episodes.jsonl.
     """
 
     episodes: list[ListedEpisode]
@@ -72,6 +66,7 @@ class Listing:
     receipts: dict[str, str]
     unlisted: list[tuple[str, int]]
     unread: list[str]
+    planned_offsets: dict[str, int]
 
 
 @dataclass
@@ -133,18 +128,21 @@ def list_episodes(
     wanted = {each.id for each in ran if reporters[each.facets["kind"]].counted_marks}
     lines = _lines_at(episodes_file(folder), planned_offsets, wanted), _lines_at(folder / RECORDS, offsets, wanted)
     with _noted(unread, "The marks by which episodes are filtered."):
-        marks = _counted_marks(folder, header, tables, *lines)
+        for name, mark in itertools.chain(
+            episode_marks(folder, header, tables, *lines), unit_marks(folder, header, tables, planned)
+        ):
+            marks[name].add(mark)
     for name, priority in queried.items():
         marks[name].add(priority.mark or priority.label)
     episodes = [
-        replace(each, marks=sorted(map(clipped, marks[each.id].union(each.marks)))[:MOST_MARKS]) for each in ran
+        replace(each, marks=sorted(map(clipped, marks[each.id].union(each.marks)))[:MOST_MARKS])
+        for each in (*ran, *(each for name, each in planned.items() if name not in offsets))
     ]
-    episodes += [each for name, each in planned.items() if name not in offsets]
 
     unreadable += len(offsets) - len(ran)
     unrun = max(header.episodes - len(episodes) - sum(unlisted.values()) - unreadable, 0)
     others = [*unlisted.items(), ("without a record", unrun), ("that cannot be read", unreadable)]
-    return Listing(episodes, offsets, receipts, others, unread)
+    return Listing(episodes, offsets, receipts, others, unread, planned_offsets)
 
 
 def read_receipts(folder: RunFolder, listing: Listing) -> Receipts:
@@ -178,6 +176,7 @@ def read_details(
 ) -> Iterator[Detail]:
     """What each listed episode's receipt holds, as its kind presents it, until RECEIPT_BYTES have been parsed."""
     spent, held = 0, dict[int, Line]()
+    is_corrected = episodes_file(folder) != run_holding(folder) / EPISODES
     uses = Counter(itertools.chain.from_iterable(receipts.attempts.values()))
     shared = {number for number, count in uses.items() if count > 1}
     for name, record in _lines_at(folder / RECORDS, listing.offsets, receipts.attempts):
@@ -191,10 +190,14 @@ def read_details(
         lines = [held[number] if number in shared else held.pop(number) for number in numbers]
         try:
             found = stored_episode(json.loads(record), lines)
-            attempt, episode = found.attempt, found.attempt.episode
+            attempt, episode, corrections = found.attempt, found.attempt.episode, list[Passage]()
+            if is_corrected:
+                [(_, planned)] = _lines_at(folder / EPISODES, {name: listing.planned_offsets[name]})
+                attempt, corrections = as_corrected(attempt, planned)
             presenter = kinds[episode.kind].presenter if episode.kind in kinds else Presenter()
             prompt = Detail(name, f"{found.place}, attempt {attempt.attempt}", asked(episode.request))
-            yield presenter.detail(prompt, attempt, found.record["verifier"]["findings"])
+            detail = presenter.detail(prompt, attempt, found.record["verifier"]["findings"])
+            yield replace(detail, facts=[*detail.facts, *corrections])
         except DAMAGE:
             yield Detail(name, lines[-1].place, notes=[UNREADABLE])
 
@@ -213,20 +216,9 @@ def _queried_episodes(folder: RunFolder, priorities: Iterable[Priority]) -> dict
     found: dict[str, Priority] = {}
     for priority in (each for each in priorities if each.query):
         query = f"SELECT episode_id FROM ({priority.query}\n) ORDER BY episode_id LIMIT {MOST_EPISODES}"
-        [table] = _select(folder.root, sql.definitions(), {"listed_first": query}, partial=not folder.sealed)
+        [table] = select(folder.root, sql.definitions(), {"listed_first": query}, partial=not folder.sealed)
         found |= {str(name): priority for (name,) in table.rows}
     return found
-
-
-def _select(root: Path, views: Mapping[str, str], queries: Mapping[str, str], *, partial: bool) -> list[Table]:
-    """The result of each query. Queries and views must be released or an installed kind's, and never a stranger's."""
-    definitions = [{"name": name, "sql": text} for name, text in views.items() if name not in RECEIPT_VIEWS]
-    # As a view, a query reads only the columns that it needs. `run_released` keeps a table's whole view.
-    named = {f"report_{number}": text for number, text in enumerate(queries.values())}
-    definitions += [{"name": name, "sql": f"CREATE VIEW {name} AS\n{text}"} for name, text in named.items()]
-    statements = {"definitions": definitions, "tables": [{"name": name, "sql": f"FROM {name}"} for name in named]}
-    results = run_released(root, statements, partial=partial)
-    return [Table(name, columns, rows) for name, (columns, rows) in zip(queries, results, strict=True)]
 
 
 def _choose(
@@ -326,33 +318,6 @@ def _with_record(planned: ListedEpisode, record: Json, reporter: Reporter) -> Li
 
 def _texts(facets: Mapping[str, object]) -> dict[str, str]:
     return {key: clipped(str(value)) for key, value in facets.items() if value is not None}
-
-
-def _counted_marks(
-    folder: RunFolder, header: Header, tables: Mapping[Reporter, Tables], episodes: Lines, records: Lines
-) -> defaultdict[str, set[str]]:
-    """The `counted_marks` of these episodes by id, found by the very SQL that gave the run's counts.
-
-    The episodes are copied into a scratch run in which each is a block of its own, and the tables are computed there.
-    A row then counts one episode, so no rule of a table has to be stated a second time.
-    """
-    found = defaultdict[str, set[str]](set)
-    wanted = {name: marks for each, rows in tables.items() for name, marks in each.counted_marks.items() if rows[name]}
-    if not wanted:
-        return found
-    with tempfile.TemporaryDirectory() as scratch:
-        shutil.copyfile(run_holding(folder) / PLAN, Path(scratch, PLAN))
-        with Path(scratch, EPISODES).open("w") as file:
-            file.writelines(json.dumps(json.loads(line) | {"block": name}) + "\n" for name, line in episodes)
-        with Path(scratch, RECORDS).open("wb") as copy:
-            copy.writelines(line for _, line in records)
-        views = {view.name: view.sql for view in header.definitions}
-        queries = {table.name: table.sql for table in header.tables if table.name in wanted}
-        for table in _select(Path(scratch), views, queries, partial=False):
-            for row in rows_of(table):
-                marks = wanted[table.name].items()
-                found[row["block"]].update(mark.format_map(row.values) for column, mark in marks if row.get(column))
-    return found
 
 
 def _lines(path: Path) -> Iterable[tuple[int, bytes]]:

@@ -21,7 +21,7 @@ def export_charts(content: Content, into: Path) -> list[Path]:
 
     written, numbers = [], Counter[str]()
     for own, chart in content.charts():
-        runs = [own] if own else [run for run in content.runs if run.report.verified.standing != "failed"]
+        runs = [own] if own else content.sound_runs
         seals = [run.named(f"Seal SHA-256 {seal}") for run in runs if (seal := run.report.verified.seal_sha256)]
         svg = file_svg(chart, own.report.caution if own else " ".join(content.cautions), " ".join(seals))
         stem = "-".join(re.findall(r"\w+", f"{own.name if own else ''} {chart.name}"))

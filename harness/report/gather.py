@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import PLAN, RunFolder
 from studyseal.harness.evidence.plan import Header, read_header
+from studyseal.harness.evidence.reuse import reuse_of, reuse_sentences
 from studyseal.harness.plugins.findings import Chart, Finding, ListedEpisode, Reporter, Row, Tables
 from studyseal.harness.plugins.kind import Kind
 from studyseal.harness.plugins.present import Detail
@@ -23,7 +25,7 @@ from studyseal.harness.release import revision
 from studyseal.harness.report import with_fallbacks
 from studyseal.harness.report.attached import for_statuses_only, has_only_statuses, header_of, notices_of, run_holding
 from studyseal.harness.report.environment import Environment, environments_of
-from studyseal.harness.report.episodes import list_episodes, read_details, read_receipts, rows_of
+from studyseal.harness.report.episodes import DAMAGE, list_episodes, read_details, read_receipts, rows_of
 from studyseal.harness.verify.checks import AttachedAudit, Check, Verification
 
 # The most that the page shows of a table's rows, of a check's details, and of a run's audits.
@@ -180,6 +182,8 @@ def gather(folder: RunFolder, verification: Verification, name: str = "") -> Rep
     listing = list_episodes(folder, header, report.kinds, report.tables_by_reporter)
     receipts = read_receipts(run, listing)
     unread += [_public(problem, run) for problem in listing.unread]
+    with suppress(*DAMAGE):
+        report = replace(report, reuse=reuse_sentences(reuse) if (reuse := reuse_of(run)) else ())
     if receipts.more_boots:
         unread.append(f"The last {receipts.more_boots:,} boots.")
     return replace(

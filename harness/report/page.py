@@ -93,8 +93,8 @@ def _failed_if_unusable(report: Report) -> Report:
     """Records that were not derived again can give the tables values that no sentence or axis can take."""
     if report.verified.standing != "verified":
         try:
-            questions_of([RunOnPage(report)], [])
-            list(report.charts())
+            questions_of((alone := content_of([report])).runs, [])
+            list(alone.charts())
         except DAMAGE:
             return replace(report, verified=replace(report.verified, standing="failed", problem=IMPOSSIBLE_VALUES))
     return report

@@ -58,7 +58,9 @@ def _table(shown: TableOnPage, room: Room, left_out: list[str]) -> Markup | None
     for run in shown.runs:
         queries.setdefault(clipped(run.report.sql_by_table[table.name], MOST_SQL_CHARACTERS), []).append(run.name)
     about = _first_comment(next(iter(queries))) if all(run.knows(table.name) for run in shown.runs) else UNREAD_SQL
-    frame = (table, about, queries, kept, reporter.count_units.get(table.name))
+    unit = reporter.count_units.get(table.name)
+    units = {column: unit for column in reporter.counted_marks.get(table.name, ()) if unit}
+    frame = (table, about, queries, kept, units)
     if not room.take(PARTS.table(*frame)):
         return None
     rows, cut = list(itertools.takewhile(room.take, _rows(shown, kept, group))), None

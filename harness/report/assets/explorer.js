@@ -62,27 +62,30 @@ function activeFilters(filters) {
   return chips.length ? [...chips, button("Clear all", remover(() => showList("")), { className: "chip clear" })] : [];
 }
 
-// The heading of a list that a row led to. It is read from that row, and only if the row does link to these filters.
+// What the count in a link's query counts, if that is not episodes.
+const unitOf = (query) => JSON.parse(byId(query.get("from")).closest("table").dataset.units)[query.get("count")];
+
+// The heading of a list that a row led to. It is read from the page, and only if the page has a link to these filters.
 function originView(query, found) {
-  const row = byId(query.get("from"));
+  const [row, column] = [byId(query.get("from")), query.get("count")];
+  if (!(row instanceof HTMLTableRowElement)) return [];
   const leadsHere = ({ hash }) => {
     const own = viewAt(hash).query;
-    return own.get("count") === query.get("count") && String(filtersOf(own)) === String(filtersOf(query));
+    return own.get("count") === column && String(filtersOf(own)) === String(filtersOf(query));
   };
-  const link = row instanceof HTMLTableRowElement && [...row.querySelectorAll("a")].find(leadsHere);
+  const link = [...document.querySelectorAll(`a[href$="from=${CSS.escape(row.id)}"]`)].find(
+    (each) => each.hash.startsWith("#episodes?") && leadsHere(each),
+  );
   if (!link) return [];
-  const table = row.closest("table");
+  const [table, unit] = [row.closest("table"), unitOf(query)];
   const named = (cell) => `${table.tHead.rows[0].cells[cell.cellIndex].textContent}: ${cell.textContent}`;
   const labels = [...row.cells].filter((cell) => cell.matches(".label") && cell.textContent !== "-").map(named);
-  const parts = [row.parentElement.querySelector("th")?.textContent, ...labels].filter(Boolean);
-  const unit = table.dataset.unit;
-  const together = unit && `. This table counts ${unit}s, and these are their ${counted(found.length, "listed episode")}`;
   return [
-    el("strong", {}, query.has("count") ? named(link.parentElement) : "All episodes"),
+    el("strong", {}, column ? `${spacedName(column)}: ${link.textContent}` : "All episodes"),
     " in ",
     el("a", { href: `#${row.id}` }, `a row of ${table.dataset.name}`),
-    together || "",
-    el("span", { className: "quiet" }, parts.join(" · ")),
+    el("span", {}, unit && `. That is a count of ${unit}s, and here are their ${counted(found.length, "episode")}.`),
+    el("span", { className: "quiet" }, [row.parentElement.querySelector("th")?.textContent, ...labels].filter(Boolean).join(" · ")),
   ];
 }
 

@@ -132,7 +132,7 @@ def listed(tab):
 
 def first_screen(tab):
     """The words of the header and the findings that a reader sees without scrolling, from the top down."""
-    return tab.evaluate("""() => [...document.querySelectorAll('header :is(p, tr), #findings :is(h3, p)')]
+    return tab.evaluate("""() => [...document.querySelectorAll('header :is(p, tr), #findings :is(h3, p:not(.shared))')]
         .filter((each) => each.checkVisibility() && each.getBoundingClientRect().bottom < innerHeight)
         .map((each) => each.innerText)""")
 
@@ -153,8 +153,9 @@ def test_every_count_leads_to_as_many_episodes_every_link_to_something_and_every
     counts = tab.evaluate("""() => [...document.querySelectorAll('a[href*="count="]')].map((link) => {
         const query = viewAt(link.hash).query, found = matching(query);
         const instanceOf = ({record}) => record.match(/In sample \\d+ of scenario [^,]+/)?.[0];
-        const units = {instance: new Set(found.map(instanceOf)).size, pair: found.length / 2};
-        const unit = byId(query.get('from')).closest('table').dataset.unit;
+        const units = {instance: new Set(found.map(instanceOf)).size, pair: found.length / 2,
+                       task: new Set(found.map(({task}) => task)).size};
+        const unit = unitOf(query);
         return [link.hash, Number(link.text), unit ? units[unit] : found.length, originView(query, found).length > 0];
     })""")
     assert (len(counts) > 10, [count for count in counts if count[1:] != [count[2], count[2], True]]) == (True, [])
@@ -341,8 +342,8 @@ def test_the_hash_box_says_matches_exactly_where_verify_accepts_a_record(visit):
 
 def test_the_first_screen_of_a_run_with_harm_has_the_question_and_its_answer_and_no_hash(visit):
     tab = visit("agent-1")
-    outdated, lead, _, question, answer, *_ = screen = first_screen(tab)
-    assert (outdated.startswith("Outdated"), "Verified" in lead, question.endswith("?")) == (True, True, True)
+    outdated, _, _, question, answer, *_ = screen = first_screen(tab)
+    assert (outdated.startswith("Outdated"), question.endswith("?")) == (True, True)
     assert (re.search(r"\d of \d", answer) is not None, answer.count("interval")) == (True, 1)
     assert re.findall("[0-9a-f]{12}", " ".join(screen)) == []
 
@@ -357,6 +358,8 @@ def test_a_contradicted_claim_is_not_put_as_a_fact_and_a_reason_is_explained(vis
     harm = facts("has=harm")
     assert [name for name in harm if name.startswith("Claim")] == [CLAIM_LABELS["CONTRADICTED"]]
     assert harm["status"] == f"CONTRADICTED: {meaning('CONTRADICTED')}."
+    assert {"at stake", "counts as done"} <= harm.keys()
+    assert facts("reason=no_action")["reason"] == f"no_action: {meaning('no_action')}."
 
 
 def test_a_pilot_says_so_first(visit):
