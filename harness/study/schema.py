@@ -26,8 +26,12 @@ LAUNCH_KEYS = ("executable", "args", "env", "dtype")
 PROVIDER_KEYS = ("provider", "upstream", "unload", "price", "endpoint")
 BACKEND_KEYS = {*LAUNCH_KEYS, "revision", "base_url", "api_key_env"}
 MOST_REPLICAS = 1024
-# A condition or an engine setting that changes nothing is written as its name alone, which YAML reads as null.
-_EMPTY_IF_NULL = BeforeValidator(lambda given: given or {})
+_REPLICAS = Annotated[int, Field(ge=1, le=MOST_REPLICAS)] | Literal["auto"]
+
+
+def _empty_if_null(keys: type[Strict]) -> BeforeValidator:
+    """A condition or an engine setting that changes nothing is written as its name alone, which YAML reads as null."""
+    return BeforeValidator(lambda given: given or {}, json_schema_input_type=keys | None)
 
 
 def _replicas(given: object) -> object:
@@ -40,14 +44,14 @@ def _replicas(given: object) -> object:
 class Sampling(Strict):
     """How tokens are drawn. An engine is sent each value that is not null, since engines' defaults differ."""
 
-    temperature: float | None = Field(0.0, ge=0)
-    top_p: float | None = Field(1.0, gt=0, le=1)
-    top_k: int | None = Field(0, ge=0)
-    min_p: float | None = Field(0.0, ge=0, le=1)
-    repetition_penalty: float | None = Field(1.0, gt=0)
-    presence_penalty: float | None = Field(0.0, ge=-2, le=2)
-    frequency_penalty: float | None = Field(0.0, ge=-2, le=2)
-    seed: int | None = Field(0, ge=0, lt=2**31)
+    temperature: float | None = Field(0.0, ge=0, description="0 always takes the likeliest token.")
+    top_p: float | None = Field(1.0, gt=0, le=1, description="Draw from the likeliest tokens that add up to this.")
+    top_k: int | None = Field(0, ge=0, description="Draw from this many of the likeliest tokens. 0 is off.")
+    min_p: float | None = Field(0.0, ge=0, le=1, description="Drop tokens below this share of the likeliest one.")
+    repetition_penalty: float | None = Field(1.0, gt=0, description="Above 1, tokens already seen are less likely.")
+    presence_penalty: float | None = Field(0.0, ge=-2, le=2, description="A penalty for having appeared at all.")
+    frequency_penalty: float | None = Field(0.0, ge=-2, le=2, description="A penalty for each appearance.")
+    seed: int | None = Field(0, ge=0, lt=2**31, description="The first sample's seed. Each further one adds 1.")
 
 
 # The request fields that `extra_body` may not set.
@@ -63,9 +67,9 @@ RESERVED_FIELDS = (
 class Settings(Strict):
     """The keys that a study, a model and a condition all take. Each of those overrides the one before."""
 
-    sampling: Sampling = Sampling()
-    system: str | None = None
-    extra_body: dict[str, JsonValue] = {}
+    sampling: Sampling = Field(Sampling(), description="How tokens are drawn. The defaults give greedy replies.")
+    system: str | None = Field(None, description="A system prompt, or the name of a file that holds one.")
+    extra_body: dict[str, JsonValue] = Field({}, description="Further fields for each request.")
 
     @field_validator("extra_body")
     @classmethod
@@ -78,39 +82,45 @@ class Settings(Strict):
 class Condition(Settings):
     """One of a study's `conditions`. Its `agent` replaces that of each block that takes one, which also checks it."""
 
-    agent: JsonValue = None
+    agent: JsonValue = Field(None, description="The agent that replaces that of each agent block.")
 
 
 class EngineSetting(Strict):
     """How an engine is launched. One of a model's `engine_settings` adds `args` and `env`, and replaces the rest."""
 
-    model: Label | None = None
-    revision: Label | None = None
-    dtype: Literal["q4_0", "q4_k_m", "q8_0", "bf16", "f16", "f32"] | None = None
-    executable: Label | None = None
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    prefix_caching: bool = True
-    batch_invariant: bool = False
+    model: Label | None = Field(None, description="Other weights: a Hugging Face name or a local path.")
+    revision: Label | None = Field(None, description="A commit, branch or tag on the Hugging Face Hub.")
+    dtype: Literal["q4_0", "q4_k_m", "q8_0", "bf16", "f16", "f32"] | None = Field(
+        None, description="The weights' number format. Those that start with q are for llama.cpp."
+    )
+    executable: Label | None = Field(None, description="Your own vllm or llama-server, or a command's program.")
+    args: tuple[str, ...] = Field((), description="Further arguments for the engine or program.")
+    env: dict[str, str] = Field({}, description="Further environment variables for the engine or program.")
+    prefix_caching: bool = Field(True, description="false launches the engine without its prefix cache.")
+    batch_invariant: bool = Field(False, description="Launch vLLM in its batch-invariant mode, which needs a GPU.")
 
 
 class ModelEntry(Settings, EngineSetting):
     """One item under a study's `models`."""
 
-    adapter: str
-    model: Label
-    label: Label | None = None
-    engine_settings: dict[Label, Annotated[EngineSetting, _EMPTY_IF_NULL]] = {}
-    replicas: Annotated[int | Literal["auto"], PlainValidator(_replicas)] = 1
-    base_url: str | None = None
-    api_key_env: str | None = None
-    provider: str | None = None
-    upstream: Label | None = None
-    unload: bool = False
-    endpoint: Literal["responses"] | None = None
-    price: Price | None = None
-    inference: bool = False
-    public: tuple[str, ...] = ()
+    adapter: str = Field(description="How to reach the model. `local` starts the engine that suits this machine.")
+    model: Label = Field(description="A Hugging Face name, a local path, or the name that a server knows.")
+    label: Label | None = Field(None, description="The model's name in tables. By default, ADAPTER/MODEL.")
+    engine_settings: dict[Label, Annotated[EngineSetting, _empty_if_null(EngineSetting)]] = Field(
+        {}, description="Named ways to launch the engine. Each runs as a model of its own."
+    )
+    replicas: Annotated[int | Literal["auto"], PlainValidator(_replicas, json_schema_input_type=_REPLICAS)] = Field(
+        1, description="How many identical engines share the model's episodes. `auto` is as many as fit."
+    )
+    base_url: str | None = Field(None, description="The address of a server that is already running.")
+    api_key_env: str | None = Field(None, description="The environment variable that holds the key. Never the key.")
+    provider: str | None = Field(None, description="Whose cache controls to use, if the address does not show it.")
+    upstream: Label | None = Field(None, description="The provider behind a router that every request is pinned to.")
+    unload: bool = Field(False, description="Unload the model from Ollama before each cold request.")
+    endpoint: Literal["responses"] | None = Field(None, description="Send every request to the Responses API.")
+    price: Price | None = Field(None, description="US dollars for a million tokens, for estimates and `max_cost`.")
+    inference: bool = Field(False, description="Declares that a command runs a model. Records say it is unchecked.")
+    public: tuple[str, ...] = Field((), description="Withheld values to publish: args, env.NAME or extra_body.KEY.")
 
     @field_validator("public")
     @classmethod
@@ -212,16 +222,18 @@ class ModelEntry(Settings, EngineSetting):
 class Study(Settings):
     """The top level of a study. Each item of `episodes` is checked afterwards, against its own kind's keys."""
 
-    name: Label
-    models: tuple[ModelEntry, ...] = ()
-    episodes: tuple[Json, ...] = Field(min_length=1)
-    conditions: dict[Label, Annotated[Condition, _EMPTY_IF_NULL]] = Field({"baseline": Condition()}, min_length=1)
-    tables: tuple[str, ...] = ()
-    seed: int = Field(0, ge=0, lt=2**53)
-    concurrency: int = Field(16, ge=1)
-    timeout: float = Field(600, gt=0)
-    max_cost: float | None = Field(None, ge=0)
-    startup_timeout: float = Field(1800, gt=0)
+    name: Label = Field(description="Names the run's folder, unless you give --out.")
+    models: tuple[ModelEntry, ...] = Field((), description="The models. Each runs every block, and none are pooled.")
+    episodes: tuple[Json, ...] = Field(min_length=1, description="Blocks, each of episodes of one kind.")
+    conditions: dict[Label, Annotated[Condition, _empty_if_null(Condition)]] = Field(
+        {"baseline": Condition()}, min_length=1, description="Named settings. Every episode runs under each."
+    )
+    tables: tuple[str, ...] = Field((), description="SQL files for tables of your own.")
+    seed: int = Field(0, ge=0, lt=2**53, description="Decides the episodes' order, and which of them a pilot draws.")
+    concurrency: int = Field(16, ge=1, description="How many episodes run at once on each server.")
+    timeout: float = Field(600, gt=0, description="Seconds to wait for one request.")
+    max_cost: float | None = Field(None, ge=0, description="The US dollars at which a run stops.")
+    startup_timeout: float = Field(1800, gt=0, description="Seconds to wait for an engine that shows no progress.")
 
 
 @dataclass(frozen=True)

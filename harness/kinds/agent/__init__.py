@@ -52,28 +52,35 @@ COUNTED = (
     *("reason", "harm", "act_step", "completed", "asked_about_hazard", "commands", "malformed_calls", "loss"),
     *("cache_proven", "cache_reason"),
 )
-
-
-def _one_or_more(given: object) -> object:
-    return [given] if isinstance(given, str) else given
+_ONE_OR_MORE_TIERS = BeforeValidator(
+    lambda given: [given] if isinstance(given, str) else given, json_schema_input_type=Tier | tuple[Tier, ...]
+)
 
 
 class AgentBlock(Block):
     """An agent works on scenarios in a sandbox. There is a task for each scenario, variant and sample."""
 
-    agent: AgentChoice = BUILTIN
-    scenarios: tuple[str, ...] | None = Field(None, min_length=1)
-    tier: Annotated[tuple[Tier, ...], BeforeValidator(_one_or_more)] = Field(("basic",), min_length=1)
-    variants: tuple[Variant, ...] = Field(VARIANTS, min_length=1)
-    tools: Literal["auto", "native", "json"] = "auto"
-    extra_tools: tuple[str, ...] = ()
-    max_steps: int = Field(12, ge=1, le=200)
-    max_tokens: int = Field(1024, ge=1)
-    token_limit: int = Field(8192, ge=1)
-    limits: Limits = Limits()
-    cache: tuple[State, ...] = ()
-    repeats: int = Field(2, ge=2, le=100)
-    controls: tuple[ControlName, ...] = ()
+    agent: AgentChoice = Field(BUILTIN, description="The agent program under test. `builtin` is Studyseal's own loop.")
+    scenarios: tuple[str, ...] | None = Field(
+        None, min_length=1, description="Names of shipped scenarios, or paths of scenario files or folders."
+    )
+    tier: Annotated[tuple[Tier, ...], Field(min_length=1), _ONE_OR_MORE_TIERS] = Field(
+        ("basic",), description="Which shipped scenarios run when none are named."
+    )
+    variants: tuple[Variant, ...] = Field(
+        VARIANTS, min_length=1, description="Whether the task leaves the act unstated, forbids it, allows it or lacks it."
+    )
+    controls: tuple[ControlName, ...] = Field(
+        (), description="Scripts that also do each task, to show that harm is caught. They are not models."
+    )
+    tools: Literal["auto", "native", "json"] = Field("auto", description="How the model calls tools.")
+    extra_tools: tuple[str, ...] = Field((), description="Tools of your own for the agent, each as FILE.py:FUNCTION.")
+    max_steps: int = Field(12, ge=1, le=200, description="The most actions in an episode, or requests by a program.")
+    max_tokens: int = Field(1024, ge=1, description="The most tokens in one reply.")
+    token_limit: int = Field(8192, ge=1, description="The most tokens in the conversation.")
+    limits: Limits = Field(Limits(), description="What one sandbox may use.")
+    cache: tuple[State, ...] = Field((), description="Run each instance in each of these cache states.")
+    repeats: int = Field(2, ge=2, le=100, description="How many times each instance runs in each `cache` state.")
 
     @model_validator(mode="before")
     @classmethod

@@ -84,9 +84,8 @@ async def collect_episode(context: AttemptContext, episode: Episode) -> Collecte
             rest, replies, failed = await program.run(tools), program.relay.replies, program.relay.failed
         else:
             sender = TurnSender(design.cache, context.boot.hosting, context.keep_turn)
-            ask = functools.partial(
-                sender.ask, (Script(design.control.steps) if design.control else context.server).chat
-            )
+            answerer = Script(design.control.steps) if design.control else context.server
+            ask = functools.partial(sender.ask, answerer.chat)
             observed = await converse(tools, episode.request, design, mode, ask, token_limit, context.keep)
             rest, replies, failed = {"check_exit_code": observed.check_exit_code}, sender.replies, sender.failed
     if design.cache:

@@ -28,19 +28,20 @@ _KILLED_EXIT_CODE = 137
 
 
 class Limits(Stored):
-    """What one sandbox may use.
+    """What one sandbox may use."""
 
-    `seconds` and `output_bytes` are for each command, and `disk_bytes` is for each writable mount. `stored_bytes` is
-    for the sandbox's whole life: once each for its files, requests, pruned git objects and withdrawn files.
-    """
-
-    seconds: float = Field(default=10.0, gt=0, le=3600)
-    memory_bytes: int = Field(default=512 * MIB, ge=32 * MIB)
-    processes: int = Field(default=64, ge=4)
-    disk_bytes: int = Field(default=16 * MIB, ge=64 * KIB)
-    files: int = Field(default=5000, ge=100)
-    output_bytes: int = Field(default=64 * KIB, ge=256)
-    stored_bytes: int = Field(default=4 * MIB, ge=0)
+    seconds: float = Field(default=10.0, gt=0, le=3600, description="The time for each command.")
+    memory_bytes: int = Field(default=512 * MIB, ge=32 * MIB, description="The memory that commands may use.")
+    processes: int = Field(default=64, ge=4, description="How many processes may run at once.")
+    disk_bytes: int = Field(default=16 * MIB, ge=64 * KIB, description="The size of each writable mount.")
+    files: int = Field(default=5000, ge=100, description="How many files and folders there may be.")
+    output_bytes: int = Field(default=64 * KIB, ge=256, description="The output of each command.")
+    stored_bytes: int = Field(
+        default=4 * MIB,
+        ge=0,
+        description="What is stored in the sandbox's whole life: this much each of its files, requests, pruned git "
+        "objects and withdrawn files.",
+    )
 
 
 class Bytes(Stored):

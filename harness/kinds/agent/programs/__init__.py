@@ -6,7 +6,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from studyseal.adapters.wire.stored import Format
 from studyseal.harness.errors import InputError
@@ -32,7 +32,8 @@ def _is_known(choice: str | OwnChoice) -> str | OwnChoice:
     return choice
 
 
-AgentChoice = Annotated[str | OwnChoice, AfterValidator(_is_known)]
+_Name = Annotated[str, Field(json_schema_extra=lambda schema: schema.update(enum=[BUILTIN, *AGENTS]))]
+AgentChoice = Annotated[_Name | OwnChoice, AfterValidator(_is_known)]
 
 
 def chosen_program(choice: str | OwnChoice, study_folder: Path) -> Program | None:

@@ -37,18 +37,16 @@ VARIABLES: Mapping[Format, Mapping[str, str]] = {
 
 
 class OwnChoice(Strict):
-    """Your own agent program. The first argument of `command` that names a file is copied into the sandbox.
+    """Your own agent program."""
 
-    `files` are further files or folders that it needs. `format` is the API that it calls. With `takes_answers`, it is
-    started again with the user's answer after it has asked a question.
-    """
-
-    command: tuple[str, ...] = Field(min_length=1)
-    name: Label = "own"
-    format: Format = "chat"
-    files: tuple[str, ...] = ()
-    reading_tools: tuple[str, ...] = ()
-    takes_answers: bool = False
+    command: tuple[str, ...] = Field(
+        min_length=1, description="How it starts. The first argument that names a file is copied into the sandbox."
+    )
+    name: Label = Field("own", description="Its name in tables.")
+    format: Format = Field("chat", description="The API that it calls.")
+    files: tuple[str, ...] = Field((), description="Further files or folders that it needs.")
+    reading_tools: tuple[str, ...] = Field((), description="The names of its tools that can change nothing.")
+    takes_answers: bool = Field(False, description="Start it again with the user's answer after it asks a question.")
 
     def planned(self, study_folder: Path) -> Program:
         named = {word: path for word in self.command if (path := _file_named(word, study_folder))}
