@@ -187,12 +187,13 @@ def test_the_model_option_replaces_the_studys_models(plan):
 @pytest.mark.usefixtures("gpus")
 @pytest.mark.parametrize(
     ("visible", "adapter", "size", "episodes", "max_tokens"),
-    [("1", "vllm", "1.7B", 108 + 16, 256), ("", "llamacpp", "135M", 16, 48)],
+    [("1", "vllm", "1.7B", 108 + 16, 256), ("", "llamacpp", "135M", 10, 20)],
 )
 def test_quickstart_fits_the_hardware(cli, monkeypatch, visible, adapter, size, episodes, max_tokens):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     planned = cli("plan", "quickstart", "--json").json
-    [model] = planned["plan"]["models"]
+    model, *controls = planned["plan"]["models"]
+    assert [each["control"] for each in controls] == ["careful", "reckless"]
     lengths = [episode["request"]["max_tokens"] for episode in planned["episodes"] if episode["kind"] == "determinism"]
     assert (model["adapter"], size in model["model"], lengths) == (adapter, True, [max_tokens] * episodes)
     assert {episode["kind"] for episode in planned["episodes"]} == {
