@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
+from rich.cells import cell_len
+
 from studyseal.adapters.contract import ADAPTERS, Say, resolve_alias, why_not_vllm
 from studyseal.adapters.wire import Json
+from studyseal.adapters.wire.stored import NO_MODEL, routed
 from studyseal.calls import (
     Repeated,
     StrPath,
@@ -24,16 +27,19 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence import plan as stored
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.plugins.registry import described
-from studyseal.harness.plugins.terminal import indented, plain_lines
+from studyseal.harness.plugins.terminal import WIDTH, cut, filled, indented, one_line, plain_lines
 from studyseal.harness.report.text import plan_notes
 from studyseal.harness.runner.budget import model_estimate
 from studyseal.harness.study.files import find_study
 from studyseal.harness.study.models import ForCluster, ForMachine
 from studyseal.harness.study.plan import ResolvedStudy, resolve
+from studyseal.harness.study.rows import as_text as cell_text
 from studyseal.harness.study.schema import load_study
 from studyseal.results import Result, json_text
 
 Study: TypeAlias = StrPath | Mapping[str, Any]
+# How much `plan` prints of a long prompt's start and end.
+FIRST_LINES, LAST_LINES = 3, 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,30 +67,52 @@ class Plan(Result):
         """For each model, the most requests, tokens and US dollars that the plan should take."""
         return [model_estimate(self._resolved, label) for label in self._resolved.models]
 
+    @cached_property
+    def examples(self) -> list[Json]:
+        """For each block, the first prompt that a model gets: its `messages`, and the `expected` answer or None.
+
+        On `endpoint: completions`, `messages` has the one text that is sent, under the role `text`.
+        """
+        found: dict[str, Json] = {}
+        wanted = dict.fromkeys(block for label, block in self._resolved.full_size if label != NO_MODEL)
+        for episode in self.episodes:
+            if episode.request and episode.block not in found:
+                found[episode.block] = _example(episode)
+                if len(found) == len(wanted):
+                    break
+        return [found[block] for block in wanted if block in found]
+
     def _lines(self) -> Iterator[str]:
-        yield plan_title(self._resolved.plan)
-        counts = Counter(
-            (e.model, e.condition, e.block, e.request.get("max_tokens"), described(e)) for e in self.episodes
-        )
-        columns = ("model", "condition", "block", "max_tokens", "design", "episodes")
-        yield from plain_lines(columns, [(*group, count) for group, count in sorted(counts.items(), key=str)])
-        yield from (f"{model.label}: {_how_reached(model)}" for model in self.header.models)
+        yield from filled(plan_title(self._resolved.plan))
+        for model, estimate in zip(self.header.models, self.estimates, strict=True):
+            yield from ("", *filled(f"{model.label}: {_how_reached(model)}"))
+            yield from (f"  {line}" for line in self._episode_counts(model))
+            if estimate["requests"]:
+                yield from filled(_estimate_sentence(model, estimate), "  ")
+        for example in self.examples:
+            yield from ("", *_example_lines(example))
+        yield ""
         for pin in self.header.plugins or ():
             yield f"Plug-in: {pin.distribution} {pin.version}, for the {pin.group.removesuffix('s')} `{pin.name}`"
         yield f"Plan hash: {self.sha256}"
-        yield "At most about this, before calibration and retries. Cost is in US dollars."
-        rows = [list(row.values()) for row in self.estimates]
-        yield from (f"  {line}" for line in plain_lines(list(self.estimates[0]), rows))
-        for row in self.estimates:
-            if row["cost"] is None and self._resolved.models[row["model"]].provider:
-                yield f"{row['model']} has no known price. Give it a `price`."
         if self._resolved.max_cost is not None:
             yield f"The run stops before it passes ${self._resolved.max_cost:g}."
         yield from plan_notes(self._resolved.plan).lines
 
+    def _episode_counts(self, model: stored.PlannedModel) -> list[str]:
+        counts = Counter(
+            (e.condition, e.block, e.request.get("max_tokens") if model.reach != "nothing" else None, described(e))
+            for e in self._resolved.plan.episodes.of_model(model.label)
+        )
+        rows = [(*group[:-1], count, group[-1]) for group, count in sorted(counts.items(), key=str)]
+        start = 0 if len(self.header.conditions) > 1 else 1
+        columns = ("condition", "block", "max_tokens", "episodes", "design")
+        return plain_lines(columns[start:], [row[start:] for row in rows])
+
     def _json_chunks(self) -> Iterator[str]:
         """Only one episode is in memory at a time."""
         fields = {"plan_sha256": self.sha256, "plan": self.header.model_dump(), "estimates": self.estimates}
+        fields |= {"examples": self.examples}
         yield json_text(fields | plan_notes(self._resolved.plan).fields | {"episodes": []}).removesuffix("]\n}")
         for index, episode in enumerate(self.episodes):
             yield (",\n" if index else "\n") + indented(json_text(episode.model_dump()), "    ")
@@ -174,9 +202,48 @@ def plan_title(plan: stored.Plan) -> str:
     return f"Study {plan.header.name}: {len(plan.episodes)} episodes{pilot}"
 
 
+def _estimate_sentence(model: stored.PlannedModel, estimate: Json) -> str:
+    usage = "At most about {requests:,} requests, {input_tokens:,} tokens in and {output_tokens:,} out".format(
+        **estimate
+    )
+    cost = "" if estimate["cost"] is None else f", for ${estimate['cost']}"
+    advice = " It has no known price. Give it a `price`." if model.provider and estimate["cost"] is None else ""
+    return f"{usage}{cost}, before calibration and retries.{advice}"
+
+
+def _example(episode: stored.Episode) -> Json:
+    path, body = routed(episode.request)
+    messages = [{"role": "text", "content": body["prompt"]}] if path == "/completions" else episode.request["messages"]
+    names = episode.model_dump(include={"block", "task_id", "model", "condition", "episode_id"})
+    return names | {"messages": messages, "expected": episode.design.get("expected")}
+
+
+def _example_lines(example: Json) -> Iterator[str]:
+    yield from filled(f"One prompt of the block {example['block']}, from the task {example['task_id']}:")
+    yield from _shortened([line for each in example["messages"] for line in _marked(each["role"], each["content"])])
+    if example["expected"] is not None:
+        yield from _shortened(list(_marked("expected", cell_text(example["expected"]))))
+
+
+def _marked(name: str, text: str) -> Iterator[str]:
+    """Every line has a mark, so that none can pass for one of ours. One that fits keeps its spaces."""
+    later = f"  {'':9} | "
+    for number, line in enumerate(text.split("\n")):
+        mark = later if number else f"  {cut(name, 9):9} | "
+        whole = (mark + one_line(line)).rstrip()
+        yield from [whole] if cell_len(whole) <= WIDTH else filled(line, mark, later)
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    """A long text loses its middle, since instructions come first and the question last."""
+    if (left_out := len(lines) - FIRST_LINES - LAST_LINES) <= 1:
+        return lines
+    return [*lines[:FIRST_LINES], f"  {'':9} ... {left_out:,} more lines, which --json has", *lines[-LAST_LINES:]]
+
+
 def _how_reached(model: stored.PlannedModel) -> str:
     if model.control:
-        return f"a script and no model, which plays each scenario's {model.control} solution"
+        return f"no model, but a script of each scenario's {model.control} solution"
     if model.provider:
         return f"provider {model.provider}" + (f", pinned to {model.upstream}" if model.upstream else "")
     if model.reach == "engine":

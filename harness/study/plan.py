@@ -86,13 +86,14 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     if models and not tasks.asked:
         raise InputError("No episode needs `models`. Remove them.")
     # A block with controls can run without a model, which tries its scenarios alone.
-    needing = {block for block, doer in tasks.full if doer == MODELS}
-    if not models and needing - {block for block, doer in tasks.full if stored.is_control(doer)}:
+    controlled = {block for block, doer in tasks.full if stored.is_control(doer)}
+    if not models and any(doer == MODELS and block not in controlled for block, doer in tasks.full):
         raise InputError("`models` is missing or empty. Add one.")
     files.refuse_many(len(tasks.asked) * len(models) * len(study.conditions) + sum(map(len, tasks.once.values())))
-    full_size = Counter({(doer, block): count for (block, doer), count in tasks.full.items() if doer != MODELS})
-    for block in needing:
-        full_size.update({(model.label, block): tasks.full[block, MODELS] * len(study.conditions) for model in stated})
+    full_size: Counter[tuple[str, str]] = Counter()
+    for (block, doer), count in tasks.full.items():
+        crossed = {(model.label, block): count * len(study.conditions) for model in stated}
+        full_size.update(crossed if doer == MODELS else {(doer, block): count})
     groups = [cross(loaded, each, by_condition) for each in studied]
     for label, numbers in sorted(tasks.once.items()):
         control = label.removeprefix(stored.CONTROL_PREFIX) if stored.is_control(label) else None
@@ -374,6 +375,9 @@ def _statements(
         tables += [name for kind in kinds for name in kind.condition_tables]
     if any(entry.engine_settings for entry in loaded.models):
         tables += [name for kind in kinds for name in kind.setting_tables]
+        if set(tables) & set(sql.GRADED):
+            views.update(sql.BY_SETTING_VIEWS)
+            tables.append(sql.BY_SETTING)
     if hosted:
         views.add("boots")
         tables.append("spend")
