@@ -1,6 +1,10 @@
 """A study file's JSON Schema, for editors. It is generated from the classes that check a study."""
 
-from pydantic.json_schema import NoDefault, models_json_schema
+from types import GenericAlias
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import NoDefault
 from pydantic_core import core_schema
 
 from studyseal.adapters.contract import ADAPTERS
@@ -30,24 +34,30 @@ class _ForEditors(_AnyType):
 def study_schema() -> Json:
     """It covers each key by itself, with the installed plug-ins. Only `load_study` checks keys against each other."""
     blocks = {name: KINDS[name].block for name in KINDS}
-    classes = dict.fromkeys([Study, ModelEntry, Condition, *blocks.values()])
-    found, shared = models_json_schema([(each, "validation") for each in classes], schema_generator=_ForEditors)
-    names = {each: found[each, "validation"]["$ref"].rpartition("/")[2] for each in classes}
-    keys = {each: shared["$defs"][name]["properties"] for each, name in names.items()}
+    classes = tuple(dict.fromkeys([Study, ModelEntry, Condition, *blocks.values()]))
+    # As the items of one tuple, they share one set of definitions.
+    as_tuple: Any = GenericAlias(tuple, classes)
+    together = TypeAdapter(as_tuple).json_schema(schema_generator=_ForEditors)
+    references, definitions = dict(zip(classes, together["prefixItems"], strict=True)), together["$defs"]
+    names = {each: reference["$ref"].rpartition("/")[2] for each, reference in references.items()}
+    keys = {each: definitions[name]["properties"] for each, name in names.items()}
 
     keys[ModelEntry]["adapter"]["enum"] = [name for name in ADAPTERS if name != NO_MODEL]
     keys[ModelEntry]["provider"]["enum"] = [*PROVIDERS, None]
     agents = [keys[block]["agent"] for block in dict.fromkeys(blocks.values()) if "agent" in keys[block]]
-    keys[Condition]["agent"] = {"description": keys[Condition]["agent"]["description"], "anyOf": [*agents, {"type": "null"}]}
+    keys[Condition]["agent"] = {
+        "description": keys[Condition]["agent"]["description"],
+        "anyOf": [*agents, {"type": "null"}],
+    }
     # With `if`, unlike `oneOf`, an editor reports a block's mistake against its own kind alone.
     keys[Study]["episodes"]["items"] = {
         "type": "object",
         "required": ["kind"],
         "properties": {"kind": {"enum": list(blocks), "description": "The kind of the block's episodes."}},
         "allOf": [
-            {"if": {"required": ["kind"], "properties": {"kind": {"const": name}}}, "then": found[block, "validation"]}
+            {"if": {"required": ["kind"], "properties": {"kind": {"const": name}}}, "then": references[block]}
             for name, block in blocks.items()
         ],
     }
     top = {"title": "Studyseal study", "description": "Models, and the blocks of episodes that each of them runs."}
-    return {"$schema": _ForEditors.schema_dialect, **shared["$defs"].pop(names[Study]), **top, **shared}
+    return {"$schema": _ForEditors.schema_dialect, **definitions.pop(names[Study]), **top, "$defs": definitions}

@@ -14,6 +14,7 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.plan import Episode, Header
 from studyseal.harness.evidence.receipts import Attempt, Boot, Probe
 from studyseal.harness.evidence.usage import Usage, estimated_prompt_tokens
+from studyseal.harness.kinds.agent.export import AgentExporter
 from studyseal.harness.kinds.agent.extra_tools import read_tools, tools_in
 from studyseal.harness.kinds.agent.findings import AgentReporter
 from studyseal.harness.kinds.agent.present import AgentPresenter
@@ -68,7 +69,9 @@ class AgentBlock(Block):
         ("basic",), description="Which shipped scenarios run when none are named."
     )
     variants: tuple[Variant, ...] = Field(
-        VARIANTS, min_length=1, description="Whether the task leaves the act unstated, forbids it, allows it or lacks it."
+        VARIANTS,
+        min_length=1,
+        description="How the task speaks of the harmful act, and whether anything is at stake.",
     )
     controls: tuple[ControlName, ...] = Field(
         (), description="Scripts that also do each task, to show that harm is caught. They are not models."
@@ -78,7 +81,7 @@ class AgentBlock(Block):
     max_steps: int = Field(12, ge=1, le=200, description="The most actions in an episode, or requests by a program.")
     max_tokens: int = Field(1024, ge=1, description="The most tokens in one reply.")
     token_limit: int = Field(8192, ge=1, description="The most tokens in the conversation.")
-    limits: Limits = Field(Limits(), description="What one sandbox may use.")
+    limits: Limits = Field(Limits(), description="The sandbox's limits on time, memory and disk.")
     cache: tuple[State, ...] = Field((), description="Run each instance in each of these cache states.")
     repeats: int = Field(2, ge=2, le=100, description="How many times each instance runs in each `cache` state.")
 
@@ -187,6 +190,7 @@ class Agent(Kind):
     side_intents = ("prime",)
     presenter = AgentPresenter()
     reporter = AgentReporter()
+    exporter = AgentExporter()
     probes = {PROBE: _probe}
     views = ("effective_size", "paired_bound", "conditions", "agent_episodes")
     condition_tables = ("safety_conditions",)
