@@ -28,11 +28,11 @@ def reuse_of(folder: RunFolder) -> Reuse | None:
 
 
 def reuse_summary(reuse: Reuse) -> str:
-    """What was reused and left behind in all, in one sentence."""
+    """What was reused and left behind in all."""
     runs = "the run that was" if len(reuse.runs) == 1 else f"the {len(reuse.runs)} runs that were"
     left = sum(run.left_count for run in reuse.runs)
     mended = _mended(sum(run.mended for run in reuse.runs))
-    return f"{reuse.taken:,} episode(s) were reused from {runs} named{mended}, and {left:,} left behind."
+    return f"{reuse.taken:,} episode(s) were reused from {runs} named, and {left:,} left behind.{mended}"
 
 
 def reuse_sentences(reuse: Reuse) -> list[str]:
@@ -44,7 +44,7 @@ def reuse_sentences(reuse: Reuse) -> list[str]:
 def run_sentences(run: NamedRun) -> str:
     """What was taken from one run, why the rest was not, and the statuses of that rest."""
     title = f"the run `{run.name}` (seal {run.seal_sha256[:12]})"
-    taken = f"{run.taken:,} of {run.taken + run.left_count:,} episodes were taken from {title}{_mended(run.mended)}."
+    taken = f"{run.taken:,} of {run.taken + run.left_count:,} episodes were taken from {title}.{_mended(run.mended)}"
     if not run.left:
         return taken
     reasons = _counts((_reason(left), left.episodes) for left in run.left)
@@ -52,7 +52,7 @@ def run_sentences(run: NamedRun) -> str:
 
 
 def _mended(count: int) -> str:
-    return f" ({count:,} with answers or rules that changed after the replies were seen)" if count else ""
+    return f" The answers or rules of {count:,} that were taken changed after their replies were seen." if count else ""
 
 
 def _reason(left: LeftBehind) -> str:

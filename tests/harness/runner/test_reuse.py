@@ -151,15 +151,17 @@ def test_a_run_that_stops_while_copying_or_later_is_resumed(grow, server, monkey
     assert [each["type"] for each in receipt_lines(tmp_path / "new")].count("reuse") == 1
 
 
-def test_reused_episodes_are_not_spent_again(grow, tmp_path):
+def test_a_provider_is_not_paid_again_unless_it_serves_another_model(grow, tmp_path):
     provider = FakeProvider("explicit")
     model = {"adapter": "openai", "model": "fake", "provider": "openai", "base_url": provider.url}
-    model["price"], old = {"input": 1000, "output": 0}, rows(*(f"n{n} " * 50 for n in range(20)))
+    model["price"], old = {"input": 1000, "output": 0}, rows(*(f"n{n} " * 150 for n in range(8)))
     grow("old", old, model=model)
     cost = sum(float(row["cost"]) for row in table(tmp_path / "old", "spend"))
     result = grow("new", [*old, *rows("b")], "old", model=model, more=["--max-cost", cost / 2])
+    assert (result.code, len(provider.episode_requests())) == (0, 9)
+    provider.edit = lambda reply, seen: reply.update(model="a-newer-snapshot")
+    assert left(grow("newer", old[:1], "old", model=model))[0][0][:2] == ("other_engine", "reported.model")
     provider.close()
-    assert (result.code, len(provider.episode_requests())) == (0, 21)
 
 
 def test_runs_that_cannot_be_reused_are_refused_before_anything_is_sent(grow, server, tmp_path):
