@@ -26,6 +26,7 @@ from studyseal.harness.release import VERSION
 from studyseal.harness.verifiers.proof import with_provider_facts
 from studyseal.harness.verifiers.reading import NOT_WHOLE, read, usable_replies
 from studyseal.harness.verifiers.records import Cited, EarlierAttempt, Evidence, Status, Verdict
+from studyseal.harness.verifiers.stops import before_stop
 from studyseal.harness.verifiers.thinking import answer_and_reasoning
 from studyseal.harness.verifiers.versions import VERSIONS, Rules
 
@@ -291,7 +292,8 @@ def _evidence(attempt: Attempt, built_in: Verdict, kind: Verifier, rules: Rules)
     """What a researcher's verifier is given. It holds only copies, so nothing that it does can reach a record."""
     receipt = attempt.model_dump(mode="json")
     replies = usable_replies((each for each in attempt.exchanges if each.intent not in kind.side_intents), rules)
-    parts = [answer_and_reasoning(reply, rules) for reply in replies]
+    whole = (answer_and_reasoning(reply, rules) for reply in replies)
+    parts = [(before_stop(answer, attempt.episode.request, rules), reasoning) for answer, reasoning in whole]
     answer, reasoning = parts[-1] if parts else ("", "")
     return SimpleNamespace(
         kind=attempt.episode.kind,

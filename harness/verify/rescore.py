@@ -37,8 +37,6 @@ from studyseal.harness.verify.run import verify_run
 from studyseal.harness.verify.time_limit import in_a_main_thread
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-# The definitions that read an attachment's corrected episodes, by those whose place they take.
-MENDED_VIEWS = {"run_files": "mended_run_files", "episodes": "mended_episodes"}
 
 
 @dataclass(frozen=True)
@@ -197,8 +195,7 @@ def _write_tables(
 
 def _computed(draft: Path, tables: Sequence[Statement]) -> list[Table]:
     """Writes sql.json with these tables over this release's views, and computes them."""
-    swapped = MENDED_VIEWS if (draft / EPISODES).exists() else {}
-    views = sql.definitions(tuple(swapped.get(name, name) for name in sql.ALL))
+    views = sql.definitions(mended=(draft / EPISODES).exists())
     definitions = tuple(Statement(name=name, sql=text) for name, text in views.items())
     attached = AttachedSql(definitions=definitions, tables=tuple(tables))
     (draft / ATTACHMENT_SQL).write_bytes(indented(attached.model_dump(mode="json")))

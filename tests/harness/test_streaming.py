@@ -24,9 +24,9 @@ from studyseal.harness.study import rows as row_files
 from studyseal.harness.study.plan import resolve
 from studyseal.harness.study.schema import load_study
 from studyseal.harness.verifiers.ledger import Ledger
-from studyseal.harness.verify.attachment import rescore
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import verify_path
+from studyseal.harness.verify.rescore import attach
 from studyseal.progress import Progress
 from tests.benchmarks.contenders import instant_server
 from tests.support import edit_shard, write_blocks
@@ -114,7 +114,7 @@ STEPS = {
     "verify": lambda folder, _: verify_path(folder.root, VerifyOptions()).passed,
     "show": lambda folder, _: lookup.find_episode(folder, ROWS[7]["id"], str).record["status"] == "PROVEN",
     "records": lambda folder, _: sum(r["status"] == "PROVEN" for r in lookup.read_records(folder).values()) == COUNT,
-    "rescore": lambda folder, _: verify_path(rescore(folder, None, None).folder, VerifyOptions()).passed,
+    "rescore": lambda folder, _: verify_path(attach(folder, None, None).folder, VerifyOptions()).passed,
     "project": lambda folder, resolved: project_from_pilot(folder, resolved)["episodes"] == COUNT,
     "retry": lambda folder, resolved: retry_folder(resolved, folder).shards() != [],
 }

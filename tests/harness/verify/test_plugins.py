@@ -11,9 +11,9 @@ from studyseal.harness.errors import InputError
 from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.plugins.registry import KINDS
 from studyseal.harness.verifiers.verdicts import OwnCode
-from studyseal.harness.verify.attachment import rescore
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import export_episode, verify_path
+from studyseal.harness.verify.rescore import attach
 from tests.support import read_lines, records, reseal, write_blocks, write_records
 
 PLUGIN = """
@@ -85,7 +85,7 @@ def exported(run, task):
 @pytest.mark.slow
 @pytest.mark.parametrize("other_version", [False, True], ids=["missing", "another version"])
 def test_nothing_that_rests_on_a_kind_passes_without_its_plugin(cli, run, installed, other_version):
-    paths = [run, rescore(RunFolder(run), None, "again").folder, exported(run, "hello")]
+    paths = [run, attach(RunFolder(run), None, "again").folder, exported(run, "hello")]
     assert [verify_path(path, VerifyOptions()).passed for path in paths] == [True] * 3
     if other_version:
         (installed / "METADATA").write_text("Name: greeter\nVersion: 2.0\n")
@@ -122,9 +122,9 @@ def test_another_thread_gets_the_same_results_and_errors_with_a_plugin_and_an_ow
     (tmp_path / "mine.py").write_text("def check(episode):\n    print('judging')\n    return True")
     (code := OwnCode.read(tmp_path / "mine.py")).function("check")
     with ThreadPoolExecutor() as thread:
-        attachment = thread.submit(rescore, RunFolder(run), (code, "check"), "mine").result().folder
+        attachment = thread.submit(attach, RunFolder(run), (code, "check"), "mine").result().folder
         with pytest.raises(InputError, match="only ASCII letters"):
-            thread.submit(rescore, RunFolder(run), None, "no name").result()
+            thread.submit(attach, RunFolder(run), None, "no name").result()
         found = thread.submit(verify_path, attachment, options := VerifyOptions(own=(code,))).result()
     assert (found.passed, found) == (True, verify_path(attachment, options))
 
