@@ -19,7 +19,7 @@ from functools import cached_property, partial
 from typing import Annotated, Literal
 
 import msgspec
-from pydantic import Field, NonNegativeInt, PlainSerializer, PositiveInt, TypeAdapter, ValidationError
+from pydantic import Field, PlainSerializer, TypeAdapter, ValidationError
 
 from studyseal.adapters.files import sha256_of
 from studyseal.adapters.wire import Exchange, Hosting, Json, Observation, Stored
@@ -29,13 +29,11 @@ from studyseal.harness.errors import EvidenceError, RunStoppedError
 from studyseal.harness.evidence import shards, spool
 from studyseal.harness.evidence.canonical import indented, refuse_ambiguous, sha256, strictly_parsed
 from studyseal.harness.evidence.folder import PLAN, RunFolder
+from studyseal.harness.evidence.origins import NamedRun, Origin
 from studyseal.harness.evidence.plan import Episode, first_problem
 from studyseal.harness.evidence.shards import Copies, Shard, restored, shard_name, shard_number
 from studyseal.harness.evidence.spool import Overflowing, Spool
 from studyseal.harness.evidence.usage import Usage
-
-Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Reason = Literal["not_planned", "other_model", "other_settings", "withheld_values", "other_engine", "already_taken"]
 
 
 class ReceiptBase(Stored):
@@ -48,17 +46,6 @@ class ReceiptBase(Stored):
 
     def __hash__(self) -> int:
         return hash(self.previous_sha256)
-
-
-class Origin(Stored):
-    """Where a copied receipt comes from: the seal of the run that it was taken from, and its hash as first written.
-
-    A copy keeps its time and its evidence. Its place in the chain, the hashes that it cites and its episode's names and
-    answers are those of the run that holds it.
-    """
-
-    seal_sha256: Digest
-    receipt_sha256: Digest
 
 
 class Probe(Stored):
@@ -101,30 +88,6 @@ class Reopening(ReceiptBase):
 
     type: Literal["reopening"] = "reopening"
     seal_sha256: str
-
-
-class LeftBehind(Stored):
-    """How many `episodes` of a named run, with this status there, were not taken for this reason."""
-
-    reason: Reason
-    differs_in: tuple[str, ...]
-    status: str
-    episodes: PositiveInt
-
-
-class NamedRun(Stored):
-    """A sealed run that `--reuse` named. `name` is its study's. Of those `taken`, the `mended` have new answers."""
-
-    name: str
-    seal_sha256: Digest
-    plan_sha256: Digest
-    taken: NonNegativeInt
-    mended: NonNegativeInt
-    left: tuple[LeftBehind, ...]
-
-    @property
-    def left_count(self) -> int:
-        return sum(each.episodes for each in self.left)
 
 
 class Reuse(ReceiptBase):

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.folder import RunFolder
-from studyseal.harness.evidence.receipts import Boot, LeftBehind, NamedRun, Reuse
+from studyseal.harness.evidence.origins import LeftBehind, NamedRun
+from studyseal.harness.evidence.receipts import Boot, Reuse
 
 # Why an episode was left behind, as the words that follow a count.
 REASONS = {

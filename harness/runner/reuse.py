@@ -17,19 +17,9 @@ from studyseal.harness.evidence import receipts
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.evidence.folder import RECORDS, SEAL, RunFolder
 from studyseal.harness.evidence.lookup import AsRun, read_as_run, record_keys, whole_lines
+from studyseal.harness.evidence.origins import LeftBehind, NamedRun, Origin, Reason
 from studyseal.harness.evidence.plan import FORMAT, Episodes, Header, read_header
-from studyseal.harness.evidence.receipts import (
-    Attempt,
-    Batch,
-    Boot,
-    LeftBehind,
-    NamedRun,
-    Origin,
-    Part,
-    Reason,
-    Reuse,
-    Start,
-)
+from studyseal.harness.evidence.receipts import Attempt, Batch, Boot, Part, Reuse, Start
 from studyseal.harness.evidence.reuse import reuse_of, run_sentences
 from studyseal.harness.evidence.unsealed import carry_errors, values_not_kept
 from studyseal.harness.plugins.matching import Candidate, changed_inputs, changed_keys, namesakes, paired

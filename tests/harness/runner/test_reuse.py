@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import studyseal
-from studyseal.harness.evidence.receipts import NamedRun
+from studyseal.harness.evidence.origins import NamedRun
 from studyseal.harness.runner import reuse
 from tests.fake_provider import FakeProvider
 from tests.support import (
