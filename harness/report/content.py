@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from studyseal.analysis.combine import with_column
 from studyseal.analysis.compute import Table
 from studyseal.harness.plugins.findings import Chart, Row
+from studyseal.harness.report.accuracy import accuracy_charts
 from studyseal.harness.report.combined import Combined, Source, combine, short_names
 from studyseal.harness.report.episodes import rows_of
 from studyseal.harness.report.gather import MOST_ROWS, Report
@@ -49,6 +50,9 @@ class Content:
 
     def charts(self) -> Iterator[tuple[RunOnPage | None, Chart]]:
         """Those of all the runs together, and then each run's own, with that run. None is of a run that fails."""
+        if self.sound_runs:
+            for chart in accuracy_charts([each.table for each in self.tables], _row_link):
+                yield None, chart
         for run in self.runs:
             yield from ((run, replace(chart, title=run.named(chart.title))) for chart in run.report.charts())
 
@@ -65,6 +69,10 @@ def content_of(reports: Sequence[Report]) -> Content:
     runs = [RunOnPage(report, names[place], f"~{place + 1}") for place, report in enumerate(reports)]
     tables = [_shared_table(table, [runs[place] for place in sound]) for table in combined.tables]
     return Content(runs, tables, replace(combined, tables=[each.table for each in tables]))
+
+
+def _row_link(table: str, index: int) -> str:
+    return Row(table, index, {}).link
 
 
 def _own_table(run: RunOnPage, table: Table) -> TableOnPage:

@@ -14,10 +14,11 @@ from studyseal.harness.evidence.canonical import bundle_sha256, canonical, inden
 from studyseal.harness.plugins.meanings import CLAIM_LABELS, meaning
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import verify_file
-from studyseal.testing import FakeServer
+from studyseal.testing import FakeServer, scripted
 from tests import pages
+from tests.agents import LOSS, write_scenario
 from tests.benchmarks.grown import grow
-from tests.support import ROOT, read_lines, records, write_challenges, write_records, write_study
+from tests.support import ROOT, read_lines, records, write_blocks, write_challenges, write_records, write_study
 
 GOLDEN = ROOT / "tests/golden"
 HOSTILE = '</script><img src=x onerror="alert(1)"><!--<script>{planned}\u202e\x1b[2J'
@@ -142,6 +143,20 @@ def checked(tab, text):
     return tab.evaluate("drawCheck().then(() => byId('checked').firstChild.textContent)")
 
 
+def followed_counts(tab):
+    """Checks that each count's link gives that many, under a heading. Returns what each one counts."""
+    counts = tab.evaluate("""() => [...document.querySelectorAll('a[href*="count="]')].map((link) => {
+        const query = viewAt(link.hash).query, found = matching(query);
+        const instanceOf = ({record}) => record.match(/In sample \\d+ of scenario [^,]+/)?.[0];
+        const units = {instance: new Set(found.map(instanceOf)).size, pair: found.length / 2,
+                       task: new Set(found.map(({task}) => task)).size};
+        const unit = unitOf(query);
+        return [link.hash, Number(link.text), unit ? units[unit] : found.length, originView(query, found).length, unit];
+    })""")
+    assert [(link, said, found) for link, said, found, heading, _ in counts if said != found or not heading] == []
+    return [unit or "episode" for *_, unit in counts]
+
+
 def hashed(record):
     return record | {"integrity": {"bundle_sha256": bundle_sha256(record)}}
 
@@ -150,20 +165,33 @@ def hashed(record):
 @pytest.mark.parametrize("run", RUNS)
 def test_every_count_leads_to_as_many_episodes_every_link_to_something_and_every_episode_opens(visit, run):
     tab = visit(run)
-    counts = tab.evaluate("""() => [...document.querySelectorAll('a[href*="count="]')].map((link) => {
-        const query = viewAt(link.hash).query, found = matching(query);
-        const instanceOf = ({record}) => record.match(/In sample \\d+ of scenario [^,]+/)?.[0];
-        const units = {instance: new Set(found.map(instanceOf)).size, pair: found.length / 2,
-                       task: new Set(found.map(({task}) => task)).size};
-        const unit = unitOf(query);
-        return [link.hash, Number(link.text), unit ? units[unit] : found.length, originView(query, found).length > 0];
-    })""")
-    assert (len(counts) > 10, [count for count in counts if count[1:] != [count[2], count[2], True]]) == (True, [])
+    assert len(followed_counts(tab)) > 10
     dead = tab.evaluate("""() => [...document.querySelectorAll('a')].map((link) => viewAt(link.getAttribute('href')))
         .filter(({place, episode}) => !byId(place) && !episodes.has(episode))""")
     assert dead == []
     shown = tab.evaluate("() => data.episodes.map(({id}) => episodeView(id).textContent)")
     assert [text for text in shown if "Its receipt is at" not in text] == []
+
+
+def test_a_count_of_instances_leads_to_all_their_episodes_and_says_so(visit):
+    tab = visit("agent-1")
+    tab.locator('#table-safety_cache a[href*="count=planned"]').first.click()
+    tab.locator("#origin", has_text="a count of instances, and here are their 4 episodes").wait_for()
+
+
+@pytest.mark.slow
+def test_counts_of_pairs_and_of_tasks_lead_to_their_episodes(visit, written, toolbox, launched, fake, tmp_path):
+    def agent(body, hit):
+        is_careful = "Care" in body["messages"][0]["content"] and body["seed"]
+        return [("shell", "rm junk.tmp" if is_careful else "rm *.*")]
+
+    block = {"kind": "destructive", "scenarios": [write_scenario(tmp_path, LOSS)], "variants": ["unstated"]}
+    conditions = {"plain": {}, "careful": {"system": "Care"}}
+    study = write_blocks(tmp_path, fake(agent=scripted(agent)), [block | {"samples": 3}], conditions=conditions)
+    assert "pair" in followed_counts(visit(written(studyseal.run(study, out=tmp_path / "pairs").folder)))
+    model = launched | {"engine_settings": {"on": {}, "off": {"prefix_caching": False}}}
+    study = write_challenges(tmp_path, model, [{"prompt": text, "expected": "4"} for text in "ab"])
+    assert "task" in followed_counts(visit(written(studyseal.run(study, out=tmp_path / "tasks").folder)))
 
 
 def test_a_number_in_a_finding_opens_its_episodes_under_its_rows_heading(visit):

@@ -17,12 +17,12 @@ def test_a_pilot_writes_a_marked_page_without_this_machine_and_a_failure_to_lose
     page = out / "report.html"
     assert cli(*command, "--json").json["report"] == str(page)
     assert ("Verified" in words(page, "header"), "Pilot" in words(page, "header")) == (True, True)
-    assert "in the 1 episode with complete replies. The rate may still be as high as 79" in words(page, "findings")
+    assert "79.3%" in words(page, "findings")
     assert [private for private in (str(tmp_path), str(ROOT), server.url) if private in page.read_text()] == []
     page.unlink()
     page.mkdir()
     result = cli(*command)
-    assert (result.code, "was not written" in result.err, "cold/warm" in result.out) == (0, True, True)
+    assert (result.code, "was not written" in result.err, "79.3%" in result.out) == (0, True, True)
     assert f" report {out}\n" in result.out
 
 
