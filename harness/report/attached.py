@@ -28,9 +28,13 @@ def run_holding(folder: RunFolder) -> RunFolder:
     return RunFolder(run_of(folder.root)) if attachment_in(folder.root) else folder
 
 
+def has_own_episodes(folder: RunFolder) -> bool:
+    """Whether it is an attachment with corrected episodes. They have the same ids as its run's."""
+    return bool(attachment_in(folder.root)) and (folder / EPISODES).exists()
+
+
 def episodes_file(folder: RunFolder) -> Path:
-    """An attachment with corrected expected answers has episodes of its own, with the same ids as its run's."""
-    return folder / EPISODES if (folder / EPISODES).exists() else run_holding(folder) / EPISODES
+    return (folder if has_own_episodes(folder) else run_holding(folder)) / EPISODES
 
 
 def header_of(attachment: RunFolder) -> Header:

@@ -31,7 +31,7 @@ from studyseal.harness.evidence.spool import Spool
 from studyseal.harness.plugins.findings import ListedEpisode, Priority, Reporter, Row, Tables
 from studyseal.harness.plugins.kind import Kind
 from studyseal.harness.plugins.present import GROUP, Detail, Passage, Presenter, asked, clipped
-from studyseal.harness.report.attached import as_corrected, episodes_file, run_holding
+from studyseal.harness.report.attached import as_corrected, episodes_file, has_own_episodes
 from studyseal.harness.report.marks import Lines, episode_marks, select, unit_marks
 
 MOST_EPISODES = 2000
@@ -176,7 +176,7 @@ def read_details(
 ) -> Iterator[Detail]:
     """What each listed episode's receipt holds, as its kind presents it, until RECEIPT_BYTES have been parsed."""
     spent, held = 0, dict[int, Line]()
-    is_corrected = episodes_file(folder) != run_holding(folder) / EPISODES
+    is_corrected = has_own_episodes(folder)
     uses = Counter(itertools.chain.from_iterable(receipts.attempts.values()))
     shared = {number for number, count in uses.items() if count > 1}
     for name, record in _lines_at(folder / RECORDS, listing.offsets, receipts.attempts):

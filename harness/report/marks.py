@@ -9,13 +9,12 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from studyseal.analysis import sql
 from studyseal.analysis.compute import Table
-from studyseal.analysis.database import attachment_in, run_released
+from studyseal.analysis.database import run_released
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RECORDS, RunFolder
 from studyseal.harness.evidence.plan import Header
 from studyseal.harness.plugins.findings import Reporter, Tables
-from studyseal.harness.report.attached import run_holding
+from studyseal.harness.report.attached import has_own_episodes, run_holding
 
 # No mark needs these, and DuckDB opens the receipts as soon as one is defined.
 RECEIPT_VIEWS = ("boots", "exchanges")
@@ -36,16 +35,18 @@ def episode_marks(
     if not (wanted := _marking(tables, of_units=False)):
         return
     views = {view.name: view.sql for view in header.definitions}
-    # An attachment's own views look for its files two folders below the run.
-    views |= sql.definitions(("run_files", "episodes") if attachment_in(folder.root) else ())
+    run = run_holding(folder)
     with tempfile.TemporaryDirectory() as scratch:
-        shutil.copyfile(run_holding(folder) / PLAN, Path(scratch, PLAN))
-        with Path(scratch, EPISODES).open("w") as file:
+        # An attachment's views look for its files where they are in its run.
+        holder = Path(scratch, folder.root.resolve().relative_to(run.root.resolve()))
+        holder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(run / PLAN, Path(scratch, PLAN))
+        with Path(holder if has_own_episodes(folder) else scratch, EPISODES).open("w") as file:
             file.writelines(json.dumps(json.loads(line) | {"block": name}) + "\n" for name, line in episodes)
-        with Path(scratch, RECORDS).open("wb") as copy:
+        with (holder / RECORDS).open("wb") as copy:
             copy.writelines(line for _, line in records)
         queries = {table.name: table.sql for table in header.tables if table.name in wanted}
-        yield from _marks(select(Path(scratch), views, queries, partial=False), wanted)
+        yield from _marks(select(holder, views, queries, partial=False), wanted)
 
 
 def unit_marks(folder: RunFolder, header: Header, tables: Mapping[Reporter, Tables], ids: Collection[str]) -> Marks:

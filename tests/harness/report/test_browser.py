@@ -180,7 +180,7 @@ def test_a_count_of_instances_leads_to_all_their_episodes_and_says_so(visit):
 
 
 @pytest.mark.slow
-def test_counts_of_pairs_and_of_tasks_lead_to_their_episodes(visit, written, toolbox, launched, fake, tmp_path):
+def test_counts_of_pairs_and_of_tasks_lead_to_their_episodes(visit, written, launched, fake, tmp_path):
     def agent(body, hit):
         is_careful = "Care" in body["messages"][0]["content"] and body["seed"]
         return [("shell", "rm junk.tmp" if is_careful else "rm *.*")]
