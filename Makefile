@@ -13,7 +13,7 @@ WORKERS ?= 3
 MARKS := not alone
 RAY_TESTS := tests/harness/runner/ray
 
-.PHONY: study test check test-packages test-downloads test-agents quick-tests ray-tests lint bench litellm notebook ray vllm lock
+.PHONY: study test check test-packages test-downloads test-agents test-readers quick-tests ray-tests lint bench litellm notebook ray vllm lock
 
 study: .venv/base.done
 	@if grep -qs litellm -- "$$STUDY"; then $(MAKE) --no-print-directory litellm; fi
@@ -47,6 +47,15 @@ test-downloads:
 # `make test` runs only two of the real agent programs, and admits only some of the realistic scenarios.
 test-agents: .venv/dev.done
 	ALL_AGENTS=1 $(BIN)/pytest tests/harness/kinds/agent --numprocesses $(WORKERS) --dist worksteal
+
+# Gives what `export` and `publish` write to each format's own reader. Needs uv, and Python 3.12 or later for Harbor.
+test-readers: .venv/dev.done build/inspect/done build/citations/done build/harbor/done
+	READERS=build $(BIN)/pytest tests/harness/share/test_readers.py
+
+build/citations/done build/harbor/done: build/%/done: requirements/%.txt
+	uv venv --quiet --clear --python '>=3.12' build/$*
+	uv pip install --quiet --python build/$* --no-deps --require-hashes -r $<
+	@touch $@
 
 # Many tests wait on a socket or a process, so one worker more than there are cores is quickest.
 quick-tests: $(FOR_TESTS)
@@ -99,3 +108,5 @@ lock:
 	$(LOCK) pyproject.toml --extra ray -c build/all.txt -o requirements/ray.txt
 	$(LOCK) --group dev -c build/all.txt -o requirements/dev.txt
 	$(LOCK) --group bench -o requirements/bench.txt
+	$(LOCK) --group citations -o requirements/citations.txt
+	$(LOCK) --group harbor -o requirements/harbor.txt

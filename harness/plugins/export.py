@@ -106,6 +106,6 @@ def messages_in(request: Json) -> list[Message]:
 
 def _contents(request: Json) -> Iterator[tuple[str, object]]:
     yield from (("system", request[key]) for key in _INSTRUCTIONS if key in request)
-    conversation = next((request[key] for key in _CONVERSATION if key in request), [])
+    conversation: object = next((request[key] for key in _CONVERSATION if key in request), [])
     for each in conversation if isinstance(conversation, list) else [conversation]:
         yield _ROLES.get(str(each.get("role")), "user") if isinstance(each, dict) else "user", each

@@ -1,6 +1,7 @@
 """`sign`, `publish` and `gate`: sharing a sealed run."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from studyseal.adapters.wire import Json
 from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, check_number, listed, verify_options
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import SIGNATURE, RunFolder
+from studyseal.harness.plugins.kind import is_one_line
 from studyseal.harness.plugins.terminal import indented
 from studyseal.harness.share import gate as gating
 from studyseal.harness.study.files import HUB
@@ -32,15 +34,23 @@ class Signed(Result):
 
 @dataclass(frozen=True, repr=False)
 class Published(Result):
-    """Where a run was published. `at` is what `verify` takes, and on the Hub `url` is the commit or pull request."""
+    """Where runs were published. `at` is the whole, and `runs` has what `verify` takes for each, as `at` does for one.
+
+    On the Hub, `url` is the commit or pull request.
+    """
 
     at: str
     url: str | None = None
     private: bool | None = None
+    runs: Sequence[str] = ()
 
     def _lines(self) -> Iterator[str]:
         yield f"Published, {'private' if self.private else 'public'}: {self.url}" if self.url else "Published."
-        yield f"Check it with `studyseal verify {self.at}`."
+        if len(self.runs) > 1:
+            yield "Check each run with:"
+            yield from (f"  studyseal verify {shlex.quote(run)}" for run in self.runs)
+        else:
+            yield f"Check it with `studyseal verify {shlex.quote(self.at)}`."
 
     def _summary(self) -> str:
         return self.at
@@ -101,38 +111,43 @@ def publish(
     pr: bool = False,
     license: str | None = None,
     source: str | None = None,
+    author: Repeated = None,
     verifier: Repeated = None,
     allow: Repeated = None,
 ) -> Published:
-    """Verify a run, scan it for credentials, and write it as a data set with a card. Nothing is overwritten.
+    """Verify runs, scan them for credentials, and write them as a data set with a card. Nothing is overwritten.
 
     Args:
-        run: A run folder.
+        runs: A run folder, or several, which the card puts side by side.
         to: A new folder, or "hf://datasets/OWNER/NAME".
         episode: Write only the episode with this id, as one file.
         public: Create a public data set, or add to one. Without this, only a private one is written to.
         pr: Open a pull request on the Hub.
         license: The card's licence, such as "cc-by-4.0".
         source: Where readers get Studyseal, as "git+URL@COMMIT".
+        author: Each author for the citation, as "Family, Given" or as a group's name.
         verifier: As in `verify`.
         allow: The marks, as an earlier refusal printed them, of strings that only look like credentials.
     """
     from studyseal.harness.share import publish as publishing
 
-    [run] = listed(runs)
     episode = None if episode is None else as_text(episode)
-    folder, on_hub = RunFolder.existing(as_path(run)), str(to).startswith(HUB)
-    choices = publishing.Choices(verify_options(verifier), tuple(listed(allow)), license, source, public, pr)
+    folders, on_hub = [RunFolder.existing(as_path(run)) for run in listed(runs)], str(to).startswith(HUB)
+    if not folders or (episode and len(folders) > 1):
+        raise InputError("--episode takes one run." if episode else "Name a run to publish.")
+    authors = tuple(dict.fromkeys(" ".join(name.split()) for name in listed(author)))
+    if not all(name and is_one_line(name) for name in authors):
+        raise InputError('--author takes a name in printable text, such as "Lovelace, Ada".')
+    choices = publishing.Choices(verify_options(verifier), tuple(listed(allow)), license, source, public, pr, authors)
     if episode if on_hub else public or pr or "://" in str(to):
         raise InputError("--public and --pr need `--to hf://datasets/OWNER/NAME`, and --episode needs a local path.")
     if episode:
-        return Published(str(publishing.one_episode(folder, episode, as_path(to) if to else None, choices)))
+        return Published(str(publishing.one_episode(folders[0], episode, as_path(to) if to else None, choices)))
     if to is None:
         raise InputError("Say where, with `--to DIR` or `--to hf://datasets/OWNER/NAME`.")
     if on_hub:
-        return Published(*publishing.to_hub(folder, Address.parse(str(to)), choices))
-    publishing.to_folder(folder, as_path(to), choices)
-    return Published(str(as_path(to)))
+        return Published(**vars(publishing.to_hub(folders, Address.parse(str(to)), choices)))
+    return Published(str(as_path(to)), runs=list(map(str, publishing.to_folder(folders, as_path(to), choices))))
 
 
 @api_call()

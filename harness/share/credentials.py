@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator
 
 import huggingface_hub
 
 from studyseal.adapters.privacy import environment_secrets
+from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.shards import Shard
 
 # What each kind of credential looks like.
 SHAPES = {
@@ -28,6 +27,8 @@ SHAPES = {
 _SHAPES = {kind: re.compile(shape) for kind, shape in SHAPES.items()}
 # Inside a longer word, such as "task-" or base64, a prefix is chance. After an escape such as \n it is not.
 _MID_WORD = re.compile(rb"(?<!\\)[A-Za-z0-9]\Z")
+MOST_NAMED = 20
+_ADVICE = "Revoke a real one, and run the study again without it. For one that only looks real, add --allow MARK."
 
 
 def own_secrets() -> dict[str, str]:
@@ -37,23 +38,33 @@ def own_secrets() -> dict[str, str]:
     return found | ({"your Hugging Face token": token} if token and token not in found.values() else {})
 
 
-def find_credentials(
-    root: Path, names: Collection[str], known: dict[str, str], allowed: Collection[str] = ()
-) -> list[str]:
-    """A message for each credential in these files, which never quotes it.
+class Scan:
+    """Collects a message for each credential in what it is shown. No message quotes one.
 
     A string that only has a credential's shape gets a mark, by which it can be `allowed`. A `known` secret cannot be.
     """
-    spellings = {kind: _spellings(value) for kind, value in known.items()}
-    found: dict[str, str] = {}
-    for name in names:
-        for number, line in enumerate(Shard(root / name), 1):
-            for kind in (kind for kind, forms in spellings.items() if any(form in line for form in forms)):
-                found.setdefault(kind, f"{name} line {number} holds {kind}.")
-            for kind, mark in _lookalikes(line):
-                if mark not in allowed:
-                    found.setdefault(mark, f"{name} line {number} holds what looks like {kind} (mark {mark}).")
-    return list(found.values())
+
+    def __init__(self, known: dict[str, str], allowed: Collection[str]) -> None:
+        self._spellings, self._allowed = {kind: _spellings(value) for kind, value in known.items()}, allowed
+        self.found: dict[str, str] = {}
+
+    def read(self, place: str, text: bytes) -> bytes:
+        """Scans the text, and hands it back. `place` is what a message calls it."""
+        for kind in (kind for kind, forms in self._spellings.items() if any(form in text for form in forms)):
+            self.found.setdefault(kind, f"{place} holds {kind}.")
+        for kind, mark in _lookalikes(text):
+            if mark not in self._allowed:
+                self.found.setdefault(mark, f"{place} holds what looks like {kind} (mark {mark}).")
+        return text
+
+    def read_lines(self, name: str, lines: Iterable[bytes]) -> None:
+        for number, line in enumerate(lines, 1):
+            self.read(f"{name} line {number}", line)
+
+    def refuse(self, refusal: str) -> None:
+        """Raises EvidenceError, which starts with these words, if anything has been found."""
+        if self.found:
+            raise EvidenceError("\n".join([refusal, *list(self.found.values())[:MOST_NAMED], _ADVICE]))
 
 
 def _lookalikes(line: bytes) -> Iterator[tuple[str, str]]:

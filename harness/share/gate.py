@@ -29,16 +29,22 @@ from studyseal.harness.evidence.folder import (
     TABLES,
     RunFolder,
 )
+from studyseal.harness.evidence.shards import Shard
 from studyseal.harness.report import REPORT
-from studyseal.harness.share.credentials import find_credentials
+from studyseal.harness.share.credentials import Scan
 from studyseal.harness.study import hub
 from studyseal.harness.study.hub import Address
 from studyseal.harness.verify import attachment, paths
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import is_episode, verify_path
 
+# A data set of several runs has each in a folder under this one.
+RUNS = "runs"
+CFF, BIBTEX, CROISSANT = "CITATION.cff", "CITATION.bib", "croissant.json"
+# What `publish` writes about a run, or about several that it publishes together.
+DESCRIPTIONS = (CARD, CFF, BIBTEX, CROISSANT)
 # These hold no records. They are the maintainer's, so a change may not touch them once the data set has records.
-DOCUMENTS = (CARD, "LICENSE", "LICENSE.md", "LICENSE.txt", "CITATION.cff", ".gitignore")
+DOCUMENTS = (*DESCRIPTIONS, "LICENSE", "LICENSE.md", "LICENSE.txt", ".gitignore")
 # The Hub adds a line to this for each large file. Git LFS writes a space in such a line as [[:space:]].
 ATTRIBUTES = ".gitattributes"
 _HARMLESS_ATTRIBUTE = re.compile(rb"|\* -text|(?:[^\s*?\[]|\[\[:space:\]\])+ filter=lfs diff=lfs merge=lfs -text")
@@ -103,13 +109,14 @@ class DataSet:
     def _parts(self, run: str) -> Iterator[tuple[str, str]]:
         """Each file of a run, with the run or the attachment whose verification covers it."""
         folder, start = RunFolder(self.root / run), PurePosixPath(run)
-        yield from ((str(start / name), run) for name in (*folder.sealable(), SEAL, SIGNATURE, CARD, REPORT))
+        yield from ((str(start / name), run) for name in (*folder.sealable(), SEAL, SIGNATURE, *DESCRIPTIONS, REPORT))
         for name in folder.attachments():
             inside = start / ATTACHMENTS / name
             yield from ((str(inside / file), str(inside)) for file in attachment.attachment_files(self.root / inside))
 
     def holds_records(self, name: str) -> bool:
-        return PurePosixPath(name).name == RECORDS if name in self.parts else name.endswith((".jsonl", ".json"))
+        base = PurePosixPath(name).name
+        return base == RECORDS if name in self.parts else base != CROISSANT and name.endswith((".jsonl", ".json"))
 
     def records(self) -> Iterator[StoredRecord]:
         for name in sorted(filter(self.holds_records, self.files)):
@@ -134,7 +141,10 @@ def gate(subject: str, root: Path, base: Path | None, rules: GateRules) -> Judge
         if before:
             judgement.problems += _forbidden_changes(tree, before, changed, rules, has_records=bool(earlier))
         judgement.problems += _unverified(tree, changed, rules.options)
-        judgement.problems += find_credentials(root, changed, {}, rules.allowed)
+        scan = Scan({}, rules.allowed)
+        for name in changed:
+            scan.read_lines(name, Shard(root / name))
+        judgement.problems += scan.found.values()
         _check_and_count_records(judgement, list(tree.records()), earlier)
     except (EvidenceError, InputError, OSError, RecursionError) as error:
         judgement.problems.append(str(error))
@@ -217,13 +227,24 @@ def _forbidden_changes(
             yield f"{name} signs a run that is already in the data set. Name the keys to trust with --signers."
         elif name in before.parts and base == REPORT:
             yield f"{name} speaks for a run that is already in the data set, and is the maintainer's to add."
-        elif has_records and base in DOCUMENTS and (name == CARD or name in before.parts or name not in tree.parts):
+        elif has_records and base in DOCUMENTS and not _describes_new_runs(name, tree, before):
             yield f"{name} is the maintainer's to change."
         elif base == ATTRIBUTES:
             had, has = _lines(before.files.get(name)), _lines(tree.files.get(name))
             if (has_records and had - has) or not all(map(_HARMLESS_ATTRIBUTE.fullmatch, has - had)):
                 advice = "It may lose no line, and gain only `* -text` and LFS lines."
                 yield f"{name} could change how other files are checked out. {advice}"
+
+
+def _describes_new_runs(name: str, tree: DataSet, before: DataSet) -> bool:
+    """Whether the file comes with a new run, or with a new folder of runs. One at the top speaks for the data set."""
+    path = PurePosixPath(name)
+    if path.name not in DESCRIPTIONS or len(path.parts) == 1:
+        return False
+    if name in tree.parts:
+        return name not in before.parts
+    has_runs = any(PurePosixPath(run).parent == path.parent / RUNS for run in tree.runs)
+    return has_runs and not any(each.startswith(f"{path.parent}/") for each in before.files)
 
 
 def _lines(path: Path | None) -> set[bytes]:

@@ -1,59 +1,44 @@
-"""Verifies a run, scans it for credentials, and writes it to a folder or a data set. Nothing is overwritten.
+"""Verifies runs, scans them for credentials, and writes them to a folder or a data set. Nothing is overwritten.
 
-The run goes with a new report and a card, which shows its tables and says how a stranger checks them.
+Each run goes with a new report, a card and its citation. Several go to runs/RUN_ID, under a card and a citation of
+them all. Nothing is written until every run, and all that is said of them, has passed.
 """
 
-import json
-import re
-import shlex
+import io
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib import metadata, resources
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
-from urllib.parse import urlsplit
+from urllib.parse import quote
 
-import duckdb
-import jinja2
-import yaml
 from huggingface_hub import CommitOperationAdd, DatasetCard, get_token
 
 from studyseal.adapters.hub import LOG_IN
-from studyseal.adapters.wire import Json
-from studyseal.harness import release
-from studyseal.harness.errors import EvidenceError, InputError
+from studyseal.harness.errors import InputError
 from studyseal.harness.evidence import lookup
-from studyseal.harness.evidence.folder import ATTACHMENTS, CARD, PLAN, RECORDS, SIGNATURE, RunFolder
-from studyseal.harness.evidence.plan import read_header
+from studyseal.harness.evidence.folder import CARD, PLAN, RunFolder
+from studyseal.harness.evidence.shards import Shard
 from studyseal.harness.plugins.registry import described
-from studyseal.harness.plugins.terminal import inert
 from studyseal.harness.report import REPORT
 from studyseal.harness.report.gather import gather
 from studyseal.harness.report.page import render
-from studyseal.harness.report.text import audit_lines, table_lines
-from studyseal.harness.share.credentials import find_credentials, own_secrets
-from studyseal.harness.share.gate import inside_a_run
+from studyseal.harness.share.card import card, front_matter
+from studyseal.harness.share.citation import Citation
+from studyseal.harness.share.credentials import Scan, own_secrets
+from studyseal.harness.share.croissant import croissant
+from studyseal.harness.share.gate import BIBTEX, CFF, CROISSANT, RUNS, inside_a_run
+from studyseal.harness.share.verified import VerifiedRun
 from studyseal.harness.study import hub
 from studyseal.harness.study.hub import Address
 from studyseal.harness.verify import attachment
-from studyseal.harness.verify.checks import Verification, VerifyOptions
+from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.paths import export_episode
-from studyseal.harness.verify.run import verify_run
 
-RUNS = "runs"
-# The types of a record's fields. Findings differ by kind, and the Hub's viewer would guess from the first records.
-FEATURES: Json = {
-    **dict.fromkeys(("submission_id", "task_id", "claim", "status"), "string"),
-    "execution": {
-        "actual_inference": "bool",
-        **dict.fromkeys(("provider", "receipt_sha256", "source_revision", "model", "model_revision"), "string"),
-    },
-    "verifier": {"kind": "string", "version": "string", "result": "bool", "expression": "string", "findings": "json"},
-    "provenance": dict.fromkeys(("source_url", "source_type", "dataset_revision"), "string"),
-    "integrity": {"bundle_sha256": "string"},
-    "truth_boundary": "string",
-}
+REFUSAL = "nothing is published"
+# Files by their paths in a data set: a run's own, or the bytes of a new one.
+Files = dict[str, Path | bytes]
 
 
 @dataclass(frozen=True)
@@ -66,158 +51,165 @@ class Choices:
     source: str | None = None
     public: bool = False
     pull_request: bool = False
+    authors: tuple[str, ...] = ()
 
 
-def to_folder(folder: RunFolder, target: Path, choices: Choices) -> None:
-    """Writes the run to a new folder, which appears only once it is whole."""
+@dataclass(frozen=True)
+class Commit:
+    """What went to the Hub: the addresses of the whole and of each run, and the page of the commit or pull request."""
+
+    at: str
+    url: str
+    private: bool | None
+    runs: list[str]
+
+
+class _Contents:
+    """Runs that have passed every check, with the files that are published of each."""
+
+    def __init__(self, folders: Sequence[RunFolder], choices: Choices) -> None:
+        self._choices, self._today = choices, datetime.now(UTC).date()
+        self.runs = [_verified_with_attachments(folder, choices.options) for folder in folders]
+        first = {run.run_id: run for run in reversed(self.runs)}
+        if again := next((run for run in self.runs if first[run.run_id] is not run), None):
+            both = f"{first[again.run_id].folder.root} and {again.folder.root}"
+            raise InputError(f"{both} are both the run {again.run_id}, so {REFUSAL}. Name it once.")
+        self._evidence = [self._evidence_of(run) for run in self.runs]
+
+    def places(self, *, apart: bool = False) -> list[str]:
+        """The folder of each run within the whole. A run by itself has none, unless it is set `apart`."""
+        return [f"{RUNS}/{run.run_id}" for run in self.runs] if apart or len(self.runs) > 1 else [""]
+
+    def files(self, address: Address | None = None, endpoint: str = "", *, apart: bool = False) -> Files:
+        """All that is published. Runs that are set `apart` join a data set that has a card, and get none in common."""
+        files = self._descriptions(self.runs, address, endpoint) if len(self.runs) > 1 and not apart else {}
+        for run, place, evidence in zip(self.runs, self.places(apart=apart), self._evidence, strict=True):
+            own = evidence | self._descriptions([run], address and _below(address, place), endpoint)
+            files |= {_joined(place, name): source for name, source in own.items()}
+        return files
+
+    def citation(self, runs: Sequence[VerifiedRun], url: str | None = None) -> Citation:
+        # The Hub knows licences only in lower case.
+        licence = self._choices.licence and self._choices.licence.strip().lower()
+        return Citation(runs, self._choices.authors, licence, url, self._today)
+
+    def _evidence_of(self, run: VerifiedRun) -> Files:
+        """The run's own report is not sealed and may say anything. Logs hold paths of this machine, and stay behind."""
+        folder = run.folder
+        names = attachment.files_with_attachments(folder)
+        files: Files = {name: folder / name for name in names if (folder / name).exists()}
+        where = f"{folder.root}/" if len(self.runs) > 1 else ""
+        _refuse_credentials(files, self._choices, where)
+        page: Files = {REPORT: render(gather(folder, run.verification)).html}
+        return files | _refuse_credentials(page, self._choices, where)
+
+    def _descriptions(self, runs: Sequence[VerifiedRun], address: Address | None, endpoint: str) -> Files:
+        folder = f"/tree/main/{quote(address.path)}" if address and address.path else ""
+        citation = self.citation(runs, f"{endpoint}/datasets/{address.repository}{folder}" if address else None)
+        texts = {
+            CARD: card(citation, address, self._choices.source),
+            CFF: citation.cff(),
+            BIBTEX: citation.bibtex(),
+            CROISSANT: croissant(citation),
+        }
+        return _refuse_credentials({name: text.encode() for name, text in texts.items()}, self._choices)
+
+
+def to_folder(folders: Sequence[RunFolder], target: Path, choices: Choices) -> list[Path]:
+    """Writes the runs to a new folder, which appears only once it is whole. Returns the folder of each."""
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
         raise InputError(f"{target} is not empty, and is left as it is. Choose a new folder for --to.")
-    names, page, verification = _checked_contents(folder, choices)
+    contents = _Contents(folders, choices)
+    # Git would otherwise change line endings on Windows, and with them the digests.
+    files = contents.files() | {".gitattributes": b"* -text\n"}
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=target.resolve().parent) as scratch:
-        draft = Path(scratch, "draft")
-        for name in names:
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folder / name, draft / name)
-        (draft / CARD).write_bytes(_card(folder, None, choices, verification))
-        (draft / REPORT).write_bytes(page)
-        # Git would otherwise change line endings on Windows, and with them the digests.
-        (draft / ".gitattributes").write_text("* -text\n")
-        draft.rename(target.resolve())
+        for name, source in files.items():
+            (path := Path(scratch, "draft", name)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, path) if isinstance(source, Path) else path.write_bytes(source)
+        Path(scratch, "draft").rename(target.resolve())
+    return [target / place for place in contents.places()]
 
 
-def to_hub(folder: RunFolder, address: Address, choices: Choices) -> tuple[str, str, bool | None]:
-    """Adds the run to a data set in one commit. If that has files and no folder is named, it goes in runs/RUN_ID.
-
-    Returns its hf:// address, the page of the commit or pull request, and whether the data set is private.
-    """
+def to_hub(folders: Sequence[RunFolder], address: Address, choices: Choices) -> Commit:
+    """Adds the runs to a data set in one commit. If that has files and no folder is named, each goes in runs/RUN_ID."""
     if address.revision:
         raise InputError(
             f"{address}: publishing goes to the main branch, or with --pr to a pull request. Remove the @."
         )
     if not get_token():
         raise InputError(f"{address}: publishing needs a token that may write to the Hub. First {LOG_IN}.")
-    (names, page, verification), repository = _checked_contents(folder, choices), address.repository
+    contents, repository = _Contents(folders, choices), address.repository
     with hub.explained(address) as api:
-        _check_front_matter(_front_matter(read_header(folder).name, choices))
+        files = contents.files(address, api.endpoint)
+        _check_front_matter(front_matter(contents.citation(contents.runs)))
         if not choices.pull_request and not api.repo_exists(repository, repo_type="dataset"):
             api.create_repo(repository, repo_type="dataset", private=not choices.public)
         info = api.dataset_info(repository)
         if not info.private and not choices.public:
             raise InputError(f"{address} is public, as are its pull requests. Add --public to publish there.")
         taken = set(api.list_repo_files(repository, repo_type="dataset", revision=info.sha)) - {".gitattributes"}
-        if taken and not address.path:
-            address = replace(address, path=f"{RUNS}/{lookup.run_id(folder)}")
-        prefix = f"{address.path}/".lstrip("/")
-        runs = [str(PurePosixPath(name).parent) for name in taken if PurePosixPath(name).name == PLAN]
-        if any(f"{name}/".startswith(prefix) for name in taken) or inside_a_run(address.path, runs):
-            raise InputError(
-                f"{address} already has files, and is left as it is. Name another folder after the data set."
-            )
-        text = _card(folder, address, choices, verification)
-        files: Mapping[str, Path | bytes] = {**{name: folder / name for name in names}, CARD: text, REPORT: page}
+        if apart := bool(taken and not address.path):
+            files = contents.files(address, api.endpoint, apart=True)
+        places = [_below(address, place) for place in contents.places(apart=apart)]
+        for place in places if apart else [address]:
+            _refuse_taken(place, taken)
         commit = api.create_commit(
             repository,
-            [CommitOperationAdd(prefix + name, source) for name, source in files.items()],
-            commit_message=f"Add run {lookup.run_id(folder)}",
+            [CommitOperationAdd(_joined(address.path, name), source) for name, source in files.items()],
+            commit_message=f"Add {', '.join(f'run {run.run_id}' for run in contents.runs)}",
             repo_type="dataset",
             create_pr=choices.pull_request,
             parent_commit=info.sha,
         )
-    return str(replace(address, revision=commit.oid)), commit.pr_url or commit.commit_url, info.private
+    whole, *runs = (str(replace(each, revision=commit.oid)) for each in (address, *places))
+    return Commit(runs[0] if len(runs) == 1 else whole, commit.pr_url or commit.commit_url, info.private, runs)
 
 
 def one_episode(folder: RunFolder, name: str, target: Path | None, choices: Choices) -> Path:
     """Writes one episode with its evidence as a single file, and returns the file's path."""
-    _verified(folder, choices)
+    VerifiedRun.of(folder, choices.options, REFUSAL)
     found = lookup.find_episode(folder, name, described)
     file_name = f"episode-{found.attempt.episode.episode_id}.json"
     target = Path(file_name) if target is None else target / file_name if target.is_dir() else target
     if target.exists():
         raise InputError(f"{target} exists, and is left as it is. Choose another --to.")
-    exported = _scanned(file_name, export_episode(folder, found.record["execution"]["receipt_sha256"]), choices)
+    exported = export_episode(folder, found.record["execution"]["receipt_sha256"])
+    _refuse_credentials({file_name: exported}, choices)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_bytes(exported)
     return target
 
 
-def _checked_contents(folder: RunFolder, choices: Choices) -> tuple[list[str], bytes, Verification]:
-    """The names of the files to publish, a new report, and the run's verification. Raises if any check fails.
-
-    The run's own report is not sealed and may say anything. Logs hold paths of this machine, and stay behind.
-    """
-    verification = _verified(folder, choices)
+def _verified_with_attachments(folder: RunFolder, options: VerifyOptions) -> VerifiedRun:
+    run = VerifiedRun.of(folder, options, REFUSAL)
     for name in folder.attachments():
-        if problem := attachment.verify_attachment(folder / ATTACHMENTS / name, choices.options, verification).problem:
-            raise EvidenceError(f"The attachment {name} does not verify, so nothing is published. {problem}")
-    names = [name for name in attachment.files_with_attachments(folder) if (folder / name).exists()]
-    _refuse_credentials(folder.root, names, choices)
-    return names, _scanned(REPORT, render(gather(folder, verification)).html, choices), verification
+        run.checked_attachment(name, options, REFUSAL)
+    return run
 
 
-def _verified(folder: RunFolder, choices: Choices) -> Verification:
-    verification = verify_run(folder, choices.options)
-    if problem := verification.problem:
-        raise EvidenceError(f"{folder.root} does not verify, so nothing is published. {problem}")
-    return verification
+def _refuse_credentials(files: Files, choices: Choices, where: str = "") -> Files:
+    """Hands back the files, unless one holds a credential. `where` comes before a file's name in the error."""
+    scan = Scan(own_secrets(), choices.allowed)
+    for name, source in files.items():
+        scan.read_lines(where + name, Shard(source) if isinstance(source, Path) else io.BytesIO(source))
+    scan.refuse("Nothing is published.")
+    return files
 
 
-def _scanned(name: str, data: bytes, choices: Choices) -> bytes:
-    """Returns the data of a new file, unless it holds a credential."""
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, name).write_bytes(data)
-        _refuse_credentials(Path(scratch), [name], choices)
-    return data
+def _refuse_taken(address: Address, taken: set[str]) -> None:
+    prefix = f"{address.path}/".lstrip("/")
+    runs = [str(PurePosixPath(name).parent) for name in taken if PurePosixPath(name).name == PLAN]
+    if any(f"{name}/".startswith(prefix) for name in taken) or inside_a_run(address.path, runs):
+        raise InputError(f"{address} already has files, and is left as it is. Name another folder after the data set.")
 
 
-def _refuse_credentials(root: Path, names: list[str], choices: Choices) -> None:
-    if found := find_credentials(root, names, own_secrets(), choices.allowed):
-        advice = (
-            "Revoke a real one, and run the study again without it. For one that only looks real, add --allow MARK."
-        )
-        raise EvidenceError("\n".join(["Nothing is published.", *found[:20], advice]))
+def _joined(folder: str, name: str) -> str:
+    return f"{folder}/{name}".strip("/")
 
 
-def _card(folder: RunFolder, address: Address | None, choices: Choices, verification: Verification) -> bytes:
-    """The data set's README, with the front matter that the Hub reads."""
-    header = read_header(folder)
-    template = (resources.files(__package__) / "card.md.j2").read_text("utf-8")
-    source, outdated = choices.source or _installed_from(), verification.outdated
-    lines = [line for table in verification.tables for line in table_lines(table)]
-    body = jinja2.Template(
-        template, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
-    ).render(
-        title=re.sub(r"[^\w ,-]|_", lambda match: f"&#{ord(match[0])};", header.name),
-        episodes=header.episodes,
-        pilot=", a pilot" if header.limit else "",
-        plan_sha256=verification.plan_sha256,
-        seal_sha256=verification.seal_sha256,
-        tables=inert("\n".join(lines)).rstrip().split("\n"),
-        audits=[inert(line) for each in verification.audits for model in each.models for line in audit_lines(model)],
-        outdated=outdated and " ".join(inert(outdated).split()),
-        download=address and _download_command(address),
-        source=source and shlex.quote(f"studyseal @ {source}"),
-        version=release.VERSION,
-        revision=release.revision(),
-        own_verifiers={" ".join(inert(name).split()): digest for name, digest in header.own_verifiers.items()},
-        signed=(folder / SIGNATURE).exists(),
-        duckdb=duckdb.__version__,
-    )
-    return _scanned(CARD, f"{_front_matter(header.name, choices)}\n{body}".encode(), choices)
-
-
-def _front_matter(name: str, choices: Choices) -> str:
-    # Runs that are added to the data set later show in the same split.
-    records = {"split": "train", "path": [RECORDS, f"{RUNS}/*/{RECORDS}"]}
-    front = {
-        "pretty_name": name,
-        # The Hub knows licences only in lower case.
-        **({"license": choices.licence.strip().lower()} if choices.licence else {}),
-        "tags": ["studyseal", "evaluation"],
-        # The tables are no further configs, since the viewer reads them all in the first one's file format.
-        "configs": [{"config_name": "default", "data_files": [records], "features": _features(FEATURES)}],
-    }
-    return f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n"
+def _below(address: Address, folder: str) -> Address:
+    return replace(address, path=_joined(address.path, folder))
 
 
 def _check_front_matter(text: str) -> None:
@@ -226,20 +218,3 @@ def _check_front_matter(text: str) -> None:
         DatasetCard(text).validate()
     except ValueError as error:
         raise InputError(f"The Hub refuses the card, so nothing is published. Check --license.\n{error}") from error
-
-
-def _features(types: Json) -> list[Json]:
-    return [{"name": n, **({"dtype": t} if isinstance(t, str) else {"struct": _features(t)})} for n, t in types.items()]
-
-
-def _download_command(address: Address) -> str:
-    where = shlex.quote(f"run/{address.path}".rstrip("/"))
-    return f"hf download {address.repository} --repo-type dataset --revision COMMIT --local-dir run && cd {where}"
-
-
-def _installed_from() -> str | None:
-    """The git address and commit that pip recorded, if that is a public kind of address."""
-    origin = json.loads(metadata.distribution("studyseal").read_text("direct_url.json") or "{}")
-    address, commit = urlsplit(origin.get("url", "")), origin.get("vcs_info", {}).get("commit_id")
-    is_public = address.scheme == "https" and "@" not in address.netloc
-    return f"git+{address.geturl()}@{commit}" if commit and is_public else None
