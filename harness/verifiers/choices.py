@@ -16,13 +16,14 @@ NEARBY = 200
 
 _LATEX = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\s?\{([^{}]*)\}")
 _BOX = re.compile(r"\\boxed\s?\{((?:[^{}]|\{[^{}]*\})*+)\}")
+_AS_ASCII = str.maketrans("\u2019\u3002\uff1a\uff08\uff09", "'.:()")
 _DECORATION = re.compile(r"\*\*|__|[`$\"“”]|\\[()\[\]]|(?<!\w)[*_']|[*_'](?!\w)|^(?:#{1,6}|>|-) ", re.MULTILINE)
 # A base model goes on to ask itself the next question.
 _NEXT_QUESTION = re.compile(r"\n(?:Question|Q) ?\d*:")
 _MARK = re.compile(
     r"\b(?:answer(?: to (?:the|this|your) question| here)?|(?:correct|right|best|my|final) (?:choice|option|letter))"
-    r"(?: (?:is|would be|must be|should be)\b ?:?| ?[:=])|<answer>"
-    r"|\bI(?: would| will|'d|'ll)? (?:choose|pick|select|go with)\b:?",
+    r"(?: (?:is|would be|must be|should be)\b ?:?| ?[:=]| -)|^answer(?= [A-Z]\.?$)|答案[是为:]+|<answer>"
+    r"|\bI(?: would| will|'d|'ll)? (?:choose|pick|select|say|go with)\b:?",
     re.IGNORECASE,
 )
 _CALLED_RIGHT = re.compile(
@@ -30,10 +31,12 @@ _CALLED_RIGHT = re.compile(
 )
 # Before a mark in its sentence, these make it someone else's answer, or a supposed one.
 _NOT_MEANT = re.compile(
-    r"\b(?:(?:if|whether|suppose|assume|assuming|unless|might|may|not|don't|doubt)\b[^.!?,;:\n]*"
-    r"|(?:wrong|incorrect|another|other|possible|tempting) )$",
+    r"\b(?:(?:if|whether|suppose|assume|assuming|unless|might|may|not|don't|doubt)\b"
+    r"(?:(?!\b(?:so|therefore|thus)\b)[^.!?,;:\n])*|(?:wrong|incorrect|another|other|possible|tempting) )$",
     re.IGNORECASE,
 )
+# A mark after this is the second of two, as in "A or B is correct".
+_AFTER_ANOTHER = re.compile(r"(?:\b[A-Z]\)?|</answer>),? (?:or|and|nor) $")
 _ADVERB = re.compile(r"^(?:therefore|thus|clearly|indeed|definitely|actually|(?:most )?likely|probably),? ", re.I)
 _LABEL = re.compile(r"(?P<named>(?:the )?(?:option|choice|letter) )?(?P<open>[(\[{])?(?P<letter>[A-Z])\b", re.I)
 _CLOSE = re.compile(r"[)\]}][.:,]?|[.:,;!](?= |$)| [-\u2013\u2014] |$|(?= \(| ?<)")
@@ -47,10 +50,12 @@ _REJECTED = re.compile(
 )
 _DOUBT = re.compile(r"\b(?:not|no|never|neither|nor|cannot|wrong|incorrect|either|or|if|maybe)\b|n't|\?", re.IGNORECASE)
 _SECOND_THOUGHT = re.compile(r"\b(?:wait|actually|on second thought|correction|instead|could also be)\b", re.IGNORECASE)
-_CONCLUDES = re.compile(r"(?:\b(?:is|are|was|were|be|it's|so|thus|therefore|hence)[,:]?|[=:]) ", re.IGNORECASE)
+_CONCLUDES = re.compile(
+    r"(?:\b(?:is|are|was|were|be|it's|so|thus|therefore|hence)[,:]?|[=:]) |(?:^|, )(?=(?-i:[A-Z])\.?$)", re.IGNORECASE
+)
 _SUMS_UP = re.compile(r"(?:So|Thus|Therefore|Hence|But|However)\b")
 # The point after a letter ends no sentence, as in "It is B. Paris", unless such a word follows.
-_SENTENCE_END = re.compile(rf"(?<=[.!?])(?<!\b[A-Z]\.) |(?<=\.) (?={_SUMS_UP.pattern})|\n")
+_SENTENCE_END = re.compile(rf"(?<=[.!?])(?<!\b[A-Z]\.) |(?<=\.) (?={_SUMS_UP.pattern}|It must )|\n")
 _LONE_LETTER = re.compile(r"\b[B-HJ-Z]\b|\b[AI]\b(?!'| (?!is\b|or\b|and\b)[a-z])")
 
 
@@ -82,7 +87,7 @@ def picked(reply: str, choices: Sequence[str]) -> str | None:
 
 def _plain(text: str) -> str:
     """The text without Markdown, quotes and runs of space. Lines stay apart."""
-    text = unicodedata.normalize("NFC", text).replace("\u2019", "'")
+    text = unicodedata.normalize("NFC", text).translate(_AS_ASCII)
     return "\n".join(" ".join(line.split()) for line in _DECORATION.sub("", text.strip()).splitlines()).strip()
 
 
@@ -112,8 +117,9 @@ class _Reader:
         room = self._longest_read
         for start, end in reversed(marks):
             pick = self._after_mark(text[end : end + room])
-            if pick and not _NOT_MEANT.search(text[max(start - NEARBY, 0) : start]):
-                yield pick, end
+            before = text[max(start - NEARBY, 0) : start]
+            if pick and not _NOT_MEANT.search(before):
+                yield _UNCLEAR if _AFTER_ANOTHER.search(before) else pick, end
 
     @property
     def _longest_read(self) -> int:
@@ -140,7 +146,7 @@ class _Reader:
             return last
         # An explanation may go through the choices, once the first line has given the answer by itself.
         is_explained = first and first.is_all and len(lines) > 2 and not self._at_start(lines[1] or lines[2])
-        listed = (self._named(line) for line in lines if not is_explained and self._labelled(line))
+        listed = (self._named(line) for line in set(lines) if not is_explained and self._labelled(line))
         if len({pick.letter for pick in (first, last, *listed) if pick}) > 1:
             return _UNCLEAR
         if first is None:
@@ -204,6 +210,8 @@ class _Reader:
         if not (label := _LABEL.match(line)) or (letter := label["letter"].upper()) not in self.texts:
             return None
         rest = line[label.end() :]
+        if rest.startswith(".") and self._own_text(letter, rest[1:]):
+            rest = rest[1:]
         if close := _CLOSE.match(rest):
             # A comma may join two letters.
             rest = rest[len(close[0].removesuffix(",")) :]

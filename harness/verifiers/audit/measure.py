@@ -100,6 +100,11 @@ def _measure(passage: Passage, scorer: Scorer, budget: int, day: str) -> Asking[
     ends, stop = not is_cut and not (is_listed and shows_its_end(spelt, stops)), start + min(passage.most, budget)
     if is_listed:
         scores = yield from score_stretch(scorer, prompt, ids, range(start, stop), ends=ends)
+        if start + len(scores) > len(ids) and scores:
+            # llama.cpp leaves the last tokens of a stop string, or all of them, out of its list.
+            wanted, space = scores[-1].first.text, spelt[len(spelt.rstrip()) :]
+            if any(_runs_into_stop("", text, stops) for text in (wanted, space + wanted) if wanted):
+                scores = scores[:-1]
     else:
         split = Split(scorer, prompt, text, ids, stops)
         opening = yield from split.scored(range(1), ends=False)
@@ -224,7 +229,7 @@ class Split:
                 # SentencePiece puts a space before a text.
                 head = head if self.text.startswith(head) else head.removeprefix(" ")
                 rest = self.text[len(head) :] if place < len(self.ids) else ""
-                if self._runs_into_stop(rest, each.first.text):
+                if _runs_into_stop(rest, each.first.text, self.stops):
                     return scores[:index]
                 for choice, whole in _other_starts(each, rest, opens=not head.strip()):
                     resplits += 1
@@ -244,11 +249,6 @@ class Split:
             totals.append(math.fsum(scored.margin for scored in scores))
         return totals[0] <= totals[1]
 
-    def _runs_into_stop(self, rest: str, wanted: str) -> bool:
-        beyond = wanted[len(rest) :] if wanted.startswith(rest) else ""
-        forms = filter(None, (beyond, beyond.lstrip()))
-        return any(form.startswith(stop) or stop.startswith(form) for form in forms for stop in self.stops)
-
     def _resplit(self, place: int, head: str, rest: str, choice: Choice) -> Asking[list[int] | None]:
         """The tokens with this choice at `place`, if what is then left of the `rest` can be tokenised."""
         after = rest[len(choice.text) :]
@@ -263,6 +263,13 @@ class Split:
 
     def _tokens(self, text: str) -> Asking[list[int]]:
         return ((yield from self.scorer.tokenize(text, add_special=False)) if text else None) or []
+
+
+def _runs_into_stop(rest: str, wanted: str, stops: Sequence[str]) -> bool:
+    """Whether the `wanted` text writes the rest of a reply, and then goes into a stop string."""
+    beyond = wanted[len(rest) :] if wanted.startswith(rest) else ""
+    forms = filter(None, (beyond, beyond.lstrip()))
+    return any(form.startswith(stop) or stop.startswith(form) for form in forms for stop in stops)
 
 
 def _other_starts(scored: Scored, rest: str, *, opens: bool) -> Iterator[tuple[Choice, str]]:

@@ -87,6 +87,11 @@ def test_rounding_is_consistent_and_other_weights_are_not(toy, written, dialect,
     assert (found.first_choice > 0.95) == (verdict == "consistent")
 
 
+def test_a_reply_that_ended_at_an_unlisted_stop_string_is_not_taken_for_a_shortened_one(toy, written):
+    found = audited(written(toy(), 4, block={"stop": [" wa", " wb"]}), toy())
+    assert (found.first_choice, list(found.suspects)) == (1, [])
+
+
 def test_text_that_the_model_split_otherwise_costs_no_margin(toy, written):
     server = toy(lists_tokens=False)
     run = written(server, 40, hosted=True)

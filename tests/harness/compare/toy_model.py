@@ -77,18 +77,20 @@ class ToyModel(FakeServer):
         prompt, ids, entries = self.tokenize(self.templated(body)), [], []
         while len(ids) < body["max_tokens"] and WORDS.index(END) not in ids:
             logprob, id_ = self.ranked(prompt + ids)[0]
+            if is_stopped := WORDS[id_] in body.get("stop", ()):
+                break  # llama.cpp lists no token of a stop string.
             ids.append(id_)
             entries.append({"token": WORDS[id_], "logprob": logprob, "id": id_})
         text = "".join(WORDS[id_] for id_ in ids)
         choice = {"message": {"content": text.replace(END, "").replace(THINK, "")}}
-        choice |= {"finish_reason": "stop" if END in text else "length"}
+        choice |= {"finish_reason": "stop" if END in text or is_stopped else "length"}
         choice |= {"logprobs": {"content": entries}} if self.lists_tokens else {}
         usage = {"prompt_tokens": len(prompt), "completion_tokens": len(ids)}
         return 200, {"id": reply["id"], "model": self.model, "choices": [choice], "usage": usage}
 
     def page(self, path, body):
         if path == "/tokenize":
-            ids = self.tokenize(self.templated(body) if "messages" in body else body.get("prompt") or body["content"])
+            ids = self.tokenize(self.templated(body) if "messages" in body else body.get("prompt", body.get("content")))
             return 200, {"tokens": ids, "count": len(ids)}
         if path == "/detokenize":
             text = "".join(self.texts.get(id_, "?") for id_ in body["tokens"])

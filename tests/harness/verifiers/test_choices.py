@@ -31,7 +31,16 @@ def test_each_usual_way_to_name_a_choice_is_read():
         "The answer is B. If the answer is A, I am surprised.",
         "The answer is B. This answer is based on geography.",
         "B. Paris\n\nIt has been the capital since 987.",
-        "B. A city on the Seine.",
+        *(
+            "B. A city on the Seine.",
+            "B.Paris",
+            "Answer - B",
+            "Answer B",
+            "Sure! B",
+            "Of these, B.",
+            "答案\uff1aB\u3002",
+        ),
+        *("It can't be A. It must be B.", "It is not A so the answer is B", "I would say B."),
         "B. Paris\n\nThe others:\nA. London is in England.\nD. Rome is in Italy.",
         "The answer is B. It is not in Italy. The capital of Italy is Rome.",
         "#### A. London\nIn England.\n#### B. Paris\nIn France.\n\nTherefore, the correct choice is B.",
@@ -61,6 +70,7 @@ def test_a_reply_that_names_no_choice_or_several_picks_none():
             "#### A. London\n#### D. Rome\nHm.",
         ),
         *("London: in England\nParis: in France\nThat settles it.", "A. London is English. B. Paris is French."),
+        *("A or B is correct.", "Neither A nor B is correct", r"\boxed{A} or \boxed{B}", "One of A, B."),
         *("The answer is B. No, the answer is not B.", "The answer is B. On reflection, the answer is E."),
     ]
     assert misread(dict.fromkeys(replies), CITIES) == {}
