@@ -14,7 +14,7 @@ from studyseal.analysis.database import attachment_in, read_sql
 from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, listed, note, on_disk, verify_options
 from studyseal.harness.errors import EvidenceError, InputError
 from studyseal.harness.evidence.folder import RunFolder
-from studyseal.harness.plugins.terminal import inert, plain_lines
+from studyseal.harness.plugins.terminal import filled, inert, plain_lines
 from studyseal.harness.study.files import HUB
 from studyseal.results import Result, Text
 
@@ -53,10 +53,14 @@ class Tables(Result):
         return self._combined.cautions_for(table) if self._combined else control_notes(table)
 
     def _lines(self) -> list[str]:
+        from studyseal.harness.report.side_by_side import side_by_side_lines
         from studyseal.harness.report.text import table_lines
 
-        lines = [line for table in self._tables for line in table_lines(table)]
-        cautions = [f"  - {text}".replace("\n", "\\n") for text in self.cautions]
+        lines_of = side_by_side_lines if self._combined else table_lines
+        lines = [line for table in self._tables for line in lines_of(table)]
+        if self._combined:
+            lines.append("--json has every column.")
+        cautions = [line for text in self.cautions for line in filled(text, "  - ", "    ")]
         return [*lines, "Read with care:", *cautions] if cautions else lines
 
     def _json(self) -> object:
@@ -162,11 +166,10 @@ def tables(
         paths = [_readable(stack.enter_context(on_disk(place))) for place in places]
         _check_names(names, [each["name"] for path in paths for each in read_sql(path)["tables"]])
         sources = [Source(path, (), place * place.startswith(HUB)) for path, place in zip(paths, places, strict=True)]
-        for source, place in zip(sources, places, strict=True):
-            if len(places) == 1 and source.mended:
-                note(source.mended)
-            if set(source.verifiers.values()) - {NEWEST.version}:
-                note(OLDER_VERIFIER.format(place if len(places) > 1 else "this run"))
+        if any(set(source.verifiers.values()) - {NEWEST.version} for source in sources):
+            note(OLDER_VERIFIER.format("some of these runs" if len(sources) > 1 else "this run"))
+        if len(sources) == 1 and sources[0].mended:
+            note(sources[0].mended)
         if bare or format == "latex":
             return Text(_latex(sources, names, verifier, bare=bare))
         sources = [_with_tables(source, names) for source in sources]

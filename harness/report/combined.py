@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -231,9 +232,9 @@ def _standing(run: Source) -> Iterator[str]:
         yield f"Pilot: {run.name} is only a draw of its study."
 
 
-def _alike(runs: Sequence[Source], key: Callable[[Source], object]) -> dict[object, tuple[str, ...]]:
-    """The names of the runs, by their value of `key`. Those for which it is None are left out."""
-    values = {run.name: value for run in runs if (value := key(run)) is not None}
+def _alike(runs: Sequence[Source], key: Callable[[Source], str]) -> dict[str, tuple[str, ...]]:
+    """The names of the runs, by their value of `key`. Those for which it is empty are left out."""
+    values = {run.name: value for run in runs if (value := key(run))}
     return {value: tuple(name for name in values if values[name] == value) for value in values.values()}
 
 
@@ -248,11 +249,11 @@ def _same_replies(runs: Sequence[Source]) -> Iterator[Caution]:
 
 
 def _other_verifiers(runs: Sequence[Source]) -> Iterator[Caution]:
-    versions = {(run.name, kind): version for run in runs for kind, version in run.verifiers.items()}
-    found = (_alike(runs, lambda run: versions.get((run.name, kind))) for _, kind in versions)  # noqa: B023
-    for groups in dict.fromkeys(tuple(each.items()) for each in found if len(each) > 1):
-        which = "; ".join(f"version {version} judged {in_words(names)}" for version, names in groups)
-        sides = tuple(names for _, names in groups)
+    used = {pair for run in runs for pair in run.verifiers.items()}
+    kinds = {kind for kind, count in Counter(kind for kind, _ in used).items() if count > 1}
+    groups = _alike(runs, lambda run: ", ".join(sorted({run.verifiers[kind] for kind in kinds & set(run.verifiers)})))
+    if sides := tuple(groups.values()):
+        which = "; ".join(f"version {version} judged {in_words(names)}" for version, names in groups.items())
         yield Caution(f"The verifiers differ: {which}.", sum(sides, ()), sides=sides)
     for first, second in itertools.combinations(runs, 2):
         for name, digest in first.header.own_verifiers.items():

@@ -30,6 +30,11 @@ class Layout:
     measures: Sequence[Measure]
     headline: bool = False
 
+    def filled(self, rows: Sequence[Row]) -> list[tuple[Measure, list[str]]]:
+        """The measures that these rows need, each with its text for every row."""
+        every = ((measure, list(map(measure.text, rows))) for measure in self.measures)
+        return [(measure, texts) for measure, texts in every if not measure.optional or set(texts) - {"0", NULL}]
+
 
 def value(heading: str, column: str, *, optional: bool = False, numeric: bool = True) -> Measure:
     return Measure(heading, lambda row: cells.value_of({column: row.get(column)}, column), optional, numeric)
@@ -65,7 +70,8 @@ def _no_verdict(row: Row) -> str:
 UNSCORED = Measure("Not\nscored", _no_verdict, optional=True)
 NO_VERDICT = Measure("No\nverdict", _no_verdict, optional=True)
 NO_REPLY = Measure("No\nreply", lambda row: f"{row['errored'] + row['unrun']:,}", optional=True)
-READING = Measure("Reading", lambda row: "control" if is_control(row["model"]) else row["reading"], numeric=False)
+READING = Measure("Reading", lambda row: "script" if is_control(row["model"]) else row["reading"], numeric=False)
+HARDWARE = Measure("Other\nhardware", lambda row: "yes" if row["reading"] == "other hardware" else NULL, optional=True)
 PROMPTS = value("Prompts", "scored")
 ACCURACY = estimate("Accuracy, %", "accuracy")
 DIFFERENCE = estimate("Difference, pp", "difference")
@@ -104,8 +110,8 @@ LAYOUTS = {
     ),
     "accuracy_by_setting": Layout(
         "Accuracy by engine setting",
-        "The difference is from the model's first setting, paired by task, with Newcombe's interval.",
-        [ACCURACY, value("Pairs", "pairs"), value("Up", "gained"), value("Down", "lost"), DIFFERENCE],
+        "The difference is from the model's first setting, paired by task. Up and down count the tasks that changed.",
+        [ACCURACY, value("Pairs", "pairs"), value("Up", "gained"), value("Down", "lost"), DIFFERENCE, HARDWARE],
         headline=True,
     ),
     "determinism": Layout(
@@ -138,7 +144,10 @@ LAYOUTS = {
     "engine_settings": Layout(
         "Divergence by engine setting",
         "The difference and the time for each token are relative to the model's first setting.",
-        [fraction("Diverged", "diverged", "scored"), RATE, DIFFERENCE, value("Time\nratio", "time_ratio"), UNSCORED],
+        [
+            *(fraction("Diverged", "diverged", "scored"), RATE, DIFFERENCE),
+            *(value("Time\nratio", "time_ratio", optional=True), UNSCORED, HARDWARE),
+        ],
         headline=True,
     ),
     "agreement": Layout(

@@ -103,11 +103,8 @@ def grid_of(table: Table, room: float) -> Grid:
     if table.custom:
         return _custom_grid(table)
     rows = table.dicts()
-    labels, measures = labels_of(rows), []
-    for measure in LAYOUTS[table.name].measures:
-        texts = list(map(measure.text, rows))
-        if not (measure.optional and set(texts) <= {"0", NULL}):
-            measures.append(Column(measure.heading, texts, measure.numeric))
+    labels = labels_of(rows)
+    measures = [Column(each.heading, texts, each.numeric) for each, texts in LAYOUTS[table.name].filled(rows)]
     naming = {
         key: Column(HEADINGS.get(key, key.capitalize()), [text or NULL for text in texts])
         for key, texts in labels.own.items()

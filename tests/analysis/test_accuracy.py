@@ -7,6 +7,7 @@ import pytest
 
 from studyseal.analysis import sql
 from studyseal.analysis.compute import compute_tables
+from tests.support import prompt, table, write_study
 
 # Right, wrong, no answer, and no reply: a challenge's status, and a determinism reply's answer.
 MEANINGS = {"+": ("PROVEN", "1"), "-": ("CONTRADICTED", "2"), "?": ("ABSTAINED", None), "!": ("ROUTE_ERROR", None)}
@@ -121,3 +122,22 @@ def test_a_determinism_blocks_accuracy_is_by_family_and_a_missing_answer_is_not_
         ("right", 29, 29, 0, 0, 0, 58, 0, 58, 1, 0.883, 1),
         ("silent", 1, 0, 1, 0, 0, 2, 2, 0, None, None, None),
     ]
+
+
+@pytest.mark.slow
+def test_a_study_with_settings_gets_the_accuracy_of_both_kinds_of_block(launched, cli, tmp_path, out):
+    shared = {"answer": "last_number", "max_tokens": 16, "family": "sums"}
+    blocks = [
+        {"kind": "challenge", "tasks": "prompts.jsonl"} | shared,
+        {"kind": "determinism", "prompts": "prompts.jsonl"} | shared,
+    ]
+    model = launched | {"label": "m", "engine_settings": {"a": None, "b": {"dtype": "f32"}}}
+    assert (
+        cli("run", write_study(tmp_path, model, [prompt("p") | {"expected": 1}], episodes=blocks), "--out", out).code
+        == 0
+    )
+    own = [(row["block"], row["model"], row["rate_high"]) for row in table(out, "challenge")]
+    own += [(row["block"], row["model"], row["accuracy_high"]) for row in table(out, "determinism_accuracy")]
+    rows = table(out, "accuracy_by_setting")
+    assert [(row["block"], f"m [{row['setting']}]", row["accuracy_high"]) for row in rows] == own
+    assert [(row["family"], row["pairs"]) for row in rows] == [("sums", ""), ("sums", "1")] * 2

@@ -54,6 +54,15 @@ def test_rows_to_compare_are_neighbours_with_their_own_runs_numbers(made):
     ]
 
 
+def test_the_text_has_one_line_for_each_row(made, cli):
+    printed = cli("tables", made["grown"], made["hosted"], "--table", "challenge").out.splitlines()
+    assert printed[0] == "challenge. Accuracy: m, block challenge"
+    assert [line.split() for line in printed[3:5]] == [
+        ["a", "grown", "vllm", "0/3", "0.0", "[0.0,", "56.2]"],
+        ["a", "hosted", "openai", "0/2", "0.0", "[0.0,", "65.8]"],
+    ]
+
+
 def test_a_grown_run_and_a_mended_one_are_not_passed_off_as_independent(made, cli):
     arguments = ("tables", made["small"], made["grown"], made["fixed"], "--table", "challenge")
     cautions = cli(*arguments, "--json").json["challenge"]["cautions"]
