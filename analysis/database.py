@@ -64,8 +64,13 @@ def run_of(folder: Path) -> Path:
 
 def read_sql(folder: Path) -> Statements:
     """The SQL that a run holds in its plan, or an attachment in its sql.json."""
-    stored: Statements = json.loads((folder / (ATTACHMENT_SQL if attachment_in(folder) else "plan.json")).read_bytes())
-    return stored
+    path = folder / (ATTACHMENT_SQL if attachment_in(folder) else "plan.json")
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        stored: Statements = json.loads(path.read_bytes())
+        statements = (*stored["definitions"], *stored["tables"])
+        if all(isinstance(each[key], str) for each in statements for key in ("name", "sql")):
+            return stored
+    raise TableError(f"{path.name} does not hold SQL in the form that Studyseal writes.")
 
 
 def variables_for(folders: Sequence[Path]) -> dict[str, object]:

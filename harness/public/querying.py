@@ -164,12 +164,12 @@ def tables(
     names = list(dict.fromkeys(listed(table)))
     with ExitStack() as stack, _as_api_errors():
         paths = [_readable(stack.enter_context(on_disk(place))) for place in places]
-        _check_names(names, [each["name"] for path in paths for each in read_sql(path)["tables"]])
         sources = [Source(path, (), place * place.startswith(HUB)) for path, place in zip(paths, places, strict=True)]
         if any(set(source.verifiers.values()) - {NEWEST.version} for source in sources):
             note(OLDER_VERIFIER.format("some of these runs" if len(sources) > 1 else "this run"))
         if len(sources) == 1 and sources[0].mended:
             note(sources[0].mended)
+        _check_names(names, [each["name"] for path in paths for each in read_sql(path)["tables"]])
         if bare or format == "latex":
             return Text(_latex(sources, names, verifier, bare=bare))
         sources = [_with_tables(source, names) for source in sources]
@@ -204,14 +204,11 @@ def _latex(sources: Sequence["Source"], names: Sequence[str], verifier: Repeated
 
 def _readable(path: Path) -> Path:
     """The path of a run or an attachment that is safe to read, even if it is a stranger's."""
-    from studyseal.harness.evidence.plan import read_header
-
     if attachment_in(path):
         from studyseal.harness.verify.attachment import readable_attachment
 
         return readable_attachment(path).root
-    read_header(RunFolder.readable(path))
-    return path
+    return RunFolder.readable(path).root
 
 
 def _with_tables(source: "Source", names: Sequence[str]) -> "Source":

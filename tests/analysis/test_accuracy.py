@@ -126,7 +126,7 @@ def test_a_determinism_blocks_accuracy_is_by_family_and_a_missing_answer_is_not_
 
 @pytest.mark.slow
 def test_a_study_with_settings_gets_the_accuracy_of_both_kinds_of_block(launched, cli, tmp_path, out):
-    shared = {"answer": "last_number", "max_tokens": 16, "family": "sums"}
+    shared = {"answer": "last_number", "max_tokens": 16, "family": "{{id}}"}
     blocks = [
         {"kind": "challenge", "tasks": "prompts.jsonl"} | shared,
         {"kind": "determinism", "prompts": "prompts.jsonl"} | shared,
@@ -140,4 +140,4 @@ def test_a_study_with_settings_gets_the_accuracy_of_both_kinds_of_block(launched
     own += [(row["block"], row["model"], row["accuracy_high"]) for row in table(out, "determinism_accuracy")]
     rows = table(out, "accuracy_by_setting")
     assert [(row["block"], f"m [{row['setting']}]", row["accuracy_high"]) for row in rows] == own
-    assert [(row["family"], row["pairs"]) for row in rows] == [("sums", ""), ("sums", "1")] * 2
+    assert [(row["family"], row["pairs"]) for row in rows] == [("p", ""), ("p", "1")] * 2

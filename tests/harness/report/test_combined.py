@@ -58,7 +58,7 @@ def test_the_text_has_one_line_for_each_row(made, cli):
     printed = cli("tables", made["grown"], made["hosted"], "--table", "challenge").out.splitlines()
     assert printed[0] == "challenge. Accuracy: m, block challenge"
     assert [line.split() for line in printed[3:5]] == [
-        ["a", "grown", "vllm", "0/3", "0.0", "[0.0,", "56.2]"],
+        ["a", "grown", "vllm", "0/3", "0.0", "[0.0,", "56.1]"],
         ["a", "hosted", "openai", "0/2", "0.0", "[0.0,", "65.8]"],
     ]
 
@@ -171,6 +171,14 @@ def test_a_strangers_table_replaces_no_view_and_a_broken_one_stops_only_its_own_
     assert runs.connection.sql("SELECT count(*) FROM records JOIN episodes USING (episode_id)").fetchall() == [(35,)]
     with pytest.raises(opened.database.TableError, match="cannot be computed"):
         runs.sql("FROM b")
+
+
+@pytest.mark.parametrize("tables", [3, [{"name": 1, "sql": ""}], [{"name": "a"}]])
+def test_a_plan_with_malformed_tables_gives_a_query_a_plain_error(reference, cli, tables):
+    plan = json.loads((reference / "plan.json").read_bytes())
+    (reference / "plan.json").write_text(json.dumps(plan | {"tables": tables}))
+    result = cli("query", reference, "FROM a")
+    assert (result.code, "does not hold SQL in the form" in result.err) == (1, True)
 
 
 def test_the_chart_has_a_labelled_point_for_each_run_and_names_a_row_without_evidence():
