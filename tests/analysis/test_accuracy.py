@@ -126,18 +126,23 @@ def test_a_determinism_blocks_accuracy_is_by_family_and_a_missing_answer_is_not_
 
 @pytest.mark.slow
 def test_a_study_with_settings_gets_the_accuracy_of_both_kinds_of_block(launched, cli, tmp_path, out):
-    shared = {"answer": "last_number", "max_tokens": 16, "family": "{{id}}"}
+    shared = {"answer": {"regex": r"The (\w+)"}, "max_tokens": 16, "family": "{{id}}"}
     blocks = [
         {"kind": "challenge", "tasks": "prompts.jsonl"} | shared,
         {"kind": "determinism", "prompts": "prompts.jsonl"} | shared,
     ]
     model = launched | {"label": "m", "engine_settings": {"a": None, "b": {"dtype": "f32"}}}
     assert (
-        cli("run", write_study(tmp_path, model, [prompt("p") | {"expected": 1}], episodes=blocks), "--out", out).code
+        cli(
+            "run", write_study(tmp_path, model, [prompt("p") | {"expected": "tide"}], episodes=blocks), "--out", out
+        ).code
         == 0
     )
-    own = [(row["block"], row["model"], row["rate_high"]) for row in table(out, "challenge")]
-    own += [(row["block"], row["model"], row["accuracy_high"]) for row in table(out, "determinism_accuracy")]
+    own = [(row["block"], row["model"], row["rate_low"]) for row in table(out, "challenge")]
+    own += [(row["block"], row["model"], row["accuracy_low"]) for row in table(out, "determinism_accuracy")]
     rows = table(out, "accuracy_by_setting")
-    assert [(row["block"], f"m [{row['setting']}]", row["accuracy_high"]) for row in rows] == own
-    assert [(row["family"], row["pairs"]) for row in rows] == [("p", ""), ("p", "1")] * 2
+    assert [(row["block"], f"m [{row['setting']}]", row["accuracy_low"]) for row in rows] == own
+    assert [(row["family"], row["accuracy"], row["difference"]) for row in rows] == [
+        ("p", "1.0", ""),
+        ("p", "1.0", "0.0"),
+    ] * 2
