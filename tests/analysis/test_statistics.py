@@ -143,9 +143,9 @@ def test_plan_says_what_the_study_could_detect(cli):
     from scipy.stats import binom
 
     [row] = cli("plan", "quickstart", "--json").json["detects"]
-    assert (row["prompts"], row["bound"]) == (16, 0.1937)
-    # Three forks in sixteen prompts are the fewest whose interval is above zero.
-    assert [binom.sf(forks - 1, 16, row[key]) for forks, key in ((1, "seen"), (3, "named"))] == pytest.approx(
+    assert (row["prompts"], row["bound"]) == (10, 0.2776)
+    # Two forks in ten prompts are the fewest whose interval is above zero.
+    assert [binom.sf(forks - 1, 10, row[key]) for forks, key in ((1, "seen"), (2, "named"))] == pytest.approx(
         [0.8] * 2, abs=0.001
     )
     assert "names its cause at" in cli("plan", "quickstart").out
