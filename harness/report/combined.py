@@ -291,7 +291,7 @@ def _other_inputs(runs: Sequence[Source]) -> Iterator[Caution]:
         each = in_words([f"{count:,} in {name}" for name, count in prompts.items()])
         names = in_words(list(prompts))
         differences = {
-            f"the prompts differ: there are {each}, and {shared[0]:,} in common": max(sizes) > shared[0],
+            f"the prompts differ: {each}, with {shared[0]:,} in common": max(sizes) > shared[0],
             f"the expected answers or the rules for reading them differ between {names}": any(answers),
             f"max_tokens, temperature, top_p or stop differs between {names}": any(sampling),
         }

@@ -31,8 +31,11 @@ def labels_of(rows: Sequence[Mapping[str, object]]) -> Labels:
     if len({tuple(each.values()) for each in short}) < len({tuple(each.values()) for each in texts}):
         short = texts
     columns = {key: [each[key] for each in short] for key in texts[0]}
-    own = {key: column for key, column in columns.items() if len(set(column)) > 1}
-    first = texts[0] if len(labels) == 1 else short[0]
+    # A script has no engine, agent or setting, which is no reason to give those a column.
+    models = [place for place, each in enumerate(texts) if not is_control(each["model"])] or [0]
+    compared = columns | {key: [columns[key][place] for place in models] for key in ("engine", "agent", "setting")}
+    own = {key: column for key, column in columns.items() if len(set(compared[key])) > 1}
+    first = (texts if len(labels) == 1 else short)[models[0]]
     same = (key for key in (*SUBJECT, *QUESTION) if key not in own and first[key] != DEFAULTS.get(key))
     return Labels(phrase({key: first[key] for key in same}), own or {"model": columns["model"]})
 
@@ -53,7 +56,7 @@ def _texts(row: Mapping[str, object]) -> dict[str, str]:
 def _parts_of(label: str, engine: str) -> dict[str, str]:
     """A model's usual label, ADAPTER/OWNER/NAME [SETTING], as the columns `engine`, `model` and `setting`."""
     if is_control(label):
-        return {"model": f"scripted control: {label.removeprefix(CONTROL_PREFIX)}"}
+        return {"model": f"scripted control: {label.removeprefix(CONTROL_PREFIX)}", "agent": ""}
     if not (match := re.fullmatch(r"([\w.-]+)/(?:\S*/)?([^/\s]+)(?: \[(.+)\])?", label)):
         return {}
     # An author's own label, such as OWNER/NAME, may start with something else.

@@ -49,7 +49,7 @@ def test_rows_to_compare_are_neighbours_with_their_own_runs_numbers(made):
         ("b", "hosted", "openai", 2),
     ]
     assert found.cautions == [
-        "In block challenge, the prompts differ: there are 6 in grown and 4 in hosted, and 4 in common.",
+        "In block challenge, the prompts differ: 6 in grown and 4 in hosted, with 4 in common.",
         "In block challenge, max_tokens, temperature, top_p or stop differs between grown and hosted.",
     ]
 

@@ -89,8 +89,8 @@ def test_a_pilot_says_so_in_a_bare_table(cli):
 
 def test_a_row_has_its_count_beside_its_rate_and_a_control_has_no_estimate():
     printed = floats(challenge(("vllm/org/m", "f"), ("scripted-control/careful", "f"))).replace(BREAK, "")
-    assert r"m & vllm & 5/8 & 62.5 [30.6, 92.9] & 1 & 2 \\" in printed
-    assert r"scripted control: careful & -- & 5/8 & -- & 1 & 2 \\" in printed
+    assert r"m & 5/8 & 62.5 [30.6, 92.9] & 1 & 2 \\" in printed
+    assert r"scripted control: careful & 5/8 & -- & 1 & 2 \\" in printed
     assert "is a fixed script and not a model" in printed
 
 
