@@ -15,6 +15,8 @@ from tests.test_docs import DOCS, fenced_blocks, save_files, shown_outputs
 
 pytestmark = [pytest.mark.engine, pytest.mark.no_shortcuts]
 
+# The sentences that answer a question about the cache, whose wording follows counts that depend on the CPU.
+ANSWER = re.compile(r"(?<=change the reply\?\n)(  .*\n)+")
 LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 1))"
 
 
@@ -55,13 +57,14 @@ def guide(request, tmp_path):
 
 def shape(line):
     """A printed line without what depends on the CPU: the model's words, the verdicts, hashes and numbers."""
-    varying = r'".*"|\| .*|PROVEN\S*|CONTRADICTED\S*|identical|follows_cache|\b[0-9a-f]{16,}\b|[-\d.%]+'
+    varying = r'".*"|\| .*|PROVEN\S*|CONTRADICTED\S*|\(shown to be \w+\)|identical|follows_cache|\b[0-9a-f]{16,}\b|[-\d.%]+'
     return re.sub(varying, "", line).split()
 
 
 def lines_never_printed(guide):
     printed = [shape(line) for line in (guide.out + guide.err).splitlines()]
-    shown = (line for block in shown_outputs(guide.page) for line in block.splitlines() if line != "...")
+    blocks = (re.sub(ANSWER, "", block) for block in shown_outputs(guide.page))
+    shown = (line for block in blocks for line in block.splitlines() if line != "...")
     return [line for line in shown if shape(line) not in printed]
 
 
@@ -81,7 +84,7 @@ def test_the_tutorial_ends_with_a_signed_run_that_a_stranger_recomputes(guide):
     assert re.search(r"^signature +passed.*\nplan +passed", guide.out, re.MULTILINE)
     assert re.findall(r"^exit code .*", guide.out, re.MULTILINE) == ["exit code 1"]
     rows = table(guide.folder / "published")
-    assert {row["scored"] for row in rows} == {"4"}
+    assert {row["scored"] for row in rows} == {"6"}
     assert guide.out.endswith("".join("{comparison}: {diverged} of {scored} diverged\n".format(**row) for row in rows))
 
 
