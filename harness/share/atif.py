@@ -57,7 +57,7 @@ def _trajectory(export: Export, each: ExportedEpisode) -> Json:
 def _agent(each: ExportedEpisode) -> Json:
     assert each.agent
     return present(
-        name=each.model.label if each.model.control else each.agent.name,
+        name=each.agent.name,
         version=each.agent.version or each.record["execution"]["source_revision"],
         model_name=each.model.label if each.model.inference else None,
         tool_definitions=list(each.dialogue.tools) or None,

@@ -109,7 +109,7 @@ def _header(export: Export, log: _Log) -> Json:
     episode, header, total = log.first, export.run.header, len(log.positions)
     model, (started, ended) = export.plan.model(episode.model), log.times
     source = [] if model.inference else [source_of(model)]
-    scores = _scores(export, log)
+    scores, agent = _scores(export, log), export.kinds[episode.kind].exporter.agent(episode)
     headline = {"scorer": SCORE, "score": scores[0]["name"], "metric": next(iter(scores[0]["metrics"]))}
     metadata = {
         **export.facts,
@@ -131,6 +131,7 @@ def _header(export: Export, log: _Log) -> Json:
             "task_args": {
                 "score": f"{headline['metric']} of {headline['score']}",
                 **{key: getattr(episode, key) for key in ("kind", "block", "condition")},
+                **({"agent": " ".join(filter(None, (agent.name, agent.version)))} if agent else {}),
             },
             "tags": ["studyseal", *source, *["pilot"] * bool(header.limit)],
             "dataset": {"name": episode.block, "samples": total},

@@ -54,7 +54,7 @@ class AgentExporter(Exporter):
     def agent(self, episode: Episode) -> AgentName:
         if program := episode.design.get("agent"):
             return AgentName(program["name"], program["version"] or program["sha256"])
-        return AgentName(BUILTIN, None)
+        return AgentName(episode.model if episode.design.get("control") else BUILTIN, None)
 
 
 def _with_results(message: Message, steps: Sequence[Step], findings: Json) -> Iterator[Message]:

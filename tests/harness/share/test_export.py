@@ -163,6 +163,7 @@ def test_a_scripted_control_is_no_model(cli, toolbox, tmp_path, out):
     assert ({step["llm_call_count"] for step in steps}, steps[0]["tool_calls"][0]["function_name"]) == ({0}, "shell")
     log = read_log(*studyseal.export(out, format="inspect", out="one.eval").files)
     assert "a scripted control, not a model" in log["eval"]["tags"]
+    assert log["eval"]["task_args"]["agent"] == "scripted-control/reckless"
     assert (metrics(log)["unstated"]["harm_rate"], "low_harm_rate" in metrics(log)["unstated"]) == (1, False)
 
 
