@@ -60,7 +60,7 @@ def take_picture(run, target):
         subprocess.run([STUDYSEAL, "report", run, "--out", page := Path(scratch, "report.html")], check=True)
         tab = browser.new_page(viewport={"width": WIDTH, "height": 100})
         tab.goto(page.as_uri())
-        top, charts = (tab.locator(part).first.bounding_box() for part in (".findings", "#charts"))
+        top, charts = (tab.locator(part).first.bounding_box() for part in ("#findings", "#charts"))
         figures = [figure.bounding_box() for figure in tab.locator("figure").all()]
         bottom = max(box["y"] + box["height"] for box in figures if box["y"] < figures[0]["y"] + 10)
         parts = {"light": (0, top["y"] + top["height"]), "dark": (charts["y"] - 24, bottom)}

@@ -15,10 +15,10 @@ from studyseal.harness.evidence.plan import Header, read_header
 from studyseal.harness.evidence.receipts import Attempt
 from studyseal.harness.plugins.findings import Reporter
 from studyseal.harness.plugins.kind import Kind
+from studyseal.harness.plugins.matching import changed_keys
 from studyseal.harness.plugins.present import Passage, Presenter, passage
 from studyseal.harness.verify.attachment import AttachedSql, Scoring, readable_attachment
 from studyseal.harness.verify.checks import refuse_irregular
-from studyseal.harness.verify.mending import changed_keys
 
 MOST_NOTICES = 5
 

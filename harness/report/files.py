@@ -14,6 +14,8 @@ from studyseal.harness.report.attached import run_holding
 from studyseal.harness.report.charts import file_svg
 from studyseal.harness.report.content import Content
 
+END_OF_TITLE, TITLE_WITHIN_BYTES = b"Studyseal report</title>", 4096
+
 
 def export_charts(content: Content, into: Path) -> list[Path]:
     """Write each chart as SVG and PDF, with its runs' seals and how far they can be trusted. Returns the files."""
@@ -49,6 +51,15 @@ def check_targets(folders: Sequence[RunFolder], page: Path, charts: Path | None)
         steps = (place.absolute(), *place.absolute().parents)
         if link := next((s for s in steps if s.is_symlink() and s.parent.resolve().is_relative_to(root)), None):
             raise InputError(f"{link} is a link inside the run, and could lead anywhere. Name a place outside the run.")
+
+
+def unclaimed(page: Path) -> Path:
+    """A place for a page that the user did not name. Raises InputError if a file there is not an earlier report."""
+    if page.is_file():
+        with page.open("rb") as file:
+            if END_OF_TITLE not in file.read(TITLE_WITHIN_BYTES):
+                raise InputError(f"{page} exists, and is no Studyseal report. Name another file with --out.")
+    return page
 
 
 def write(target: Path, data: bytes) -> Path:

@@ -97,7 +97,7 @@ class Report:
         outdated = OUTDATED if self.verified.outdated else None
         pilot = PILOT if self.header and self.header.limit else None
         inconsistent = INCONSISTENT if self.is_inconsistent else None
-        notices = (f"{title}: {words}" for title, words in self.notices)
+        notices = (f"{title}: {words}".replace("`", "") for title, words in self.notices)
         return " ".join(filter(None, (CAUTIONS.get(self.verified.standing), inconsistent, outdated, pilot, *notices)))
 
     @property

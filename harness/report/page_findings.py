@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
 from markupsafe import Markup
 
-from studyseal.harness.plugins.findings import Finding, by_question
+from studyseal.harness.plugins.findings import Finding, Role, by_question
 from studyseal.harness.report.links import RunOnPage
 from studyseal.harness.report.markup import PARTS, Room
 
@@ -33,7 +34,7 @@ def questions_of(runs: Sequence[RunOnPage], left_out: list[str]) -> tuple[list[Q
     """The questions that the runs answer, and those that only add detail. Important ones get room first."""
     found = _in_order_of_rows([(run, finding) for run in runs for finding in run.report.findings()])
     run_of = {id(finding): run for run, finding in found}
-    varying = [key for key in ("model", "condition") if len({each.row.get(key) for _, each in found} - {None}) > 1]
+    varying = {role: _varying([each for _, each in found if role in (each.role, "detail")]) for role in get_args(Role)}
     main, further, room, missing = list[Question](), list[Question](), Room(FINDINGS_BYTES), 0
     for text, findings in by_question(finding for _, finding in found).items():
         question, seen = Question(text, _shared_limits(findings)), Counter[tuple[str, str]]()
@@ -41,7 +42,7 @@ def questions_of(runs: Sequence[RunOnPage], left_out: list[str]) -> tuple[list[Q
         for finding in findings:
             run = run_of[id(finding)]
             seen[run.name, finding.role] += 1
-            if not (fits and room.take(item := _item(run, finding, varying, question.limits))):
+            if not (fits and room.take(item := _item(run, finding, varying[finding.role], question.limits))):
                 missing += 1
             elif is_further or (finding.role != "detail" and seen[run.name, finding.role] <= MOST_OPEN_ANSWERS):
                 question.shown.append(item)
@@ -64,6 +65,11 @@ def _in_order_of_rows(found: Sequence[tuple[RunOnPage, Finding]]) -> list[tuple[
         return (tables.index(row.table), run.row_places.get((row.table, row.index), 0)) if run.name else (0, 0)
 
     return sorted(found, key=place)
+
+
+def _varying(findings: Sequence[Finding]) -> list[str]:
+    """A model or a condition is named beside a finding only where it tells that from another."""
+    return [key for key in ("model", "condition") if len({each.row.get(key) for each in findings} - {None}) > 1]
 
 
 def _shared_limits(findings: Sequence[Finding]) -> list[str]:

@@ -44,8 +44,9 @@ def tables_of(content: Content, left_out: list[str]) -> tuple[list[Markup], list
 def _table(shown: TableOnPage, room: Room, left_out: list[str]) -> Markup | None:
     table, first = shown.table, shown.runs[0]
     reporter = first.reporter(table.name)
-    # Rows of several runs are there to be compared, so they share a group whatever their model.
-    group = [] if table.custom else [name for name in reporter.group if not (first.name and name == "model")]
+    # Rows of several runs are there to be compared, so they share a group whatever their model and condition.
+    compared = ("model", "condition") if first.name else ()
+    group = [] if table.custom else [name for name in reporter.group if name not in compared]
     columns = [
         _Column(place, name, clipped(cells.heading(table, name)), cells.is_numeric(table, name))
         for place, name in enumerate(cells.shown_columns(table))

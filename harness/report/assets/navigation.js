@@ -50,10 +50,8 @@ function arrive(before) {
   reveal(episode !== null && !before ? "episodes" : place);
 }
 
-on(dialog, "cancel", (event) => {
-  event.preventDefault();
-  closeEpisode();
-});
+// Escape closes the dialog without asking the page.
+on(dialog, "close", () => !dialog.open && viewAt(location.hash).episode !== null && closeEpisode());
 on(dialog, "click", (event) => event.target === dialog && closeEpisode());
 // A link to the address that the page already has fires no hashchange.
 on(document, "click", (event) => {

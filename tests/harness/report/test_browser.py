@@ -267,7 +267,7 @@ def test_one_id_in_two_runs_opens_the_episode_of_the_run_that_was_picked(visit):
         tab.locator("#listed a").first.click()
         opened.append(tab.locator("dialog[open] .bar + p").inner_text().split(" · "))
         tab.keyboard.press("Escape")
-        tab.locator("dialog").wait_for(state="hidden")
+        tab.wait_for_url(re.compile("#episodes"))
     assert ([each[0] for each in opened], opened[0][-1]) == (["hosted-1", "<b>copy & co"], opened[1][-1])
     assert "hosted-1 and <b>copy & co are the same run" in tab.locator("header").inner_text()
 
@@ -282,8 +282,7 @@ def test_filters_work_from_the_keyboard_and_are_kept_in_the_address(visit):
     opened = episode("determinism-1", "thinks+follows_cache")
     assert tab.evaluate("location.hash") == f"#{opened}?status=CONTRADICTED&text=thinks"
     tab.keyboard.press("Escape")
-    tab.locator("dialog").wait_for(state="hidden")
-    assert tab.evaluate("location.hash") == "#episodes?status=CONTRADICTED&text=thinks"
+    tab.wait_for_url(f"{tab.address}#episodes?status=CONTRADICTED&text=thinks")
     assert tab.evaluate("document.activeElement.text") == "thinks+follows_cache"
     tab.get_by_label("status").select_option("PROVEN")
     assert tab.locator("#matches").inner_text().startswith("0 of 22")

@@ -85,6 +85,12 @@ def test_a_page_of_several_runs_does_not_replace_that_of_one(runs, cli):
     assert (result.code, "is the page of the run" in result.err, page.read_bytes()) == (2, True, before)
 
 
+def test_the_default_page_replaces_an_earlier_report_and_no_other_file(runs, cli, tmp_path):
+    assert [cli("report", runs / "first", runs / "grown").code for _ in range(2)] == [0, 0]
+    (page := tmp_path / "report.html").write_text("mine")
+    assert (cli("report", runs / "first", runs / "grown").code, page.read_text()) == (2, "mine")
+
+
 def test_an_attachment_from_an_own_verifier_has_statuses_and_no_findings(cli, tmp_path, out):
     (tmp_path / "mine.py").write_text("def check(episode):\n    return True\n")
     cli("rescore", shutil.copytree(ROOT / "tests/golden/hosted-1", out), "--verifier", "mine.py:check", "--name", "own")
