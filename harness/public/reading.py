@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Literal, overload
+from typing import TYPE_CHECKING, Literal, overload
 
 from studyseal.adapters.wire import Json
 from studyseal.calls import Repeated, StrPath, api_call, as_path, as_text, listed, on_disk, verify_options
@@ -19,9 +19,11 @@ from studyseal.harness.verify.attachment import is_attachment, readable_attachme
 from studyseal.harness.verify.paths import verify_path
 from studyseal.results import Result, Text, first_of
 
+if TYPE_CHECKING:
+    from studyseal.harness.report.links import RunOnPage
+
 MOST_DETAILS = 10
 NOT_OK = ("failed", "unchecked")
-RUN_FACTS = ("standing", "problem", "seal_sha256")
 
 
 class Verification(Result, checks.Verification):
@@ -169,16 +171,21 @@ def report(
     target.unlink(missing_ok=True)
     write(target, (page := render(*map(gather, folders, verifications))).html)
     files = export_charts(page.content, chart_folder) if chart_folder else []
-    shown = [(run, run.report.verified) for run in page.content.runs]
-    problems = {run.name: verified.problem and run.named(verified.problem) for run, verified in shown}
+    facts = [_standing_of(run) for run in page.content.runs]
+    worst = max(facts, key=lambda each: STANDINGS.index(each["standing"]))
     cautions = [*["There is no chart to draw."] * bool(charts and not files), *page.content.cautions]
-    cautions += [str(problems[run.name]) for run, verified in shown if verified.standing in NOT_OK]
-    worst, verified = max(shown, key=lambda pair: STANDINGS.index(pair[1].standing))
-    each = [
-        {"name": run.name or folder.root.resolve().name, **{key: getattr(found, key) for key in RUN_FACTS}}
-        for folder, (run, found) in zip(folders, shown, strict=True)
-    ]
-    return Report(target, len(page.html), files, verified.standing, problems[worst.name], page.left_out, each, cautions)
+    cautions += [each["problem"] for each in facts if each["standing"] in NOT_OK]
+    return Report(target, len(page.html), files, worst["standing"], worst["problem"], page.left_out, facts, cautions)
+
+
+def _standing_of(run: "RunOnPage") -> Json:
+    verified = run.report.verified
+    return {
+        "name": run.name or Path(run.report.name).name,
+        "standing": verified.standing,
+        "problem": verified.problem and run.named(verified.problem),
+        "seal_sha256": verified.seal_sha256,
+    }
 
 
 def _distinct_folders(runs: Repeated) -> list[RunFolder]:

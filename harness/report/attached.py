@@ -91,7 +91,6 @@ def for_statuses_only(kind: Kind) -> Kind:
 def _scoring(attachment: RunFolder) -> Scoring:
     refuse_irregular(attachment.root, [SEAL])
     try:
-        predicate = json.loads((attachment / SEAL).read_bytes())["predicate"]
-        return Scoring.model_validate(predicate)
+        return Scoring.model_validate(json.loads((attachment / SEAL).read_bytes())["predicate"])
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise EvidenceError(f"The attachment's {SEAL} cannot be read.") from error

@@ -7,7 +7,7 @@ from studyseal.analysis.combine import with_column
 from studyseal.analysis.compute import Table
 from studyseal.harness.plugins.findings import Chart, Row
 from studyseal.harness.report.accuracy import accuracy_charts
-from studyseal.harness.report.combined import Combined, Source, combine, short_names
+from studyseal.harness.report.combined import Source, combine, short_names
 from studyseal.harness.report.episodes import rows_of
 from studyseal.harness.report.gather import MOST_ROWS, Report
 from studyseal.harness.report.links import RunOnPage
@@ -27,11 +27,14 @@ class TableOnPage:
 
 @dataclass(frozen=True)
 class Content:
-    """`combined` is set where there are several runs. It leaves out those that fail a check."""
+    """`differences` are what a reader must know to compare the runs, such as that one reuses another's replies.
+
+    Beside other runs, one that fails a check has no rows in the `tables`.
+    """
 
     runs: Sequence[RunOnPage]
     tables: Sequence[TableOnPage]
-    combined: Combined | None = None
+    differences: Sequence[str] = ()
 
     @property
     def sound_runs(self) -> list[RunOnPage]:
@@ -41,12 +44,7 @@ class Content:
     @property
     def cautions(self) -> list[str]:
         """Why the runs' results, each alone or one beside another, should be read with care."""
-        return [run.named(run.report.caution) for run in self.runs if run.report.caution] + self.differences
-
-    @property
-    def differences(self) -> list[str]:
-        """What a reader must know to compare the runs, such as that one reuses another's replies."""
-        return [each.text for each in self.combined.cautions if len(each.runs) > 1] if self.combined else []
+        return [*(run.named(run.report.caution) for run in self.runs if run.report.caution), *self.differences]
 
     def charts(self) -> Iterator[tuple[RunOnPage | None, Chart]]:
         """Those of all the runs together, and then each run's own, with that run. None is of a run that fails."""
@@ -68,7 +66,7 @@ def content_of(reports: Sequence[Report]) -> Content:
         names[place] = source.name
     runs = [RunOnPage(report, names[place], f"~{place + 1}") for place, report in enumerate(reports)]
     tables = [_shared_table(table, [runs[place] for place in sound]) for table in combined.tables]
-    return Content(runs, tables, replace(combined, tables=[each.table for each in tables]))
+    return Content(runs, tables, [each.text for each in combined.cautions if len(each.runs) > 1])
 
 
 def _row_link(table: str, index: int) -> str:

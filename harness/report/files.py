@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.folder import ATTACHMENTS, PLAN, RECEIPTS, TABLES, RunFolder
+from studyseal.harness.evidence.folder import ATTACHMENTS, RECEIPTS, TABLES, RunFolder
 from studyseal.harness.report import REPORT
 from studyseal.harness.report.attached import run_holding
 from studyseal.harness.report.charts import file_svg
@@ -40,7 +40,7 @@ def check_targets(folders: Sequence[RunFolder], page: Path, charts: Path | None)
     if page.is_dir() and not page.is_symlink():
         raise InputError(f"{page} is a folder. Remove it, or name another file with --out.")
     is_own = [page.parent.resolve()] == [folder.root.resolve() for folder in folders]
-    if page.name == REPORT and (page.parent / PLAN).exists() and not is_own:
+    if page.name == REPORT and RunFolder(page.parent).shards() and not is_own:
         raise InputError(f"{page} is the page of the run that holds it. Name another file with --out.")
     roots = [run_holding(folder).root.resolve() for folder in folders]
     for root, place in itertools.product(roots, filter(None, (page.parent, charts))):

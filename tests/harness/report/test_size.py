@@ -23,7 +23,11 @@ def test_any_content_stays_under_20_mb_and_what_was_left_out_is_said(monkeypatch
     sql = dict.fromkeys((table.name for table in tables), long * 100)
     facets = {"status": "PROVEN", "model": long}
     statements = [Statement.model_construct(name=name, sql=text) for name, text in sql.items()]
-    planned = {"models": [PlannedModel.model_construct(label=long, adapter="vllm")], "definitions": statements, "tables": statements}
+    planned = {
+        "models": [PlannedModel.model_construct(label=long, adapter="vllm")],
+        "definitions": statements,
+        "tables": statements,
+    }
     report = Report(
         "0",
         Verified("verified", None, (), (), "0" * 64),
