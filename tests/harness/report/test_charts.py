@@ -20,11 +20,11 @@ def chart(spec):
 
 
 def test_only_a_plan_whose_kinds_draw_charts_starts_the_renderer(monkeypatch):
-    started = []
-    for name in ("challenge-1", "determinism-1", "agent-1"):
+    started, header = [], read_header(RunFolder(GOLDEN / "challenge-1"))
+    for name, verifiers in (("challenge", header.verifiers), ("not installed", {"other": "1"})):
         monkeypatch.setattr(charts.RENDERER, "start", lambda name=name: started.append(name))
-        charts.warm_up(read_header(RunFolder(GOLDEN / name)))
-    assert started == ["determinism-1", "agent-1"]
+        charts.warm_up(header.model_copy(update={"verifiers": verifiers}))
+    assert started == ["challenge"]
 
 
 def test_a_wrong_specification_is_named_and_the_next_chart_is_still_drawn():
@@ -50,7 +50,7 @@ def test_a_renderer_that_dies_costs_the_page_only_its_charts(cli, tmp_path, monk
     monkeypatch.setattr(charts, "RENDERER", charts.Renderer())
     monkeypatch.setattr(charts, "_PROGRAM", "raise SystemExit(1)")
     command = ["report", GOLDEN / "determinism-1", "--out", page := tmp_path / "page.html"]
-    assert (cli(*command).code, words(page, "charts"), "Diverged" in words(page, "findings")) == (0, "", True)
+    assert (cli(*command).code, words(page, "charts"), "prompts" in words(page, "findings")) == (0, "", True)
     assert "vl-convert stopped" in words(page, "left-out")
     result = cli(*command, "--charts", "charts")
     assert (result.code, "vl-convert stopped" in result.err) == (2, True)
