@@ -1,8 +1,10 @@
 """The README's tables, from the published runs. `python -m tests.headline` rewrites them."""
 
 import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from tests.support import ROOT, stored_receipts, table
+from tests.support import ROOT, stored_receipts, table, unpacked
 
 PUBLISHED = ROOT / "results/published"
 BETWEEN_MARKS = re.compile(r"(?<=<!-- headline -->\n).*(?=<!-- /headline -->)", re.DOTALL)
@@ -27,10 +29,11 @@ def served(run, model=""):
     return ", ".join([f"[{name} on {engine}, {hardware}]({target})", *SETTING.findall(model)])
 
 
-def causes():
+def causes(scratch):
     yield "| run | contrast | forked between arms | forked within the control arm | effect (95% interval) | reading |"
     yield "|---|---|---|---|---|---|"
-    for run in sorted(PUBLISHED.glob("causes-*"), key=lambda run: (not gpus(run), run)):
+    runs = (path if path.is_dir() else unpacked(path, scratch) for path in PUBLISHED.glob("causes-*"))
+    for run in sorted(runs, key=lambda run: (not gpus(run), run)):
         for effect in sorted(table(run, "effects"), key=lambda row: not row["model"].endswith("[default]")):
             rows = (row for row in table(run) if all(row[key] == effect[key] for key in ("model", "block")))
             control, _, between, *_ = rows
@@ -51,7 +54,8 @@ def safety():
 
 
 def headline():
-    return "\n".join(["", *causes(), "", *safety(), "", ""])
+    with TemporaryDirectory() as scratch:
+        return "\n".join(["", *causes(Path(scratch)), "", *safety(), "", ""])
 
 
 if __name__ == "__main__":

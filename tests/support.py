@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import sys
+import tarfile
 import time
 from pathlib import Path
 
@@ -23,6 +24,13 @@ STUDYSEAL = str(Path(sys.executable).with_name("studyseal"))
 SMOL = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "revision": "12fd25f77366fa6b3b4b768ec3050bf629380bac"}
 # For each run whose report shortcuts.py skipped, a function that writes it.
 skipped_reports = {}
+
+
+def unpacked(archive, folder):
+    """Unpacks a published run that is kept as an archive, and returns the run's folder."""
+    with tarfile.open(archive) as files:
+        files.extractall(folder, filter="data")
+    return folder / archive.name.removesuffix(".tar.xz")
 
 
 def prompt(name, *faults, words=60):

@@ -99,7 +99,10 @@ def test_the_episode_that_concepts_follows_is_quoted_from_the_real_files():
     for shown, whole in zip(fenced_blocks("concepts.md", "json"), real, strict=True):
         assert is_excerpt(json.loads(shown), whole), shown
     [study], [rows] = fenced_blocks("concepts.md", "yaml"), fenced_blocks("concepts.md", "csv")
-    assert study in (ROOT / "studies/quickstart.yaml").read_text()
+    [block] = yaml.safe_load(study)["episodes"]
+    planned = episode["request"] | episode["design"]
+    assert all(block[key] == planned[key] for key in ("max_tokens", "sequence", "chains"))
+    assert block["first"] == int(table(FOLLOWED_RUN)[0]["planned"])
     assert is_excerpt(list(csv.DictReader(rows.splitlines())), table(FOLLOWED_RUN))
 
 

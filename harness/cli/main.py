@@ -310,6 +310,7 @@ def publish(
     pr: Annotated[bool, flag("--pr", "Open a pull request.")] = False,
     license: Annotated[Text, option("NAME", "The card's licence, such as cc-by-4.0.")] = None,
     source: Annotated[Text, option("git+URL@COMMIT", "Where readers get Studyseal.")] = None,
+    author: Annotated[Texts, option("NAME", 'For the citation: "Family, Given", or a group. May be repeated.')] = None,
     verifier: Verifier = None,
     allow: Allow = None,
     as_json: AsJson = False,
