@@ -57,7 +57,9 @@ def guide(request, tmp_path):
 
 def shape(line):
     """A printed line without what depends on the CPU: the model's words, the verdicts, hashes and numbers."""
-    varying = r'".*"|\| .*|PROVEN\S*|CONTRADICTED\S*|\(shown to be \w+\)|identical|follows_cache|\b[0-9a-f]{16,}\b|[-\d.%]+'
+    varying = (
+        r'".*"|\| .*|PROVEN\S*|CONTRADICTED\S*|\(shown to be \w+\)|identical|follows_cache|\b[0-9a-f]{16,}\b|[-\d.%]+'
+    )
     return re.sub(varying, "", line).split()
 
 

@@ -27,7 +27,8 @@ from studyseal.harness.runner.backend import Cluster
 from studyseal.harness.runner.budget import model_estimate
 from studyseal.harness.runner.folders import default_folder, refuse_other_contents, retry_folder
 from studyseal.harness.study.models import runs_on_cluster, with_echoes
-from studyseal.harness.study.plan import RETRY, ResolvedStudy, try_tables
+from studyseal.harness.study.plan import RETRY, ResolvedStudy
+from studyseal.harness.study.tables import try_tables
 from studyseal.harness.verifiers.verdicts import OwnCode
 from studyseal.harness.verifiers.versions import NEWEST
 from studyseal.harness.verify.checks import Verification, VerifyOptions

@@ -65,7 +65,7 @@ class Plan(Result):
     @cached_property
     def estimates(self) -> list[Json]:
         """For each model, the most requests, tokens and US dollars that the plan should take."""
-        return [model_estimate(self._resolved, label) for label in self._resolved.models]
+        return [model_estimate(self._resolved, model.label) for model in self.header.models if not model.control]
 
     @cached_property
     def examples(self) -> list[Json]:
@@ -84,10 +84,11 @@ class Plan(Result):
 
     def _lines(self) -> Iterator[str]:
         yield from filled(plan_title(self._resolved.plan))
-        for model, estimate in zip(self.header.models, self.estimates, strict=True):
+        estimates = {each["model"]: each for each in self.estimates if each["requests"]}
+        for model in self.header.models:
             yield from ("", *filled(f"{model.label}: {_how_reached(model)}"))
             yield from (f"  {line}" for line in self._episode_counts(model))
-            if estimate["requests"]:
+            if estimate := estimates.get(model.label):
                 yield from filled(_estimate_sentence(model, estimate), "  ")
         for example in self.examples:
             yield from ("", *_example_lines(example))

@@ -6,7 +6,6 @@ The paths and addresses that must not change the plan hash are kept apart from i
 import functools
 import itertools
 import re
-import tempfile
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,13 +17,10 @@ from studyseal.adapters.errors import PluginError
 from studyseal.adapters.installed import as_plugin_error
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
-from studyseal.analysis import sql
-from studyseal.analysis.compute import TableError, compute_tables
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence import plan as stored
 from studyseal.harness.evidence.canonical import canonical, sha256
-from studyseal.harness.evidence.folder import EPISODES, PLAN, RECEIPTS, RECORDS
-from studyseal.harness.evidence.plan import Episode, Episodes, Header, Plan, RetryRule, Statement
+from studyseal.harness.evidence.plan import Episode, Episodes, Header, Plan, RetryRule
 from studyseal.harness.evidence.spool import Spooled
 from studyseal.harness.plugins.kind import Block, Task
 from studyseal.harness.plugins.registry import KINDS, pin_plugins
@@ -32,6 +28,7 @@ from studyseal.harness.study import files
 from studyseal.harness.study.files import path_from_study, read_text
 from studyseal.harness.study.models import ControlTask, StudiedModel, studied_models, with_echoes, without_model
 from studyseal.harness.study.schema import LoadedStudy, ModelEntry, Sampling, Settings
+from studyseal.harness.study.tables import custom_tables, statements, try_tables
 from studyseal.harness.verifiers.verdicts import OwnCode
 from studyseal.harness.verifiers.versions import NEWEST
 
@@ -49,11 +46,6 @@ TASK_FIELDS = {
     "unit": (str, "text"),
     "seed_offset": (int, "a whole number"),
 }
-# SQL that gives another result each time.
-_UNREPEATABLE = re.compile(
-    r"\b((random|uuid|now|today|gen_random_uuid)\s*\(|current_(date|time|timestamp)\b|(using\s+|table)sample\b)",
-    re.IGNORECASE,
-)
 RETRY = RetryRule(
     attempts=5,
     reasons=("unreachable", "connection_failed", "timeout", "http_408", "http_429", "http_5??"),
@@ -104,8 +96,8 @@ def resolve(loaded: LoadedStudy, limit: int | None = None, max_cost: float | Non
     episodes = Episodes(itertools.chain(*groups))
     _refuse_repeats(labels := [model.label for model in stated], "models")
     _refuse_equal_episodes(episodes)
-    custom = _custom_tables(loaded)
-    definitions, tables = _statements(loaded, list(custom), hosted=any(model.provider for model in models))
+    custom = custom_tables(loaded)
+    definitions, tables = statements(loaded, list(custom), hosted=any(model.provider for model in models))
     header = Header(
         format=stored.FORMAT,
         name=study.name,
@@ -362,72 +354,6 @@ def _block_labels(loaded: LoadedStudy) -> list[str]:
     labels = [b.label or (f"{b.kind}-{n}" if kinds[b.kind] > 1 else b.kind) for n, b in enumerate(loaded.blocks, 1)]
     _refuse_repeats(labels, "episode blocks")
     return labels
-
-
-def _statements(
-    loaded: LoadedStudy, custom: Sequence[Statement], *, hosted: bool
-) -> tuple[tuple[Statement, ...], tuple[Statement, ...]]:
-    """The SQL that the plan holds: the views and macros, and the tables over them. Custom tables may use any view."""
-    kinds = [KINDS[block.kind] for block in loaded.blocks]
-    views = {*sql.BASE, *(view for kind in kinds for view in kind.views)}
-    tables = [name for block in loaded.blocks for name in block.tables()]
-    if len(loaded.study.conditions) > 1:
-        tables += [name for kind in kinds for name in kind.condition_tables]
-    if any(entry.engine_settings for entry in loaded.models):
-        tables += [name for kind in kinds for name in kind.setting_tables]
-        if set(tables) & set(sql.GRADED):
-            views.update(sql.BY_SETTING_VIEWS)
-            tables.append(sql.BY_SETTING)
-    if hosted:
-        views.add("boots")
-        tables.append("spend")
-    definitions = sql.definitions(tuple(view for view in sql.ALL if custom or view in views))
-    return (
-        tuple(Statement(name=name, sql=text) for name, text in definitions.items()),
-        (*(Statement(name=name, sql=sql.table(name)) for name in dict.fromkeys(tables)), *custom),
-    )
-
-
-def _custom_tables(loaded: LoadedStudy) -> dict[Statement, str]:
-    """The study's own tables and those of its kinds, each with the words by which errors name its source."""
-    paths = [path_from_study(loaded.folder, name) for name in loaded.study.tables]
-    given = [(path.stem, read_text(path).strip(), str(path)) for path in paths]
-    # One class may be registered as several kinds, which then share its tables.
-    for kind in {type(KINDS[block.kind]): block.kind for block in loaded.blocks}.values():
-        given += [(name, text, f"The table `{name}` of the kind `{kind}`") for name, text in KINDS[kind].sql.items()]
-    taken = dict.fromkeys(sql.table_names(), "A table that Studyseal ships") if given else {}
-    tables = {}
-    for name, text, source in given:
-        if not isinstance(name, str) or not re.fullmatch(stored.STATEMENT_NAME, name):
-            raise InputError(f"{source} needs a name of its own, of up to 100 ASCII letters, digits, - and _.")
-        if name.lower() in taken:
-            raise InputError(f"{source} needs a name of its own. {taken[name.lower()]} has that name.")
-        if not isinstance(text, str):
-            raise InputError(f"{source} needs the text of one SELECT statement.")
-        if word := _UNREPEATABLE.search(re.sub(r"'[^']*'|--.*", "", text)):
-            raise InputError(f"{source} uses {word[0].strip('( ')}, so no one could compute the same table again.")
-        taken[name.lower()] = tables[Statement(name=name, sql=text)] = source
-    return tables
-
-
-def try_tables(plan: Plan, sources: Mapping[Statement, str] | None = None) -> None:
-    """Computes the tables of a run with no episodes, since a mistake in the plan's SQL cannot be mended afterwards.
-
-    `sources` has the words by which an error names each custom table.
-    """
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, RECEIPTS).mkdir()
-        for name in (EPISODES, RECORDS, f"{RECEIPTS}/000001.jsonl"):
-            Path(scratch, name).touch()
-        Path(scratch, PLAN).write_bytes(plan.header_bytes)
-        try:
-            compute_tables(Path(scratch), partial=False)
-        except TableError as error:
-            cause = str(error).removeprefix(f"{PLAN}: ")
-            # The error starts with the table's name, unless all of them together went past a limit.
-            failed = cause.removeprefix("the SQL for ").split()[0]
-            named = (source for table, source in (sources or {}).items() if table.name == failed)
-            raise InputError(f"{next(named, 'A custom table')} fails: {cause}") from error
 
 
 def _refuse_repeats(labels: Sequence[str], what: str) -> None:
