@@ -236,7 +236,7 @@ def _cause(problem: ErrorDetails) -> str:
     return CAUSES.get(problem["type"], "this is a single value" if wants_several else "this does not fit")
 
 
-class _AnyType(GenerateJsonSchema):
+class AnyTypeSchema(GenerateJsonSchema):
     """Describes a plug-in's own types as taking anything, where pydantic would raise."""
 
     def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> Json:
@@ -245,7 +245,7 @@ class _AnyType(GenerateJsonSchema):
 
 @functools.cache
 def _json_schema(schema: type[BaseModel]) -> Json:
-    return schema.model_json_schema(schema_generator=_AnyType)
+    return schema.model_json_schema(schema_generator=AnyTypeSchema)
 
 
 class _Allowed:

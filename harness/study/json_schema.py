@@ -12,12 +12,12 @@ from studyseal.adapters.providers import PROVIDERS
 from studyseal.adapters.wire import Json
 from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.harness.plugins.registry import KINDS
-from studyseal.harness.study.document import _AnyType
+from studyseal.harness.study.document import AnyTypeSchema
 from studyseal.harness.study.files import SHIPPED_FOLDER
 from studyseal.harness.study.schema import Condition, ModelEntry, Study
 
 
-class _ForEditors(_AnyType):
+class _ForEditors(AnyTypeSchema):
     def str_schema(self, schema: core_schema.StringSchema) -> Json:
         """An editor takes `8` and `true` for a number and a boolean, also where Studyseal keeps them as text."""
         return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
