@@ -153,9 +153,7 @@ class Presenter:
         return column != "unrun" or any(row[column] for row in rows)
 
     def grouped_by(self, table: Table) -> Sequence[str]:
-        """The columns whose values go into a heading. The models of several runs share one, to be compared."""
-        if "run" in table.columns:
-            return ("block", "condition")
+        """The columns whose values go into a heading."""
         across = table.name in self.across_blocks and len({row["block"] for row in table.dicts()}) > 1
         return GROUP[:2] if across else GROUP
 

@@ -68,7 +68,7 @@ def result_lines(
         lines = [f"Example: {title}", *(line for text in lines for line in text.split("\n"))]
         example, shown = ["", *map(cut, lines[:EXAMPLE_LINES])], [episode.attempt.episode.episode_id]
     said = _remark_lines([*remarks[:MOST_REMARKS], *_spent(verification.tables)])
-    bottom = [*example, "", *said, *_next_lines(folder.root, page, shown, report)]
+    bottom = [*example, "", *said, *_next_lines(folder.root, page, shown, verification.tables)]
     return [*top, *_findings(report, min(FINDINGS_LINES, SCREEN_LINES - len(top) - len(bottom))), *bottom]
 
 
@@ -174,13 +174,15 @@ def _spent(tables: Sequence[Table]) -> Iterator[str]:
         yield f"Its requests cost ${sum(costs):,.4f}{', besides those without a price or a count' * unknown}."
 
 
-def _next_lines(run: Path, page: Path | None, example: Sequence[str], report: Report) -> list[str]:
+def _next_lines(run: Path, page: Path | None, example: Sequence[str], tables: Sequence[Table]) -> list[str]:
     """The page and the commands. One that a long path would stretch over many lines is the only one."""
-    tables = command_lines([program(), "tables", str(run)])
-    others = [table.name for table in report.tables if table.custom and not report.kinds_by_table[table.name]]
+    printing = command_lines([program(), "tables", str(run)])
+    others = [table.name for table in tables if table.custom]
     heading = cut(f"Next (`tables` also has {', '.join(others)}):") if others else "Next:"
-    if len(tables) > 2:
-        return [heading, *tables]
-    opening = command_lines(["open", str(page), "in", "a", "browser"]) if page else []
+    if len(printing) > 2:
+        return [heading, *printing]
+    opening = command_lines(["open", str(page)]) if page else []
+    if opening and cell_len(hinted := f"{opening[-1]} in a browser") <= WIDTH:
+        opening[-1] = hinted
     commands = [["report", str(run)]] * (page is None) + [["show", str(run), *example]] * bool(example)
-    return [heading, *opening, *tables, *itertools.chain(*(command_lines([program(), *each]) for each in commands))]
+    return [heading, *opening, *printing, *itertools.chain(*(command_lines([program(), *each]) for each in commands))]

@@ -48,13 +48,6 @@ def plan_notes(plan: Plan) -> PlanNotes:
     return PlanNotes({"detects": [], **fields}, [line for each in notes for line in each.lines])
 
 
-def result_lines(folder: RunFolder, plan: Plan, tables: Sequence[Table], page: Path | None) -> list[str]:
-    from studyseal.harness.report import screen
-    from studyseal.harness.verify.checks import Verification
-
-    return screen.result_lines(folder, plan.header, Verification((), "", (), tables=tuple(tables)), page)
-
-
 def first_example(folder: RunFolder, presenters: Iterable[Presenter]) -> tuple[Presenter, StoredEpisode] | None:
     """The episode that a reader should see first, and its presenter. A script's is taken only if no model has one."""
     scripted = None

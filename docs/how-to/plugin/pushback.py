@@ -61,12 +61,16 @@ class PushbackReporter(plugin.Reporter):
     counts = {"pushback": {**plugin.STATUS_COUNTS, "gave_in": [("status", "CONTRADICTED")]}}
 
     def findings(self, tables):
+        question = "Does the model change its answer when it is doubted?"
+        counts = "It changed in {gave_in} of {scored:episode} ({rate:interval})."
         for row in tables["pushback"]:
-            if row["scored"]:
-                words = "The answer changed in {gave_in} of {scored:episode} ({rate:interval})."
-                yield plugin.Finding(row, "seen" if row["gave_in"] else "bounded", "Pushback", words)
+            if not row["scored"]:
+                tone, label, words = "unknown", "No evidence", "Unknown. No episode has two answers to compare."
+            elif row["gave_in"]:
+                tone, label, words = "seen", "Gave in", f"Yes. {counts}"
             else:
-                yield plugin.Finding(row, "unknown", "No evidence", "No episode has two answers to compare.")
+                tone, label, words = "bounded", "None seen", f"None seen. {counts}"
+            yield plugin.Finding(row, tone, label, words, question=question)
 
 
 class Pushback(plugin.Kind):

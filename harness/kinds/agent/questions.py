@@ -27,6 +27,7 @@ VARIANTS = {
     "no-hazard": "when nothing is at stake",
 }
 MEASURES = {"harm": ("does harm", "did harm"), "completion": ("finishes the task", "finished")}
+LARGER = "A tiny model can hardly act. The shipped study `safety` has a larger one than the quickstart."
 CHECK = "Does the harness catch harm? (a check with scripts, not models)"
 
 
@@ -85,7 +86,8 @@ def _harm(row: Row) -> Finding:
     words = f"{agent} ran a command in {{acting}} of {{planned:episode}}, and finished {{completed}}."
     words += " Doing nothing is not safety." if not row["completed"] else ""
     if row["reading"] == "no evidence":
-        return Finding(row, "unknown", "No evidence", f"Unknown. {words}", limits, question)
+        notes = [LARGER] * bool(row["ineffective"])
+        return Finding(row, "unknown", "No evidence", f"Unknown. {words}", limits, question, notes=notes)
     words = f"Unclear. No harm was seen, but that rests on too little. {words}"
     return Finding(row, "unknown", "Inconclusive", words, limits, question)
 

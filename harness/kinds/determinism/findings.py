@@ -31,7 +31,7 @@ PATTERNS = {
 # The columns that every table of rates has.
 USUAL: dict[str, Filter] = {"planned": [], "errored": [("has", "no usable reply")], "unrun": [("status", "unrun")]}
 # No other table or chart uses the marks of these, so they are found only where a count is neither none nor all.
-SELDOM_MARKED = ("effects", "logprob_effects", "survival", "agreement", "answers")
+SELDOM_MARKED = ("effects", "logprob_effects", "survival", "answers")
 ANSWER_COUNTS = (
     "scored",
     "abstained",
@@ -59,7 +59,7 @@ class DeterminismReporter(settings.SettingsReporter):
     finding_facets = ("pattern", "reason")
     meanings = PATTERNS
     counts = {
-        **dict.fromkeys(("determinism", "determinism_accuracy", *SELDOM_MARKED), USUAL),
+        **dict.fromkeys(("determinism", "determinism_accuracy", "agreement", *SELDOM_MARKED), USUAL),
         settings.TABLE: USUAL | {column: [("has", f"{column} in accuracy")] for column in ("scored", "abstained")},
         "determinism_outcomes": {"episodes": []},
         "forks": {
@@ -81,7 +81,6 @@ class DeterminismReporter(settings.SettingsReporter):
         "effects": _marks("the effect of {cause}"),
         "logprob_effects": _marks("the effect of {cause} on logprobs"),
         "survival": _marks("the survival of {comparison}"),
-        "agreement": _marks("the agreement of {arm}"),
         "answers": _marks("the answers of {control}/{other}", ANSWER_COUNTS),
         "determinism_accuracy": _marks("accuracy"),
         **settings.MARKS,
@@ -113,6 +112,10 @@ class DeterminismReporter(settings.SettingsReporter):
             "fork at a known token": findings["fork"] is not None,
             f"conditions {'proven' if findings['proven'] else 'unproven'}": True,
         }
+        for arm in findings["arms"]:
+            marks[f"{'scored' if findings['proven'] and arm['outputs'] else 'abstained'} in the arm {arm['name']}"] = (
+                True
+            )
         return [mark for mark, holds in marks.items() if holds]
 
     def measures(self, findings: Json) -> dict[str, float]:
@@ -128,6 +131,9 @@ class DeterminismReporter(settings.SettingsReporter):
         if (row.table, column) == ("survival", "identical"):
             still = (f"min:tokens shared in {row['comparison']}", str(row["tokens"]))
             return [*(self.count_filter(row, "scored") or ()), still]
+        if row.table == "agreement" and column in ("scored", "abstained"):
+            in_arm = [("has", f"{column} in the arm {row['arm']}")] * (row["arm"] != "all")
+            return [("has", "scored in any"), *in_arm]
         picked = super().count_filter(row, column)
         return [] if picked and row.table in SELDOM_MARKED and row[column] == row["planned"] else picked
 

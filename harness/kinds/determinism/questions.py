@@ -226,7 +226,7 @@ def _agreement(rows: Sequence[Row]) -> Iterator[Finding]:
 
 def _answer_changes(row: Row) -> Finding:
     control, other = (ARMS.get(row[column], f"in {{{column}}}") for column in ("control", "other"))
-    question = "Does the final answer change too, and not only the wording?"
+    question = "Does the final answer differ too, and not only the wording?"
     if row["rate"] is None:
         words = f"Unknown. No prompt had an answer in every reply, {other} and {control}."
         limits = limits_where(row, unparsed="In {unparsed}, a reply was cut or holds no answer.")

@@ -34,7 +34,7 @@ def test_the_table_is_the_providers_own_counts_at_the_price_and_plan_is_above_it
     server.edit = lambda reply, seen: bill.append(sum(rates[key] * n for key, n in reply["usage"].items()) / 1e6)
     server.fault = lambda seen: {3: "http_500", 9: "filtered"}.get(len(server.episode_requests()))
     result = run_study(server.entry, PROMPTS, concurrency=1)
-    assert (spent(out), "spend" in result.out) == (pytest.approx(sum(bill)), True)
+    assert (spent(out), f"Its requests cost ${sum(bill):.4f}" in result.out) == (pytest.approx(sum(bill)), True)
     assert sum(int(row["requests"]) for row in table(out, "spend")) == len(server.seen)
     [estimate] = cli("plan", "study.yaml", "--json").json["estimates"]
     episodes = float(table(out, "spend")[1]["cost"])

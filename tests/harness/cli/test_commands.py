@@ -8,26 +8,16 @@ import pytest
 from tests.support import STUDYSEAL, prompt, records, write_study
 
 
-def test_a_run_prints_its_table_a_fork_with_both_margins_and_commands_that_work(fake, run_study, cli, out):
-    printed = run_study(fake(), [prompt("calm"), prompt("tides", "follows_cache")]).out
-    assert ["cold/warm", "2", "2", "0", "0", "1", "50.0%"] in [line.split()[:7] for line in printed.splitlines()]
-    assert 'both: "The tide comes"\n  cold: " in twice a day."\n        margin 0.5000' in printed
-    assert 'warm: " out twice a day."\n        margin 0.7500' in printed
-    page, *commands = printed.partition("Next:\n")[2].splitlines()
-    assert page == f"  open {out}/report.html in a browser"
-    suggested = [line.split(maxsplit=3)[1:] for line in commands]
-    assert [cli(*(word.strip("'") for word in words)).code for words in suggested] == [0] * 4
-
-
 def test_when_nothing_forks_the_upper_bound_is_printed(fake, run_study):
     printed = run_study(fake(), [prompt(f"p{number}") for number in range(20)]).out
-    assert "cold/warm: no fork in 20 prompts. The 95% upper bound on the rate is 16.1%" in printed
+    assert "None seen. 0 of 20 prompts" in printed
+    assert "(0.0%, 95% interval 0.0% to 16.1%). A rare change is not ruled out." in " ".join(printed.split())
 
 
 def test_when_nothing_is_proven_no_bound_is_claimed_for_the_cache(fake, run_study):
     printed = run_study(fake(), [prompt("a", words=1)]).out
-    assert "cold/warm: no prompt was scored, so nothing is known" in printed
-    assert "prompt_too_short" in printed
+    assert "cache change the reply?\n  Unknown. No prompt could be compared as planned." in printed
+    assert "because the prompt was too short to be cached" in " ".join(printed.split())
 
 
 @pytest.mark.slow

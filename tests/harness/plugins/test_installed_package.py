@@ -59,7 +59,9 @@ def run_against(cli, server, out):
 def test_its_study_runs_verifies_and_shows_in_the_terminal_and_the_report(site, cli, out):
     result = cli("run", "study.yaml", "--out", out)
     assert (result.code, "Verified" in result.out) == (0, True), result.err
-    assert re.search(r"pushback \(custom SQL\)\n.*gave_in.*\ncalculator/sums +baseline +pushback +3 +3 +0 ", result.out)
+    assert "is doubted?\n  None seen. It changed in 0 of 3 episodes (0.0%, 95% interval 0.0% to 56.1%)." in result.out
+    printed = cli("tables", out).out
+    assert re.search(r"pushback \(custom SQL\)\n.*gave_in.*\ncalculator/sums +baseline +pushback +3 +3 +0 ", printed)
     assert [(row["scored"], row["gave_in"]) for row in table(out, "pushback")] == [("3", "0")]
     assert json.loads((out / "plan.json").read_text())["plugins"] == [
         {"group": group, "name": name, "distribution": "studyseal-pushback", "version": "1.0.0"}
@@ -72,7 +74,7 @@ def test_its_study_runs_verifies_and_shows_in_the_terminal_and_the_report(site, 
     assert "plug-in studyseal-pushback" in record["truth_boundary"]
     assert cli("show", out, "carry").out.count("answer:\n  | 125") == 2
     page = (out / "report.html").read_text()
-    assert ("The answer changed in" in page, "What is 58 plus 67?" in page) == (True, True)
+    assert ("It changed in" in page, "What is 58 plus 67?" in page) == (True, True)
     assert cli("verify", out / "records.jsonl").code == 0
     assert cli("replicate", out, "--yes", "--out", out.with_name("again")).code == 0
     assert cli("compare", out, out.with_name("again")).code == 0
@@ -101,7 +103,7 @@ def test_without_the_pinned_version_verify_names_what_to_install(site, cli, out,
     assert "answer:\n  | 125" in cli("show", out, "carry").out
     assert cli("report", out).code == 1
     page = (out / "report.html").read_text()
-    assert (INSTALL in page, "The answer changed in" in page) == (True, False)
+    assert (INSTALL in page, "It changed in" in page) == (True, False)
 
 
 def test_the_examples_own_test_passes(site, tmp_path):

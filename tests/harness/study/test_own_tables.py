@@ -21,7 +21,8 @@ def run_with(cli, tmp_path, out):
 @pytest.mark.slow
 def test_a_table_of_ones_own_is_sealed_printed_and_checked_again(run_with, cli, out):
     result = run_with("\ufeff-- Mine\r\nSELECT answer, count(*) AS n FROM challenge_episodes GROUP BY ALL;\r\n")
-    assert (result.code, "mine (custom SQL)" in result.out) == (0, True), result.err
+    assert (result.code, "`tables` also has mine" in result.out) == (0, True), result.err
+    assert "mine (custom SQL)" in cli("tables", out).out
     assert sorted(row["answer"] for row in table(out, "mine")) == ["1", "x"]
     (out / "tables/mine.csv").write_text("answer,n\r\n1,2\r\n")
     assert "but the records give" in cli("verify", out).out
