@@ -175,14 +175,13 @@ def test_a_reporter_that_raises_costs_only_its_own_part(run, installed, cli, mon
 
 def test_a_run_prints_its_results_though_a_presenter_and_a_reporter_raise(installed, cli, fake, tmp_path, monkeypatch):
     class Failing(plugin.Presenter):
-        result_lines = episode_lines = detail = lambda *_: {}["p"]
+        episode_lines = detail = lambda *_: {}["p"]
 
     monkeypatch.setattr(Full, "presenter", Failing())
     monkeypatch.setattr(FullReporter, "findings", lambda *_: ({}["f"] for _ in "lazily"))
     done = cli("run", write_blocks(tmp_path, fake(), [{"kind": "full"}]), "--out", "run")
     assert (done.code, "full_sizes" in done.out, Path("run/report.html").exists()) == (0, True, True)
-    assert f"failed in `result_lines`: KeyError('p'), at {__file__} line" in done.err
-    assert "failed in `findings`: KeyError('f')" in done.err
+    assert f"failed in `findings`: KeyError('f'), at {__file__} line" in done.err
     shown = cli("show", "run", "full-0")
     assert ("Say it." in shown.out, "failed in `episode_lines`" in shown.err) == (True, True)
 
