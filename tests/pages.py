@@ -55,15 +55,14 @@ def episodes_behind(page, query):
 
 
 def take_picture(run, target):
-    """The top of the page in the light theme, above its first charts in the dark one."""
+    """The top of the page in the light theme, above its first two charts in the dark one."""
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         subprocess.run([STUDYSEAL, "report", run, "--out", page := Path(scratch, "report.html")], check=True)
         tab = browser.new_page(viewport={"width": WIDTH, "height": 100})
         tab.goto(page.as_uri())
+        tab.evaluate("document.querySelectorAll('figure:nth-child(n + 3)').forEach((figure) => figure.remove())")
         top, charts = (tab.locator(part).first.bounding_box() for part in ("#findings", "#charts"))
-        figures = [figure.bounding_box() for figure in tab.locator("figure").all()]
-        bottom = max(box["y"] + box["height"] for box in figures if box["y"] < figures[0]["y"] + 10)
-        parts = {"light": (0, top["y"] + top["height"]), "dark": (charts["y"] - 24, bottom)}
+        parts = {"light": (0, top["y"] + top["height"]), "dark": (charts["y"] - 24, charts["y"] + charts["height"])}
         images = []
         for theme, (start, end) in parts.items():
             tab.emulate_media(color_scheme=theme)
