@@ -8,7 +8,7 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from studyseal.adapters.wire import Json
@@ -312,6 +312,26 @@ def because(outcomes: Iterable[Row], column: str = "reason") -> str:
     if len(reasons) > 2:
         return f"most often because {reasons[0]}"
     return f"because {', or '.join(reasons)}" if reasons else ""
+
+
+def with_total(families: Sequence[Finding], right: str, replies: str) -> list[Finding]:
+    """A block's findings on accuracy. Those of several families become details, after one that adds up their counts.
+
+    `right` and `replies` are the columns to add up. No table has an interval for the total, so it gets none.
+    """
+    if len(families) < 2 or all(each.tone == "unknown" for each in families):
+        return list(families)
+    first, rows = families[0].row, [each.row for each in families]
+    values = {key: first[key] for key in (*GROUP, "contrast") if key in first.values}
+    values |= {key: sum(row[key] for row in rows) for key in ("planned", *UNSCORED, right, replies)}
+    shares = [each.row[right] / each.row[replies] for each in families if each.tone != "unknown"]
+    share, low, high = map(cells.percent, (values[right] / values[replies], min(shares), max(shares)))
+    words = f"Over {len(rows):,} families of tasks, it got {{{right}}} of {{{replies}}} right"
+    words += f" ({share}). The families range from {low} to {high}, and `tables` has the interval of each."
+    unanswered = values["abstained"] or any(row.get("unanswered") for row in rows)
+    limits = ["An unscored reply counts as not right."] * bool(unanswered)
+    total = Finding(Row(first.table, first.index, values), "plain", "Accuracy", words, limits, ACCURACY)
+    return [total, *(replace(each, role="detail") for each in families)]
 
 
 def limits_where(row: Row, **by_column: str) -> list[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rich.cells import cell_len, chop_cells
 
+from studyseal.adapters.wire.stored import NO_MODEL
 from studyseal.analysis import cells
 from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.folder import RunFolder
@@ -86,7 +87,7 @@ def _report(header: Header, tables: Sequence[Table]) -> Report:
 def _findings(report: Report, room: int) -> list[str]:
     found = list(report.findings())
     main = [each for each in found if each.role != "detail"] or found
-    models = {each.row.get("model") for each in main if each.role != "check"} - {None}
+    models = {each.row.get("model") for each in main if each.role != "check"} - {None, NO_MODEL}
     top = [cut(f"Model: {next(iter(models))}")] if len(models) == 1 and not is_control(str(*models)) else []
     answers = {question: _answers(report, group, models) for question, group in by_question(main).items()}
     # Each question gets one answer before any gets two, and among those what was seen comes first. The checks of the
@@ -116,8 +117,9 @@ def _answers(report: Report, findings: Sequence[Finding], models: set[object]) -
         row = finding.row
         # A row that compares conditions names them itself.
         condition = row.get("condition") if has_conditions and not row.get("against") else None
+        is_of_model = finding.role != "check" and row.get("model") != NO_MODEL
         names = (short.get(str(row.get("model"))), condition, has_blocks and heading)
-        who = ", ".join(_shortened(str(name)) for name in names if name and finding.role != "check")
+        who = ", ".join(_shortened(str(name)) for name in names if name and is_of_model)
         answers.append(_Answer(finding, who and f"{who}:", list(map(finding.text, finding.caveats))))
     return answers
 

@@ -183,7 +183,7 @@ def test_only_a_fork_far_above_the_drift_is_a_likely_bug(fake, run_study, cli, o
         "9.625",
         "1",
     ]
-    assert "likely engine bug" in result.out
+    assert "That points to an engine bug" in " ".join(result.out.split())
 
 
 def test_survival_ends_where_the_server_cut_a_reply(fake, run_study, out):

@@ -18,7 +18,9 @@ from studyseal.harness.plugins.findings import (
     Row,
     Tables,
     because,
+    grouped,
     indexed,
+    with_total,
 )
 from studyseal.harness.plugins.present import GROUP, Detail, Passage, Presenter, passage
 from studyseal.harness.plugins.terminal import quoted
@@ -87,15 +89,18 @@ class ChallengeReporter(settings.SettingsReporter):
     counted_marks = settings.MARKS
 
     def findings(self, tables: Tables) -> Iterator[Finding]:
-        outcomes, families = indexed(tables["challenge_outcomes"], GROUP), indexed(tables["challenge"], GROUP)
+        outcomes = indexed(tables["challenge_outcomes"], GROUP)
         limits = [UNSCORED_IN_RATE] * any(row["abstained"] and row["scored"] for row in tables["challenge"])
-        for row in tables["challenge"]:
-            found = _primes(row) if row["model"] == row["condition"] == NO_MODEL else _accuracy(row, limits)
-            statuses = {"ABSTAINED": row["abstained"], "ROUTE_ERROR": row["errored"]}
-            why = because(each for each in outcomes(row) if statuses.get(each["status"]))
-            # Reasons are counted by block, so the most frequent may not be this family's.
-            of_block = why.startswith("most") and len(families(row)) > 1
-            yield replace(found, why_unscored=f"in this block {why}" if of_block else why)
+        for rows in grouped(tables["challenge"], *GROUP):
+            if rows[0]["model"] == rows[0]["condition"] == NO_MODEL:
+                yield from map(_primes, rows)
+                continue
+            for found in with_total([_accuracy(row, limits) for row in rows], "proven", "replied"):
+                statuses = {"ABSTAINED": found.row["abstained"], "ROUTE_ERROR": found.row["errored"]}
+                why = because(each for each in outcomes(found.row) if statuses.get(each["status"]))
+                # Reasons are counted by block, so the most frequent may not be this family's.
+                of_block = why.startswith("most") and len(rows) > 1 and "family" in found.row.values
+                yield replace(found, why_unscored=f"in this block {why}" if of_block else why)
         yield from settings.accuracy_findings([row for row in tables[settings.TABLE] if not row["contrast"]])
 
     def marks(self, findings: Json) -> list[str]:
@@ -103,17 +108,17 @@ class ChallengeReporter(settings.SettingsReporter):
 
 
 def _accuracy(row: Row, limits: Sequence[str]) -> Finding:
+    row = replace(row, values={**row.values, "replied": row["scored"] + row["abstained"]})
     if row["rate"] is None:
         return Finding(row, "unknown", "No evidence", "Unknown. In {family}, no answer was scored.", limits, ACCURACY)
-    counted = replace(row, values={**row.values, "replied": row["scored"] + row["abstained"]})
     words = "In {family}, it got {proven} of {replied} right ({rate:interval})."
     notes = ["In {unparsed}, the reply holds no answer of the form that was asked for."] if row["unparsed"] else []
-    return Finding(counted, "plain", "Accuracy", words, limits, ACCURACY, notes=notes)
+    return Finding(row, "plain", "Accuracy", words, limits, ACCURACY, notes=notes)
 
 
 def _primes(row: Row) -> Finding:
     """The numbers are no sample, so there is no interval."""
-    question = "Which numbers are prime? (worked out by the harness, with no model)"
+    question = "Are the listed numbers prime? (worked out by the harness, with no model)"
     if not row["scored"]:
-        return Finding(row, "unknown", "No evidence", "Unknown. No number was tested.", (), question, "detail")
-    return Finding(row, "plain", "No model", "{proven} of {scored:number}.", (), question, "detail")
+        return Finding(row, "unknown", "No evidence", "Unknown. No number was tested.", (), question)
+    return Finding(row, "plain", "No model", "Primes: {proven} of {scored:number}.", (), question)

@@ -20,6 +20,7 @@ from studyseal.harness.plugins.findings import (
     grouped,
     indexed,
     limits_where,
+    with_total,
 )
 
 
@@ -97,7 +98,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     yield from (replace(_answer_changes(row), why_unscored=because(outcomes(row))) for row in tables["answers"])
     # A run that was planned before there was a table of accuracy has it in `agreement`.
     pooled = (row for row in tables["agreement"] if row["arm"] == "all" and row["accuracy"] is not None)
-    yield from map(_accuracy, tables["determinism_accuracy"] or pooled)
+    for rows in grouped(tables["determinism_accuracy"] or pooled, *GROUP):
+        yield from with_total(list(map(_accuracy, rows)), "correct", "replies")
     yield from settings.accuracy_findings([row for row in tables[settings.TABLE] if row["contrast"]])
     for rows in grouped(tables["engine_settings"], *GROUP):
         yield from (_setting(row, rows[0]) for row in rows)

@@ -112,6 +112,19 @@ def test_each_finding_has_a_question_at_most_one_interval_and_no_jargon(shipped)
         assert not re.search(r"[{}]|\b(forks?|arms?|nats|cold/warm|PROVEN|CONTRADICTED|abstain\w*)\b", text), text
 
 
+def test_a_block_of_several_families_leads_with_their_total_and_invents_no_interval(shipped):
+    table = replace(shipped["challenge"], rows=shipped["challenge"].rows[1:])
+    cut = {"family": "cut", "planned": 2, "scored": 0, "abstained": 2, "errored": 0, "proven": 0, "rate": None}
+    total, *families = replace(EMPTY, tables=[with_rows(table, {}, {"family": "b", "proven": 4}, cut)]).findings()
+    assert total.text(" ".join([total.sentence, *total.caveats])) == (
+        "Over 3 families of tasks, it got 7 of 18 right (38.9%). The families range from 37.5% to 50.0%, and `tables`"
+        " has the interval of each. Of 20 planned, 10 could not be scored and 2 got no usable reply."
+        " An unscored reply counts as not right."
+    )
+    assert [each.role for each in (total, *families)] == ["answer", "detail", "detail", "detail"]
+    assert "family" not in dict(KINDS["challenge"].reporter.row_filter(total.row))
+
+
 def test_every_count_of_episodes_has_a_filter(shipped):
     not_counts = {"scenarios", "malformed_calls", "n", "distinct_max", "tokens", "fork_min"}
     report = replace(EMPTY, tables=list(shipped.values()))

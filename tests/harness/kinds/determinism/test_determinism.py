@@ -209,7 +209,7 @@ def test_a_retry_that_only_an_equal_attempt_gets_is_not_scored(fake, run_study, 
     result = run_study(fake(), [prompt("forks", "follows_cache", "fails_late"), prompt("equal", "fails_late")])
     assert (records(out)["equal"]["status"], findings(out, "equal")["second_chance"]) == ("PROVEN", True)
     assert {(row["scored"], row["errored"]) for row in rates(out).values()} == {("0", "2")}
-    assert "upper bound" not in result.out
+    assert ("Unknown." in result.out, "95% interval" in result.out) == (True, False)
 
 
 def test_a_claim_goes_no_further_than_the_server_generated(fake, run_study, out):

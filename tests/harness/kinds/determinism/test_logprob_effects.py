@@ -16,14 +16,15 @@ def prompts(*faults):
     return [prompt(f"p{number}", *faults) for number in range(4)]
 
 
-def test_a_drift_without_a_fork_is_an_effect_on_logprobs_alone(fake, run_study, out):
+def test_a_drift_without_a_fork_is_an_effect_on_logprobs_alone(fake, run_study, cli, out):
     printed = run_study(fake(), prompts("drift")).out
     [text], [logprobs] = table(out, "effects"), table(out, "logprob_effects")
     assert (text["reading"], logprobs["reading"], logprobs["within_arms"]) == ("none seen", "cache", "0.0")
     # Every logprob moves from -0.5 to -0.625.
     assert (logprobs["mean_gap"], logprobs["mean_gap_within"]) == ("0.125", "0.0")
     assert float(logprobs["k3"]) == pytest.approx(math.exp(-0.125) - 1 + 0.125, rel=1e-3)
-    assert (logprobs["k3_reading"], "not KL: greedy" in printed) == ("not KL: greedy", True)
+    assert (logprobs["k3_reading"], "not KL: greedy" in cli("tables", out).out) == ("not KL: greedy", True)
+    assert ("change the reply?\n  None seen." in printed, "(logprobs)?\n  Yes. Over 4" in printed) == (True, True)
     assert "That k3 is no estimate of KL divergence." in report_text(out)
 
 
