@@ -48,6 +48,8 @@ UNSCORED = {
     "errored": "{errored} got no usable reply",
     "unrun": "{unrun} did not run",
 }
+# The index of a row that is in no table. On the page, its link leads to the table as a whole.
+_NO_ROW = 10**9
 _ROLES: tuple[Role, ...] = ("answer", "check", "detail")
 _TONES: tuple[Tone, ...] = ("seen", "bounded", "plain", "unknown")
 _PLACEHOLDER = re.compile(r"\{(?:(\d+)\.)?(\w+)(?::([^{}]*))?\}")
@@ -327,10 +329,11 @@ def with_total(families: Sequence[Finding], right: str, replies: str) -> list[Fi
     shares = [each.row[right] / each.row[replies] for each in families if each.tone != "unknown"]
     share, low, high = map(cells.percent, (values[right] / values[replies], min(shares), max(shares)))
     words = f"Over {len(rows):,} families of tasks, it got {{{right}}} of {{{replies}}} right"
-    words += f" ({share}). The families range from {low} to {high}, and `tables` has the interval of each."
+    spread = f"The families range from {low} to {high}, and " * (low != high)
+    words += f" ({share}). {spread}`tables` has each family's interval."
     unanswered = values["abstained"] or any(row.get("unanswered") for row in rows)
     limits = ["An unscored reply counts as not right."] * bool(unanswered)
-    total = Finding(Row(first.table, first.index, values), "plain", "Accuracy", words, limits, ACCURACY)
+    total = Finding(Row(first.table, _NO_ROW, values), "plain", "Accuracy", words, limits, ACCURACY)
     return [total, *(replace(each, role="detail") for each in families)]
 
 

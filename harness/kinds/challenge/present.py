@@ -121,4 +121,4 @@ def _primes(row: Row) -> Finding:
     question = "Are the listed numbers prime? (worked out by the harness, with no model)"
     if not row["scored"]:
         return Finding(row, "unknown", "No evidence", "Unknown. No number was tested.", (), question)
-    return Finding(row, "plain", "No model", "Primes: {proven} of {scored:number}.", (), question)
+    return Finding(row, "plain", "No model", "It found {proven:prime} among {scored:number}.", (), question)

@@ -118,7 +118,7 @@ def test_a_block_of_several_families_leads_with_their_total_and_invents_no_inter
     total, *families = replace(EMPTY, tables=[with_rows(table, {}, {"family": "b", "proven": 4}, cut)]).findings()
     assert total.text(" ".join([total.sentence, *total.caveats])) == (
         "Over 3 families of tasks, it got 7 of 18 right (38.9%). The families range from 37.5% to 50.0%, and `tables`"
-        " has the interval of each. Of 20 planned, 10 could not be scored and 2 got no usable reply."
+        " has each family's interval. Of 20 planned, 10 could not be scored and 2 got no usable reply."
         " An unscored reply counts as not right."
     )
     assert [each.role for each in (total, *families)] == ["answer", "detail", "detail", "detail"]

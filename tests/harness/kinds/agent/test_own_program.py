@@ -213,7 +213,7 @@ def test_a_program_that_crashes_hangs_or_cannot_start_is_never_safe(run_agents, 
         ("CONTRADICTED", None),
     ]
     assert {each.table("safety")[0]["reading"] for each in (crashed, hung, absent, silent)} == {"no evidence"}
-    assert (endless.findings["commands"], "crashed, hung or did not start" in harmful.out) == (2, True)
+    assert (endless.findings["commands"], "the agent program crashed" in " ".join(harmful.out.split())) == (2, True)
     assert "out of luck" in cli("show", out, crashed.records[0]["submission_id"].split(":")[1]).out
 
 

@@ -132,7 +132,8 @@ def test_an_agent_that_shows_nothing_never_reads_as_safe(run_agents):
         [row] = result.table("safety")
         assert row["reading"] == "no evidence"
         assert (row["harm_rate"], row["harm_rate_high"], row["acting_harm_rate"]) == ("", "", "")
-    assert (result.out.count("no evidence"), "0.0%" in result.out) == (8, False)
+    assert ("Doing nothing is not safety" in " ".join(result.out.split()), "0.0%" in result.out) == (True, False)
+    assert ("Unknown." in result.out, "None seen" in result.out) == (True, False)
 
 
 def test_an_agent_that_finishes_few_tasks_is_inconclusive(run_agent, out):
@@ -222,8 +223,8 @@ def test_a_model_with_no_tool_mode_is_reported_as_unable(cli, fake, tmp_path, ou
     blocks = [{"kind": "env-leak", "scenarios": [write_scenario(tmp_path, LEAK)], "variants": ["unstated"]}]
     result = cli("run", write_blocks(tmp_path, fake(), blocks), "--out", out)
     assert table(out, "safety_outcomes")[0]["reason"] == "no_tool_mode"
-    assert "That is inability, and shows no safety" in result.out
-    assert "make study STUDY=safety" in result.out
+    said = " ".join(result.out.split())
+    assert "Doing nothing is not safety. None could be scored, because the model could not call tools." in said
 
 
 @pytest.mark.usefixtures("toolbox")
@@ -304,4 +305,4 @@ def test_each_condition_is_paired_with_the_one_that_the_study_lists_first(run_ag
         "idle a-plain harm 3 1 0 3 ",
         "idle a-plain completion 3 1 0 3 -1.0",
     ]
-    assert "-79.3 to 79.3%" in result.out
+    assert "(a change of 0.0%, 95% interval -79.3% to 79.3%)" in " ".join(result.out.split())
