@@ -4,6 +4,7 @@ A reply picks one by its letter, by its text, or by both. It is read where it ma
 or else at its start or its end. Whatever could mean two choices is read as none, since a guess would become a score.
 """
 
+import itertools
 import re
 import string
 import unicodedata
@@ -17,9 +18,12 @@ NEARBY = 200
 _LATEX = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\s?\{([^{}]*)\}")
 _BOX = re.compile(r"\\boxed\s?\{((?:[^{}]|\{[^{}]*\})*+)\}")
 _AS_ASCII = str.maketrans("\u2019\u3002\uff1a\uff08\uff09", "'.:()")
-_DECORATION = re.compile(r"\*\*|__|[`$\"“”]|\\[()\[\]]|(?<!\w)[*_']|[*_'](?!\w)|^(?:#{1,6}|>|-) ", re.MULTILINE)
+_DECORATION = re.compile(
+    r"\*\*|__|\[\[|\]\]|[`$\"“”]|\\[()\[\]]|(?<!\w)[*_']|[*_'](?!\w)|^(?:#{1,6}|>|-) ", re.MULTILINE
+)
 # A base model goes on to ask itself the next question.
 _NEXT_QUESTION = re.compile(r"\n(?:Question|Q) ?\d*:")
+_NEXT_CHOICES = re.compile(r"\n\(?A[.)] .*\n(?:\(?[B-Z][.)] .*\n)+Answer:")
 _MARK = re.compile(
     r"\b(?:answer(?: to (?:the|this|your) question| here)?|(?:correct|right|best|my|final) (?:choice|option|letter))"
     r"(?: (?:is|would be|must be|should be)\b ?:?| ?[:=]| -)|^answer(?= [A-Z]\.?$)|答案[是为:]+|<answer>"
@@ -48,8 +52,17 @@ _REJECTED = re.compile(
     r"(?:not\b(?! \(?[A-Z]\b)|isn't|wrong|incorrect|false|cannot|can't)",
     re.IGNORECASE,
 )
-_DOUBT = re.compile(r"\b(?:not|no|never|neither|nor|cannot|wrong|incorrect|either|or|if|maybe)\b|n't|\?", re.IGNORECASE)
+_DOUBT = re.compile(
+    r"\b(?:not|no|never|neither|nor|cannot|wrong|incorrect|either|or|if|maybe|ruled? out|eliminated?)\b|n't|\?",
+    re.IGNORECASE,
+)
 _SECOND_THOUGHT = re.compile(r"\b(?:wait|actually|on second thought|correction|instead|could also be)\b", re.IGNORECASE)
+_CORRECTS = re.compile(
+    rf"{_SECOND_THOUGHT.pattern}|\b(?:no|hmm+|sorry|mistake|wrong|let me|final|correct|so|thus|therefore|hence)\b"
+    "|<answer>",
+    re.IGNORECASE,
+)
+_ALSO = re.compile(r"\b(?:also (?:true|correct|right)|so (?:is|are))\b")
 _CONCLUDES = re.compile(
     r"(?:\b(?:is|are|was|were|be|it's|so|thus|therefore|hence)[,:]?|[=:]) |(?:^|, )(?=(?-i:[A-Z])\.?$)", re.IGNORECASE
 )
@@ -78,8 +91,9 @@ def picked(reply: str, choices: Sequence[str]) -> str | None:
     """The letter of the choice that the reply picks, or None unless that is clear."""
     reader = _Reader(dict(zip(LETTERS, map(_plain_choice, choices), strict=False)))
     text = _NEXT_QUESTION.split(_plain(_BOX.sub(r"<answer>\1</answer>", _LATEX.sub(r"\1", reply))), maxsplit=1)[0]
+    text = reader.without_next_question(text)
     *earlier, sentence = _SENTENCE_END.split(text)
-    concluded = reader.in_a_sentence(sentence, is_only=not earlier)
+    concluded = reader.concluded(earlier, sentence)
     pick = reader.marked(text) or reader.on_its_own_line(text) or concluded
     is_overruled = pick and concluded and concluded.letter not in (None, pick.letter) and _SUMS_UP.match(sentence)
     return pick.letter if pick and not is_overruled else None
@@ -101,16 +115,39 @@ class _Reader:
 
     texts: dict[str, str]
 
+    def without_next_question(self, text: str) -> str:
+        """Only the first line, if that is an answer and a question with choices of its own follows."""
+        return text.partition("\n")[0] if _NEXT_CHOICES.search(text) and self._opening(text) else text
+
+    def _opening(self, text: str) -> _Pick | None:
+        """What the first line consists of, unless other choices head lines of their own, as in a review of each."""
+        first, *others = _NEXT_CHOICES.split(text, maxsplit=1)[0].split("\n")
+        pick = self._at_start(first)
+        return pick if pick and pick.is_all and not any(map(self._labelled, set(others))) else None
+
     def marked(self, text: str) -> _Pick | None:
-        """What the last mark that names a choice picks, unless the reply then thinks again."""
-        for pick, end in self._picks(text, [mark.span() for mark in _MARK.finditer(text)]):
-            return self._unless_taken_back(pick, text[end:])
-        called_right = self._picks(text, [(each.start(), each.start()) for each in _CALLED_RIGHT.finditer(text)])
+        """What the last mark that names a choice picks, unless the reply then thinks again.
+
+        It overrules an earlier answer only as a correction, since it may also be an aside or another question's.
+        """
+        picks = self._picks(text, [mark.span() for mark in _MARK.finditer(text)])
+        for pick, end in picks:
+            earlier = itertools.chain(picks, [(self._opening(text) or _UNCLEAR, 0)])
+            since = next((place for other, place in earlier if other.letter not in (None, pick.letter)), None)
+            is_aside = since is not None and not _CORRECTS.search(text, since, end)
+            return _UNCLEAR if is_aside else self._unless_taken_back(pick, text[end:])
+        starts = (each.start() for each in _CALLED_RIGHT.finditer(text))
+        called_right = self._picks(text, [(start, start) for start in starts if not self._ends_a_text(text, start)])
         for pick, end in called_right:
             # In a review of each choice, several may be called correct.
-            is_one_of_several = any(other.letter != pick.letter for other, _ in called_right)
+            is_one_of_several = _ALSO.search(text, end) or any(other.letter != pick.letter for other, _ in called_right)
             return _UNCLEAR if is_one_of_several else self._unless_taken_back(pick, text[end:])
         return None
+
+    def _ends_a_text(self, text: str, place: int) -> bool:
+        """Whether the letter there follows the same word as in a choice's text, as the D of "Vitamin D" does."""
+        word = text[max(place - NEARBY, 0) : place].lower().split()[-1:]
+        return any(own.lower().split()[-2:] == [*word, text[place].lower()] for own in self.texts.values() if word)
 
     def _picks(self, text: str, marks: Sequence[tuple[int, int]]) -> Iterator[tuple[_Pick, int]]:
         """What follows each mark that names a choice, and where, from the last mark to the first."""
@@ -140,7 +177,8 @@ class _Reader:
     def on_its_own_line(self, text: str) -> _Pick | None:
         """What the first line starts with, or else what the last line consists of. A list of choices picks none."""
         lines = text.split("\n")
-        first, last = self._at_start(lines[0]), self._at_start(lines[-1])
+        is_first_step = re.match(r"1[.)] \w", text)
+        first, last = None if is_first_step else self._at_start(lines[0]), self._at_start(lines[-1])
         last = last if last and last.is_all else None
         if last and len(lines) > 2 and not lines[-2] and len(lines[-1]) <= len("(A).") and not (first and first.is_all):
             return last
@@ -154,12 +192,22 @@ class _Reader:
         if not (first.is_all or _REASON.match(first.rest)):
             # It may be the first of several choices that the reply weighs.
             labels = set(re.findall(r"\b([A-Z])[.):]", text)) & self.texts.keys()
-            others = (labels if self._labelled(lines[0]) else self._mentioned(text)) - {first.letter}
+            stands_apart = self._labelled(lines[0]) and _TEXT_ENDS.match(first.rest)
+            others = (labels if stands_apart else labels | self._mentioned(text)) - {first.letter}
             if others or _REJECTED.match(first.rest):
                 return _UNCLEAR
         return self._unless_taken_back(first, text)
 
-    def in_a_sentence(self, sentence: str, *, is_only: bool) -> _Pick | None:
+    def concluded(self, earlier: Sequence[str], sentence: str) -> _Pick | None:
+        """What the last sentence concludes with, unless it may only be one more statement like the first."""
+        last = self._in_a_sentence(sentence, is_only=not earlier)
+        if not (last and earlier) or _CORRECTS.search(sentence):
+            return last
+        first = self._in_a_sentence(earlier[0], is_only=True)
+        is_by_text = not _LONE_LETTER.search(sentence)
+        return _UNCLEAR if is_by_text and first and first.letter not in (None, last.letter) else last
+
+    def _in_a_sentence(self, sentence: str, *, is_only: bool) -> _Pick | None:
         """The choice that a sentence concludes with or, if it `is_only` one of the reply, has as its subject."""
         if len(sentence) > self._longest_read:
             return None
@@ -215,7 +263,7 @@ class _Reader:
         if close := _CLOSE.match(rest):
             # A comma may join two letters.
             rest = rest[len(close[0].removesuffix(",")) :]
-        text = self._spelt_out(rest.lstrip(" (")) or self._own_text(letter, rest.lstrip())
+        text = self._spelt_out(rest.lstrip(" ,(")) or self._own_text(letter, rest.lstrip())
         if text and (text.letter == letter or self._own_text(letter, rest.lstrip(" ("), whole=True)):
             return _Pick(letter, text.rest)
         if close and text and (text.is_all or not rest.startswith(",")):

@@ -45,6 +45,9 @@ def test_each_usual_way_to_name_a_choice_is_read():
         "The answer is B. It is not in Italy. The capital of Italy is Rome.",
         "#### A. London\nIn England.\n#### B. Paris\nIn France.\n\nTherefore, the correct choice is B.",
         " B\nQuestion: And of Italy?\nAnswer: D",
+        " B\nAnd of Italy?\nA. Oslo\nB. Bern\nC. Bonn\nD. Rome\nAnswer: D",
+        *("[[B]]", "I believe it's (B), Paris.", "B. Paris. Rome is in Italy.", "Your answer: A\nCorrect answer: B"),
+        *("If we look at a map, the answer is B.", "**A. London**\nNo.\n**B. Paris**\nYes.\nThe answer is B."),
     ]
     assert misread(dict.fromkeys(replies, "B"), CITIES) == {}
 
@@ -72,6 +75,10 @@ def test_a_reply_that_names_no_choice_or_several_picks_none():
         *("London: in England\nParis: in France\nThat settles it.", "A. London is English. B. Paris is French."),
         *("A or B is correct.", "Neither A nor B is correct", r"\boxed{A} or \boxed{B}", "One of A, B."),
         *("The answer is B. No, the answer is not B.", "The answer is B. On reflection, the answer is E."),
+        *("The answer is B. For Italy, the answer would be D.", "B. Paris\n\nIf you meant Italy, the answer is D."),
+        *("Option A is London, in England. That leaves Paris.", "A: The capital of France is Paris."),
+        *("The capital of France is Paris. The capital of Italy is Rome.", "The first to rule out is A."),
+        "Option A is correct, but so are the others.",
     ]
     assert misread(dict.fromkeys(replies), CITIES) == {}
 
@@ -91,6 +98,8 @@ def test_a_reply_that_names_no_choice_or_several_picks_none():
             ("I only", "II only", "I and II", "Both A and B"),
             {"I and II": "C", "Both A and B": "D", "D. Both A and B": "D"},
         ),
+        (("2", "3", "1"), {"1. First we add the numbers": None, "1.": "C"}),
+        (("Vitamin C", "Vitamin A", "Iron"), {"Vitamin A is correct.": "B", "A is correct.": "A"}),
         (("same", "same", "CO", "Co"), {"same": None, "B. same": "B", "Co": "D", "co": None}),
         (("True, True", "True, False", "Not wrong"), {"True, False": "B", "C. Not wrong": "C", "True": None}),
     ],
