@@ -1,7 +1,7 @@
 """Multiple-choice rows: where a row keeps its choices, and which of them its expected value names.
 
 An expected value such as 2 may be a choice's text, or an index from 0 or from 1. That is decided from the whole file,
-and never guessed: a file that can be read in two ways with different answers is refused.
+and else from its layout. A file that can still be read in two ways with different answers is refused.
 """
 
 import functools
@@ -13,7 +13,7 @@ from typing import Literal, get_args
 
 from studyseal.adapters.wire import Json
 from studyseal.harness.errors import InputError
-from studyseal.harness.study.rows import Row, as_text, structure_in
+from studyseal.harness.study.rows import Number, Row, as_text, structure_in
 from studyseal.harness.verifiers.choices import LETTERS
 
 # The ways in which an expected value can name a choice.
@@ -22,12 +22,15 @@ FORMS: tuple[Form, ...] = get_args(Form)
 _SHAPES = {"letter": "letter", "index_from_0": "number", "index_from_1": "number"}
 # The columns in which well-known benchmarks list the choices.
 LIST_COLUMNS = ("choices", "options", "endings")
+# The columns of the choices and of an index from 0 into them, in MMLU, HellaSwag and MMLU-Pro.
+_COUNTED_FROM_0 = (("choices", "answer"), ("endings", "label"), ("options", "answer_index"))
 
 _CHOICE_COLUMN = re.compile(r"((?:option|choice|answer|ending|sol|op)_?|(?=[a-z]$))([a-z]|[0-9]{1,2})")
-_LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
+_LETTER = re.compile(r"(?i:option |choice )?\(?([A-Za-z])[.)]?")
 # pandas writes a column of whole numbers as 1.0 once one is missing.
 _INDEX = re.compile(r"([0-9]{1,2})(?:\.0+)?")
 _ASKS_FOR_LETTER = re.compile(r"\b(?:with|only|just|[Gg]ive) (?:the|a|one|its) (?:\w+ )?letter\b|\bA, B,? (?:C|or)\b")
+_ASKS_FOR_NUMBER = re.compile(r"\b(?:number|index|digit|position|how many|[01] (?:for|if))\b", re.IGNORECASE)
 _LETTERED = re.compile(r"^[ \t]*\(?([A-Z])[.):][ \t]*(\S.*)", re.MULTILINE)
 
 
@@ -77,6 +80,8 @@ class Choices:
             found |= {"index_from_0": int(index[1]), "index_from_1": int(index[1]) - 1}
         same = [n for n, both in enumerate(zip(self.texts, self.shown, strict=True)) if value in both]
         same = same or [n for n, text in enumerate(self.shown) if text.casefold() == value.casefold()]
+        if not same and (both := _LETTERED.fullmatch(value)):
+            same = [n for n, text in enumerate(self.shown) if (LETTERS[n], text) == both.groups()]
         found |= {"text": same[0]} if len(same) == 1 else {}
         return {form: place for form, place in found.items() if 0 <= place < len(self.texts)}
 
@@ -109,18 +114,31 @@ def listed_in(text: str) -> tuple[str, ...]:
     return tuple(listed) if len(listed) > 1 else ()
 
 
-def is_lettered_in(text: str, choices: Sequence[str]) -> bool:
-    """Whether the text already shows each choice after its letter."""
+def is_lettered_in(text: str, choices: Sequence[str], letters: Iterable[object] = LETTERS) -> bool:
+    """Whether the text already shows each choice after its letter, or after another label."""
     words = " ".join(text.split())
     return all(
         any(f"{letter}{mark}{space}{' '.join(choice.split())}" in words for mark in ".):]" for space in (" ", ""))
-        for letter, choice in zip(LETTERS, choices, strict=False)
+        for letter, choice in zip(letters, choices, strict=False)
     )
 
 
-def asks_for_letter(text: str, choices: Sequence[str]) -> bool:
-    """Whether a prompt says so, or ends as MMLU's do."""
-    return bool(_ASKS_FOR_LETTER.search(text)) or text.split()[-2:] == [*choices[-1].split()[-1:], "Answer:"]
+def is_mislabelled_in(text: str, choices: Sequence[str]) -> bool:
+    """Whether the text numbers the choices, or letters them in another order."""
+    is_numbered = any(is_lettered_in(text, choices, itertools.count(start)) for start in (0, 1))
+    return not is_lettered_in(text, choices) and (is_numbered or sorted(listed_in(text)) == sorted(choices))
+
+
+def asks_for_letter(text: str, choices: Sequence[str], *, has_columns: bool) -> bool:
+    """Whether a prompt does. That is plain only if it says so and its row `has_columns` of choices.
+
+    Any other prompt may have a lettered list and still want a number, so it must not speak of one.
+    """
+    if (says_so := bool(_ASKS_FOR_LETTER.search(text))) and has_columns:
+        return True
+    ends_as_mmlu = text.split()[-2:] == [*choices[-1].split()[-1:], "Answer:"]
+    is_implied = (has_columns or ends_as_mmlu) and is_lettered_in(text, choices)
+    return (says_so or is_implied) and not _ASKS_FOR_NUMBER.search(text)
 
 
 def is_index(value: str) -> bool:
@@ -139,6 +157,16 @@ class Question:
     def shape(self) -> str:
         return "number" if _INDEX.fullmatch(self.value) else "letter" if _LETTER.fullmatch(self.value) else "text"
 
+    @property
+    def unusual_forms(self) -> set[Form]:
+        """The forms that give way to an index from 0, since the row is laid out as a benchmark that has those."""
+        for listing, key in _COUNTED_FROM_0:
+            listed, cell = structure_in(self.row.cells.get(listing)), self.row.cells.get(key)
+            if isinstance(listed, list) and dict not in map(type, listed) and as_text(cell).strip() == self.value:
+                is_no_text = isinstance(cell, Number) and Number not in map(type, listed)
+                return {"index_from_1", "text"} if is_no_text else {"index_from_1"}
+        return set()
+
     def unnamed(self, how: str) -> InputError:
         count = len(self.choices.texts)
         return self.row.error(f"the expected value {self.value[:60]!r} names no single one of its {count} choices{how}")
@@ -148,14 +176,16 @@ class AnswerKey:
     """Reads a file's expected values. `given` is the study's `expected_as`.
 
     A form that fits every row is the file's. Where none does, its numbers, its letters and its other texts are each
-    decided by themselves.
+    decided by themselves. Where several do, a layout such as MMLU's speaks for an index from 0.
     """
 
     def __init__(self, questions: Iterable[Question], given: Form | None) -> None:
         # By shape of value: the first row that each form does not fit, and the first on which two forms disagree.
         misfits: dict[str, dict[Form, Question]] = {}
         disputes: dict[tuple[str, Form, Form], Question] = {}
+        unusual = set(FORMS)
         for question in questions:
+            unusual &= question.unusual_forms if unusual else unusual
             shape, places = question.shape, question.choices.places(question.value)
             if not places:
                 raise question.unnamed('. Write its letter, index or text, or name another `expected: "{{COLUMN}}"`')
@@ -165,6 +195,8 @@ class AnswerKey:
                 if places[one] != places[other]:
                     disputes.setdefault((shape, one, other), question)
         everywhere = [form for form in FORMS if not any(form in unfit for unfit in misfits.values())]
+        if "index_from_0" in everywhere:
+            everywhere = [form for form in everywhere if form not in unusual]
         self._forms: dict[str, Form] = {}
         for shape, unfit in misfits.items():
             if given and given in unfit and (len(misfits) == 1 or shape == _SHAPES.get(given, shape)):

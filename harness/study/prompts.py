@@ -217,13 +217,13 @@ class PromptBlock(DataBlock):
 
     def refuse_index(self, item: Item, expected: str) -> None:
         """Raises where the expected value is an index and replies give letters, since none could then be right."""
-        if self.is_multiple_choice or not is_index(expected):
+        if not is_index(expected) or (self.answer and self.answer.kind in ("choice", "last_number")):
             return
         pattern = self.answer and self.answer.regex
         if (pattern and not patterns.can_match(pattern, expected[0])) or wants_letter_for(item, expected):
             raise item.row.error(
                 f"the expected value {expected} is an index, and a reply gives a letter, so none could be right. "
-                "Use `answer: choice`, which reads both"
+                "Use `answer: choice`, which reads both, or `answer: last_number` if replies are to be numbers"
             )
 
 

@@ -1,5 +1,6 @@
 """Turns the rows of a multiple-choice file into prompts that show their choices, each with the right one's letter."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -11,15 +12,21 @@ from studyseal.harness.study.choices import AnswerKey, Choices, Form, Question
 from studyseal.harness.study.items import Item
 from studyseal.harness.study.rows import as_text, column
 from studyseal.harness.study.templates import Lettered, variables
+from studyseal.harness.verifiers.choices import LETTERS
 
 # The columns that well-known benchmarks use, in the order in which they are looked for.
 QUESTION_COLUMNS = ("prompt", "question", "question_stem", "ctx", "query", "input", "goal", "sentence")
-EXPECTED_COLUMNS = ("expected", "answer", "answerkey", "answer_key", "answer_index", "label", "target", "gold")
+EXPECTED_COLUMNS = (
+    *("expected", "answer", "answerkey", "answer_key", "answer_index"),
+    *("correct_answer", "correct", "label", "target", "gold"),
+)
 USUAL_COLUMNS = (*QUESTION_COLUMNS, *choices.LIST_COLUMNS, *"abcd", *EXPECTED_COLUMNS)
 # A question cannot be answered without such a column.
-PASSAGE_COLUMNS = ("passage", "context", "article", "paragraph", "premise", "story")
+PASSAGE_COLUMNS = ("passage", "context", "article", "paragraph", "premise", "story", "input")
 # What follows the choices. A base model has no instructions to follow, and goes on from "Answer:".
 ASK_FOR_LETTER, ASK_BASE_MODEL = "Answer with the letter of the correct choice.", "Answer:"
+# A prompt's own last words, after which the reply is to start.
+_CUE = re.compile(r"(?<=\s)(?:Answer:|(?<=\n)A:|The answer is:?)\s*$")
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,9 @@ class Layout:
 
     def variables(self) -> set[str]:
         """The columns that the templates for the choices read."""
-        templates = (self.choices,) if isinstance(self.choices, str) else self.choices or ()
-        return {column(name) for template in templates for name in variables(template)}
+        if isinstance(self.choices, str):
+            return set(map(column, variables(self.choices)))
+        return {column(name) for each in self.choices or () for name in variables(each) or [each]}
 
     def applied(self, item: Item) -> tuple[Item, Question]:
         """The item with its choices in its messages, and with its expected value under that name."""
@@ -52,15 +60,32 @@ class Layout:
             if not (listed := choices.listed_in(last["content"])):
                 raise _lacks_choices(item)
             found = Choices(listed)
-        elif not (self._places(found, last["content"], item) or choices.is_lettered_in(last["content"], found.shown)):
-            last["content"] += f"\n{fields['choices']}\n{self.ask}"
+        else:
+            last["content"] = self._with_choices(last["content"], found, item)
         fields |= {"prompt": None, "messages": [*earlier, last]}
         return item, Question(item.row, found, (item.one_answer() or "").strip())
 
+    def _with_choices(self, text: str, found: Choices, item: Item) -> str:
+        """The prompt's text with its choices, which go before a last "Answer:" of its own."""
+        if self._places(found, text, item):
+            if choices.is_mislabelled_in(text, found.shown):
+                raise item.row.error(
+                    "the `prompt` does not letter the choices from A in their order, which is how replies are read. "
+                    "Show them with {{choices}}"
+                )
+            return text
+        if choices.is_lettered_in(text, found.shown):
+            return text
+        question, ask = (text[: cue.start()].rstrip(), cue[0]) if (cue := _CUE.search(text)) else (text, self.ask)
+        return f"{question}\n{Lettered(found.shown)}\n{ask}"
+
     def _given_choices(self, item: Item) -> object:
+        """A list in the study holds the names of columns, or else texts and templates. Mere letters say nothing."""
         if isinstance(self.choices, str):
             return item.filled(self.choices)
-        if self.choices:
+        if self.choices and all(column(each) in item.columns for each in self.choices):
+            return [item.fields.get(column(each)) for each in self.choices]
+        if self.choices and self.choices != tuple(LETTERS[: len(self.choices)]):
             return [item.filled(each) if variables(each) else each for each in self.choices]
         question = item.fields.get("question")
         # AI2's own files of ARC have the choices inside the question.
@@ -131,5 +156,5 @@ def wants_letter_for(item: Item, index: str) -> bool:
         found = Choices.of(listed, item.row)
     except InputError:
         return False
-    is_by_letter = choices.asks_for_letter(text, found.shown) or (given and choices.is_lettered_in(text, found.shown))
+    is_by_letter = choices.asks_for_letter(text, found.shown, has_columns=bool(given))
     return bool(is_by_letter and found.places(index) and not any(index in each for each in found.texts))

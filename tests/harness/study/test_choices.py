@@ -98,8 +98,9 @@ def test_csv_files_without_a_header_or_with_numpys_lists_are_read(planned):
 @pytest.mark.parametrize(
     ("rows", "settled"),
     [
-        (mmlu(1, 2), {"index_from_0": "BC", "index_from_1": "AB"}),
-        (mmlu(0, 2, choices=["2", "0", "1"]), {"index_from_0": "AC", "text": "BA"}),
+        ([{"question": "Where?", "options": CITIES, "answer": 1}], {"index_from_0": "B", "index_from_1": "A"}),
+        (mmlu(0, 2, choices=[2, 0, 1]), {"index_from_0": "AC", "text": "BA"}),
+        (mmlu("0", "2", choices=["2", "0", "1"]), {"index_from_0": "AC", "text": "BA"}),
         (mmlu("A", "B", choices=["B", "A", "O"]), {"letter": "AB", "text": "BA"}),
         (mmlu("B", 2, "Oslo"), {"index_from_0": "BCD", "index_from_1": "BBD"}),
     ],
@@ -110,6 +111,30 @@ def test_a_file_with_two_readings_is_refused_with_the_key_that_settles_it(planne
     for form, expected in settled.items():
         assert f"`expected_as: {form}`" in str(raised.value)
         assert letters(planned(rows, expected_as=form)) == expected
+
+
+def test_a_few_rows_in_mmlus_layout_count_from_0(planned):
+    for name in ("a.jsonl", "a.csv", "a.parquet"):
+        assert letters(planned(mmlu(1, 2), name)) == "BC"
+    for name in ("a.jsonl", "a.parquet"):
+        assert letters(planned(mmlu(1, 3, choices=["1", "2", "3", "4"]), name)) == "BD"
+    assert letters(planned(mmlu(1, 2), choices="{{choices}}", expected="{{answer}}")) == "BC"
+    assert letters(planned(mmlu(1, 2), expected_as="index_from_1")) == "AB"
+
+
+def test_a_spreadsheets_columns_and_answers_are_read(planned):
+    header = "Question,Option A,Option B,Option C,Option D,Correct Answer\n"
+    rows = "".join(f"Where?,{','.join(CITIES)},{key}\n" for key in ("Option B", "C. Rome", "d"))
+    assert letters(planned(header + rows, "a.csv")) == "BCD"
+    with pytest.raises(InputError, match="names no single one"):
+        planned(mmlu("A. Rome"))
+
+
+def test_a_list_of_column_names_gives_those_columns_texts(planned):
+    for names in ("ABCD", "wxyz"):
+        row = {"question": "Where?", **dict(zip(names, CITIES, strict=True)), "answer": "B"}
+        assert texts(planned([row], "a.csv", choices=list(names))[0]) == [ASKED]
+    assert texts(planned([{"question": ASKED, "answer": "B"}], choices=list("ABCD"))[0]) == [ASKED]
 
 
 def test_the_whole_file_decides_how_a_value_is_read(planned):
@@ -131,6 +156,9 @@ def test_the_whole_file_decides_how_a_value_is_read(planned):
         (mmlu("A", choices=["x", ""]), {}, "needs from 2 to 26 choices, and this has 1"),
         (mmlu("A", choices="x or y"), {}, "its choices are not a list of texts"),
         ([mmlu("A")[0] | {"passage": "Long ago"}], {}, "`passage` would not be sent"),
+        ([mmlu("A")[0] | {"input": "Long ago"}], {}, "`input` would not be sent"),
+        (mmlu("A"), {"prompt": "{% for c in choices %}{{loop.index}}. {{c}} {% endfor %}"}, "does not letter"),
+        (mmlu("A", choices=["x", "y"]), {"prompt": "A. {{choices[1]}}\nB. {{choices[0]}}"}, "does not letter"),
         (mmlu("A"), {"answer": "boxed", "expected_as": "text"}, "`expected_as` is for `answer: choice`"),
         (mmlu("A"), {"stop": r"\n"}, "write it in double quotes"),
         (mmlu("A"), {"choices": ["{{a", "b"]}, "this template cannot be read"),
@@ -146,6 +174,7 @@ def test_a_template_may_place_the_choices_and_otherwise_they_follow_it(planned):
         return texts(planned(rows or [arc("1234", "2")], **keys)[0])[0]
 
     assert asked(prompt="{{question}}") == ASKED
+    assert asked(prompt="Q: {{question}}\nAnswer:") == f"Q: Where?\n{LISTED}\nAnswer:"
     assert asked(prompt="{{choices}}\n{{question}}") == f"{LISTED}\nWhere?"
     assert asked(SHAPES["MMLU-Pro"], prompt="{{options}}") == LISTED
     loop = "{% for text in choices %}({{choices.label[loop.index0]}}) {{text}} {% endfor %}"
@@ -169,6 +198,19 @@ def test_an_index_under_a_rule_that_reads_letters_is_refused(planned, kind):
     assert letters(planned(counting, **keys, answer=None)) == "1"
     for rule in ({"regex": r"is (\d)"}, {"regex": r"(?<=is )\w"}, "last_number"):
         assert letters(planned(mmlu(1), **keys, answer=rule)) == "1"
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "{{question}}\n{% for c in choices %}{{loop.index0}}. {{c}}\n{% endfor %}Answer:",
+        "{% for c in choices %}{{'ABCD'[loop.index0]}}. {{c}}\n{% endfor %}Reply 0 for A, 1 for B and so on.",
+        "How many of these are in Italy?\n{% for c in choices %}{{'ABCD'[loop.index0]}}. {{c}}\n{% endfor %}Answer:",
+    ],
+)
+def test_a_prompt_that_wants_a_number_may_expect_one(planned, prompt):
+    for rule in (None, "last_number"):
+        assert letters(planned(mmlu(1), prompt=prompt, expected="{{answer}}", answer=rule)) == "1"
 
 
 def test_a_determinism_block_has_choices_and_families(planned):
