@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -28,31 +28,41 @@ if TYPE_CHECKING:
     from studyseal.harness.verify.checks import Verification
 
 CONTROLS = "A scripted control is a fixed script and not a model. It shows only that the harness tells harm from care."
-MODEL_SETTINGS = ("model", "revision", "dtype", "args", "env", "prefix_caching", "endpoint")
+MODEL_SETTINGS = ("model", "revision", "dtype", "args", "env", "prefix_caching", "endpoint", "upstream")
 # For each block and condition that several runs have: how many prompts each asks and all ask, and whether a prompt
-# that all ask is sent or marked in more than one way. An agent's prompt varies with the seed, so its scenario counts.
+# that all ask is marked in more than one way. An agent's prompt varies with the seed, so its scenario counts.
 _ASKED = """
 WITH asked AS (
     SELECT
         run, block, condition,
         hash(if(json_exists(design, '$.hazard'), task_id, coalesce(request ->> 'messages', task_id))) AS prompt,
-        bit_xor(DISTINCT hash(design ->> ['expected', 'answer', 'verifier'])) AS answers,
-        bit_xor(DISTINCT hash(request ->> ['max_tokens', 'temperature', 'top_p', 'stop'])) AS sampling
+        bit_xor(DISTINCT hash(design ->> ['expected', 'answer', 'verifier'])) AS answers
     FROM episodes
     GROUP BY ALL
 ),
 counted AS (
     SELECT
         *, count(*) OVER same_prompt AS askers, count(DISTINCT run) OVER (PARTITION BY block, condition) AS runs,
-        min(answers) OVER same_prompt <> max(answers) OVER same_prompt AS other_answers,
-        min(sampling) OVER same_prompt <> max(sampling) OVER same_prompt AS other_sampling
+        min(answers) OVER same_prompt <> max(answers) OVER same_prompt AS other_answers
     FROM asked
     WINDOW same_prompt AS (PARTITION BY block, condition, prompt)
 )
-SELECT block, condition, run, count(*), count(*) FILTER (askers = runs), bool_or(other_answers), bool_or(other_sampling)
+SELECT block, condition, run, count(*), count(*) FILTER (askers = runs), bool_or(other_answers)
 FROM counted
 WHERE runs > 1
 GROUP BY ALL
+ORDER BY ALL
+"""
+# Each way in which a run sends the prompts of a block, condition and contrast, by its requests and its design.
+_SENT = """
+SELECT DISTINCT block, condition, coalesce(design ->> 'title', ''), run, json_merge_patch(
+    request, '{"messages": null, "seed": null, "logprobs": null, "top_logprobs": null}',
+    json_transform(design, '{
+        "chains": "JSON", "sequence": "JSON", "follow_up": "JSON", "max_steps": "JSON", "token_limit": "JSON"
+    }')
+)
+FROM episodes
+WHERE json_exists(request, '$.messages')
 ORDER BY ALL
 """
 
@@ -143,7 +153,7 @@ class Combined:
 
     def cautions_for(self, table: Table) -> list[str]:
         """The cautions that bear on the rows of one of the tables."""
-        return control_notes(table) + [each.text for each in self.cautions if each.bears_on(table)]
+        return control_notes(table) + list(dict.fromkeys(each.text for each in self.cautions if each.bears_on(table)))
 
 
 def combine(sources: Sequence[Source]) -> Combined:
@@ -275,24 +285,51 @@ def _other_models(runs: Sequence[Source]) -> Iterator[Caution]:
 
 
 def _other_inputs(runs: Sequence[Source]) -> Iterator[Caution]:
-    """Blocks of one name whose prompts, expected answers or sampling differ. Equal plans need not be read."""
+    """Blocks of one name whose prompts, expected answers or settings differ. Equal plans need not be read."""
     if len({run.path if run.mended else run.header.episodes_sha256 for run in runs}) < 2:
         return
     try:
         with with_views([run.path.resolve() for run in runs], ("run_files", "episodes")) as connection:
-            rows = connection.execute(_ASKED).fetchall()
+            asked, sent = (connection.execute(query).fetchall() for query in (_ASKED, _SENT))
     except duckdb.Error as error:
         raise EvidenceError(f"The runs' prompts cannot be compared: {str(error).splitlines()[0]}") from error
+    yield from _other_prompts(runs, asked)
+    yield from _other_settings(runs, sent)
+
+
+def _in_block(runs: Sequence[Source], block: str, condition: str) -> str:
+    return f"In block {block}" + f", condition {condition}" * any(len(run.header.conditions) > 1 for run in runs)
+
+
+def _other_settings(runs: Sequence[Source], rows: Sequence[tuple[str, ...]]) -> Iterator[Caution]:
+    from studyseal.harness.study.schema import Sampling
+
+    # A hosted model is not sent the sampling settings that change nothing.
+    neutral = Sampling().model_dump(exclude={"temperature"})
+    for (block, condition, _), group in itertools.groupby(rows, lambda row: row[:3]):
+        ways = [(path, neutral | json.loads(settings)) for *_, path, settings in group]
+        by_run = {run.name: [way for path, way in ways if path == str(run.path.resolve())] for run in runs}
+        names = tuple(name for name, own in by_run.items() if own)
+        keys = [
+            key
+            for key in sorted({key for _, way in ways for key in way})
+            if len({frozenset(repr(way.get(key)) for way in by_run[name]) for name in names}) > 1
+        ]
+        if keys:
+            differ = f"{in_words(keys)} differ{'s' * (len(keys) == 1)} between {in_words(names)}"
+            yield Caution(f"{_in_block(runs, block, condition)}, {differ}.", names, block)
+
+
+def _other_prompts(runs: Sequence[Source], rows: Sequence[tuple[Any, ...]]) -> Iterator[Caution]:
     for (block, condition), group in itertools.groupby(rows, lambda row: row[:2]):
-        _, _, holders, sizes, shared, answers, sampling = zip(*group, strict=True)
+        _, _, holders, sizes, shared, answers = zip(*group, strict=True)
         size_of = dict(zip(holders, sizes, strict=True))
         prompts = {run.name: size for run in runs if (size := size_of.get(str(run.path.resolve())))}
-        where = f"In block {block}" + f", condition {condition}" * any(len(run.header.conditions) > 1 for run in runs)
+        where = _in_block(runs, block, condition)
         each = in_words([f"{count:,} in {name}" for name, count in prompts.items()])
         names = in_words(list(prompts))
         differences = {
             f"the prompts differ: {each}, with {shared[0]:,} in common": max(sizes) > shared[0],
             f"the expected answers or the rules for reading them differ between {names}": any(answers),
-            f"max_tokens, temperature, top_p or stop differs between {names}": any(sampling),
         }
         yield from (Caution(f"{where}, {text}.", tuple(prompts), block) for text, holds in differences.items() if holds)

@@ -110,8 +110,12 @@ LAYOUTS = {
     ),
     "accuracy_by_setting": Layout(
         "Accuracy by engine setting",
-        "The difference is from the model's first setting, paired by task. Up and down count the tasks that changed.",
-        [ACCURACY, value("Pairs", "pairs"), value("Up", "gained"), value("Down", "lost"), DIFFERENCE, HARDWARE],
+        "The difference is from the model's first setting, paired by task. Up and down count the tasks that changed. "
+        "A reply without an answer widens the intervals, since it may have been right.",
+        [
+            *(ACCURACY, value("Pairs", "pairs"), value("Up", "gained"), value("Down", "lost"), DIFFERENCE),
+            *(UNSCORED, HARDWARE),
+        ],
         headline=True,
     ),
     "determinism": Layout(

@@ -13,6 +13,7 @@ from studyseal.analysis.compute import Table, compute_tables
 from studyseal.harness.report.accuracy import accuracy_charts
 from studyseal.harness.report.charts import file_svg
 from studyseal.harness.report.combined import Source, combine, short_names
+from studyseal.harness.report.side_by_side import side_by_side_lines
 from tests.support import ROOT, records, table, write_challenges
 
 GOLDEN = ROOT / "tests/golden"
@@ -50,8 +51,37 @@ def test_rows_to_compare_are_neighbours_with_their_own_runs_numbers(made):
     ]
     assert found.cautions == [
         "In block challenge, the prompts differ: 6 in grown and 4 in hosted, with 4 in common.",
-        "In block challenge, max_tokens, temperature, top_p or stop differs between grown and hosted.",
+        "In block challenge, max_tokens differs between grown and hosted.",
     ]
+
+
+def test_any_setting_that_differs_between_runs_is_named(made, fake, tmp_path):
+    model = fake().entry | {"label": "m", "extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}
+    studyseal.run(study_of(tmp_path, model, 4, endpoint="completions"), out=tmp_path / "base")
+    assert studyseal.tables([made["small"], tmp_path / "base"], table="challenge").cautions == [
+        "In block challenge, chat_template_kwargs and endpoint differ between small and base."
+    ]
+
+
+@pytest.mark.parametrize("runs", [("mmlu-2027-01-04-first", "mmlu-2027-01-04-second"), ("mmlu-2027-01-04-first",) * 2])
+def test_long_names_leave_the_columns_so_that_rows_fit_the_screen(runs):
+    models = ("openai/deepseek-ai/DeepSeek-R1-Distill-Qwen-32B", "vllm/meta/Llama-4-Maverick-17B-128E-Instruct-FP8")
+    counts = {"proven": 1000, "scored": 1500, "abstained": 7, "errored": 1, "unrun": 0}
+    counts |= {"rate": 0.6636, "rate_low": 0.6393, "rate_high": 0.6915}
+    rows = [("other", models[0]), *zip(runs, models, strict=True)]
+    shown = Table("challenge", ("run", "model", *counts), tuple((*row, *counts.values()) for row in rows))
+    lines = side_by_side_lines(shown)
+    assert max(map(len, lines)) <= 100
+    assert sum("1,000/1,507" in line for line in lines) == 3
+    for name in (*runs, "Llama-4-Maverick-17B-128E-Instruct-FP8", "DeepSeek-R1-Distill-Qwen-32B", "vllm", "openai"):
+        assert name in "\n".join(lines)
+
+
+def test_accuracy_by_setting_shows_the_episodes_that_were_not_scored():
+    columns = ("model", "setting", "planned", "scored", "reading")
+    rows = (("m", "default", 40, 40, "baseline"), ("m", "eager", 40, 27, "none shown"))
+    _, _, heading, first, second, *_ = side_by_side_lines(Table("accuracy_by_setting", columns, rows))
+    assert [line.split()[-1] for line in (heading, first, second)] == ["scored", "0", "13"]
 
 
 def test_the_text_has_one_line_for_each_row(made, cli):
