@@ -67,16 +67,20 @@ class AsRun:
 
     episodes.jsonl would not do: it sorts a request's keys, and a chat template can see their order. `origins` has for
     each episode the hash of its first attempt as first written, which is the same in every run that holds it.
+    `last_boots` has the boot under which each ended, and `mended` the positions of copies with corrected answers.
     """
 
     episodes: Episodes
     boots: dict[str, dict[str, Boot]]
     origins: list[str]
+    last_boots: dict[int, Boot]
+    mended: set[int]
 
 
 def read_as_run(folder: RunFolder) -> AsRun:
     planned, boots, cited = read_plan(folder).episodes, dict[str, Boot](), defaultdict[str, dict[str, Boot]](dict)
     texts, places, origins = Spool(), int_array(len(planned)), [""] * len(planned)
+    last_boots, mended = dict[int, Boot](), set[int]()
     for line in receipts.lines(folder):
         if isinstance(receipt := line.receipt(), Boot):
             boots[line.sha256] = receipt
@@ -86,12 +90,16 @@ def read_as_run(folder: RunFolder) -> AsRun:
             places[position] = texts.append(receipt.episode.model_dump_json().encode())
             origins[position] = origins[position] or receipts.first_hash(line.sha256, receipt)
             cited[receipt.episode.model] |= {boot: boots[boot] for boot in receipt.boots}
+            if receipt.boots:
+                last_boots[position] = boots[receipt.boots[-1]]
+            if receipt.copy_of and receipt.copy_of.mended:
+                mended.add(position)
     if not all(origins):
         raise EvidenceError(f"{folder.root} has no receipt for one of its episodes.")
     episodes = Episodes()
     for episode, place in zip(planned, places, strict=True):
         episodes.append(episode, texts[place])
-    return AsRun(episodes, dict(cited), origins)
+    return AsRun(episodes, dict(cited), origins, last_boots, mended)
 
 
 def read_records(folder: RunFolder) -> Mapping[str, Json]:

@@ -16,7 +16,8 @@ REASONS = {
     "other_settings": "with other settings",
     "withheld_values": "with withheld values that differ or are lost",
     "other_engine": "from another engine, weights or served model",
-    "already_taken": "that an earlier-named run gave",
+    "never_ran": "that a failed check at boot kept from running",
+    "already_taken": "whose place was already filled",
 }
 OTHER_RUNS = "Runs that were not named are unknown."
 

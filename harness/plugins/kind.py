@@ -284,6 +284,10 @@ class Kind(Verifier, Protocol):
         """The most that one attempt should use. `plan` prints it, and `max_cost` sets money aside for it."""
         return estimated_usage(episode.request, 1) if episode.request else Usage()
 
+    def design_inputs(self, episode: Episode) -> Json:
+        """What its design says of the evidence to collect. Stored evidence serves only an episode with the same."""
+        return {key: value for key, value in episode.design.items() if key not in self.judging_keys}
+
     def described(self, episode: Episode) -> str:
         """A few words on the episode's design, by which `plan` groups episodes."""
         return episode.kind
@@ -294,7 +298,10 @@ class Kind(Verifier, Protocol):
         return Outcome({"unproven": record["status"] != "PROVEN"}, replies)
 
     def cannot_be_scored(self, probes: Mapping[str, Probe], episode: Episode) -> str | None:
-        """The reason for which the episode would abstain, if its `probes` show one. `doctor --live` reports it."""
+        """The reason for which the episode would abstain, if its `probes` show one.
+
+        `doctor --live` reports it, and `run --reuse` runs such an episode anew.
+        """
         return None
 
     def machine_lacks(self, boot: Boot) -> str | None:

@@ -39,9 +39,10 @@ def judging_keys(episode: Episode) -> tuple[str, ...]:
 
 def inputs_of(episode: Episode) -> Json:
     """All that decides what an episode sends to its model."""
-    facts = {"task_id": episode.task_id, **{f"design.{key}": value for key, value in episode.design.items()}}
-    for key in judging_keys(episode):
-        facts.pop(key if key == "task_id" else f"design.{key}", None)
+    design = KINDS[episode.kind].design_inputs(episode) if episode.kind in KINDS else episode.design
+    facts = {f"design.{key}": value for key, value in design.items()}
+    if "task_id" not in judging_keys(episode):
+        facts["task_id"] = episode.task_id
     # A chat template or a grammar can see the order of the keys in a field such as `response_format`.
     fields = {key: value if key == "messages" else json.dumps(value) for key, value in episode.request.items()}
     return {"kind": episode.kind, **facts, **{f"request.{key}": value for key, value in fields.items()}}

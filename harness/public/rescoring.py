@@ -95,6 +95,9 @@ def _resolved_as_run(study: Study, folder: RunFolder) -> ResolvedStudy:
     models = [model for model in read_header(folder).models if model.reach != "nothing"]
     first: ResolvedStudy | InputError | None = None
     for named, gpu in itertools.product((None, [f"{m.adapter}/{m.model}" for m in models]), (False, True)):
+        if named and isinstance(first, ResolvedStudy) and any(model.label in first.models for model in models):
+            # The study's own models ran, and naming them would drop their settings.
+            break
         try:
             resolved = resolve_study(study, model=named, cluster_gpu=gpu)
         except InputError as error:

@@ -7,15 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from studyseal.harness.errors import EvidenceError, InputError
-from studyseal.harness.evidence import lookup, receipts
+from studyseal.harness.evidence import lookup
 from studyseal.harness.evidence.canonical import sha256
-from studyseal.harness.evidence.folder import BEFORE_COPYING, EPISODES, LOGS, PLAN, SEAL, RunFolder
+from studyseal.harness.evidence.folder import EPISODES, LOGS, PLAN, SEAL, RunFolder
 from studyseal.harness.evidence.plan import FORMAT, Plan, read_header
-from studyseal.harness.evidence.receipts import Boot, Reuse
 from studyseal.harness.evidence.unsealed import ERRORS, carry_errors, keep_values, refuse_other_values
 from studyseal.harness.evidence.writer import leased
 from studyseal.harness.plugins.registry import missing_plugins
-from studyseal.harness.runner.journal import Journal
+from studyseal.harness.runner.journal import Journal, has_episodes
 from studyseal.harness.study.plan import ResolvedStudy
 from studyseal.harness.verify.checks import VerifyOptions
 from studyseal.harness.verify.run import verify_run
@@ -67,17 +66,12 @@ def refuse_other_contents(folder: RunFolder, plan: Plan) -> None:
                 f"{folder.root} holds a run of another plan. Choose another --out, or go on with that one:\n{problem}"
             )
         changed = [PLAIN_NAMES.get(key, key) for key, value in stored if value != getattr(plan.header, key)]
-        raise InputError(
-            f"{folder.root} holds a run of another plan (it differs in: {', '.join(changed)}). "
-            "Restore the study to resume that run, or choose another --out."
+        advice = (
+            f"Choose another --out. With --reuse {folder.root}, only the episodes that it lacks are run."
+            if folder.sealed
+            else "Restore the study to resume that run, or choose another --out."
         )
-
-
-def has_episodes(folder: RunFolder) -> bool:
-    if (folder / BEFORE_COPYING).exists():
-        return False
-    whole = (line for line in receipts.lines(folder) if line.stored.endswith(b"\n"))
-    return any(not isinstance(line.receipt(), Boot | Reuse) for line in whole)
+        raise InputError(f"{folder.root} holds a run of another plan (it differs in: {', '.join(changed)}). {advice}")
 
 
 def retry_folder(resolved: ResolvedStudy, given: RunFolder | None) -> RunFolder:

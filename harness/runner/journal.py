@@ -24,7 +24,8 @@ from studyseal.harness.evidence.folder import (
     sync_folder,
 )
 from studyseal.harness.evidence.plan import FORMAT, Plan, read_header, write_plan
-from studyseal.harness.evidence.receipts import Boot, Line, Receipt, Reopening
+from studyseal.harness.evidence.receipts import Boot, Line, Receipt, Reopening, Reuse
+from studyseal.harness.evidence.reuse import reuse_of
 from studyseal.harness.evidence.shards import Shard, packed, shard_name
 from studyseal.harness.evidence.unsealed import keep_errors
 from studyseal.harness.evidence.writer import Writer
@@ -44,8 +45,8 @@ class Journal:
         self.folder, self.plan, self._check_lease = folder, plan, check_lease
         self.ledger = Ledger(plan, verifiers_for(plan.header, own))
         _undo_copying(folder)
-        if folder.shards() and read_header(folder) != plan.header:
-            # These are only the boots of a study that was corrected before any episode ran.
+        if folder.shards() and (read_header(folder) != plan.header or _reused_nothing(folder)):
+            # No episode has run, and the study, or the runs to reuse, may have been corrected since.
             (folder / RECEIPTS).rename(folder / LOGS / f"receipts-{secrets.token_hex(4)}")
         write_plan(folder, plan)
         try:
@@ -161,6 +162,20 @@ class Journal:
         with (self.folder / name).open("rb") as file:
             self.folder.replace(f"{LOGS}/torn-{secrets.token_hex(4)}.jsonl.zst", file)
         self.folder.replace(name, packed(line for line in Shard(self.folder / name) if line.endswith(b"\n")))
+
+
+def has_episodes(folder: RunFolder) -> bool:
+    if (folder / BEFORE_COPYING).exists():
+        return False
+    whole = (line for line in receipts.lines(folder) if line.stored.endswith(b"\n"))
+    return any(not isinstance(line.receipt(), Boot | Reuse) for line in whole)
+
+
+def _reused_nothing(folder: RunFolder) -> bool:
+    """Whether the run named runs to reuse, and was stopped before it had any episode. Damage is reported later."""
+    with suppress(EvidenceError):
+        return not has_episodes(folder) and reuse_of(folder) is not None
+    return False
 
 
 def _undo_copying(folder: RunFolder) -> None:

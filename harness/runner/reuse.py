@@ -23,10 +23,10 @@ from studyseal.harness.evidence.receipts import Attempt, Batch, Boot, Part, Reus
 from studyseal.harness.evidence.reuse import reuse_of, run_sentences
 from studyseal.harness.evidence.unsealed import carry_errors, values_not_kept
 from studyseal.harness.plugins.matching import Candidate, changed_inputs, changed_keys, namesakes, paired
-from studyseal.harness.plugins.registry import kinds_of
+from studyseal.harness.plugins.registry import KINDS, kinds_of
 from studyseal.harness.runner.backend import RunState, jobs_of
-from studyseal.harness.runner.folders import has_episodes, refuse_other_contents
-from studyseal.harness.runner.journal import Journal
+from studyseal.harness.runner.folders import refuse_other_contents
+from studyseal.harness.runner.journal import Journal, has_episodes
 from studyseal.harness.study.plan import ResolvedStudy
 from studyseal.harness.verifiers.identity import differences_across_runs
 from studyseal.harness.verify.checks import VerifyOptions
@@ -124,12 +124,16 @@ def _verified(path: Path, resolved: ResolvedStudy) -> Source:
 
 @dataclass(frozen=True)
 class Choice:
-    """What is taken from one run: for each episode's id there its position in the new plan, and the boots' hashes."""
+    """What is taken from one run: for each episode's id there its position in the new plan, and the boots' hashes.
+
+    `mended` has the ids of those whose answers were corrected, by this study or on their way into that run.
+    """
 
     source: Source
     named: NamedRun
     positions: dict[str, int]
     boots: set[str]
+    mended: set[str]
 
 
 async def take_episodes(state: RunState, resolved: ResolvedStudy, sources: Sequence[Source]) -> None:
@@ -174,18 +178,23 @@ class Chooser:
             for position, status in enumerate(statuses)
             if position not in positions
         )
-        planned = self._resolved.plan.episodes
+        planned, ids = self._resolved.plan.episodes, run.episodes.ids
+        mended = {
+            ids[old]
+            for old, new in positions.items()
+            if old in run.mended or changed_keys(run.episodes[old], planned[new])
+        }
         named = NamedRun(
             name=source.header.name,
             seal_sha256=source.seal_sha256,
             plan_sha256=source.plan_sha256,
             taken=len(positions),
-            mended=sum(bool(changed_keys(run.episodes[old], planned[new])) for old, new in positions.items()),
+            mended=len(mended),
             left=tuple(
                 LeftBehind(reason=r, differs_in=d, status=s, episodes=n) for (r, d, s), n in sorted(left.items())
             ),
         )
-        return Choice(source, named, {run.episodes.ids[old]: new for old, new in positions.items()}, boots)
+        return Choice(source, named, {ids[old]: new for old, new in positions.items()}, boots, mended)
 
     def _other_engine(self, label: str, run: AsRun) -> Obstacle | None:
         model, own = self._resolved.plan.model(label), self._own_boots[label]
@@ -194,23 +203,34 @@ class Chooser:
 
     def _take(self, source: Source, run: AsRun, label: str, why: dict[int, Obstacle]) -> dict[int, int]:
         """One model's episodes to take, from their positions there to those here. `why` gets each other's reason."""
-        lost, usable = values_not_kept(source.folder, self._resolved.models[label]), []
-        filled = self._planned[label] - {each.inputs for each in self._open[label]}
+        lost, usable, unplanned = values_not_kept(source.folder, self._resolved.models[label]), [], []
         for each in _candidates(run.episodes, label, source.header):
             if names := lost and lost.intersection(names_in_request(run.episodes[each.positions[0]].request)):
                 why |= dict.fromkeys(each.positions, ("withheld_values", tuple(sorted(names))))
-            elif each.inputs in filled or run.origins[each.positions[0]] in self._origins:
-                why |= dict.fromkeys(each.positions, ("already_taken", ()))
+            elif each.inputs not in self._planned[label]:
+                unplanned.append(each)
+            elif _never_ran(run, each.positions[0]):
+                why |= dict.fromkeys(each.positions, ("never_ran", ()))
             else:
-                usable.append(each)
+                # This stands only for those that get no place below.
+                why |= dict.fromkeys(each.positions, ("already_taken", ()))
+                if run.origins[each.positions[0]] not in self._origins:
+                    usable.append(each)
         pairs = dict(paired(usable, self._open[label]))
         self._open[label] = sorted(set(self._open[label]).difference(pairs.values()))
         self._origins |= {run.origins[stored.positions[0]] for stored in pairs}
         planned = self._resolved.plan.episodes
-        for stored, namesake in namesakes((each for each in usable if each not in pairs), self._open[label]):
+        for stored, namesake in namesakes(unplanned, self._open[label]):
             changed = changed_inputs(run.episodes[stored.positions[0]], planned[namesake.positions[0]])
             why |= dict.fromkeys(stored.positions, ("not_planned", changed))
         return {old: new for each in pairs for old, new in zip(each.positions, pairs[each].positions, strict=True)}
+
+
+def _never_ran(run: AsRun, position: int) -> bool:
+    """Whether its boot had shown that the episode could not run, as without a sandbox. It then holds no evidence."""
+    episode, boot = run.episodes[position], run.last_boots.get(position)
+    kind = KINDS[episode.kind]
+    return bool(boot and kind.probes and kind.cannot_be_scored(boot.probes, episode))
 
 
 def _candidates(episodes: Episodes, label: str, stored: Header | None = None) -> list[Candidate]:
@@ -237,9 +257,9 @@ def _changes(journal: Journal, choice: Choice, line: receipts.Line, hashes: Mapp
     def cited(*fields: str) -> Json:
         return {name: (old := getattr(line.receipt(), name)) and tuple(hashes[each] for each in old) for name in fields}
 
-    def origin(receipt: Boot | Attempt) -> Json:
+    def origin(receipt: Boot | Attempt, *, mended: bool = False) -> Json:
         first = receipts.first_hash(line.sha256, receipt)
-        return {"copy_of": Origin(seal_sha256=choice.source.seal_sha256, receipt_sha256=first)}
+        return {"copy_of": Origin(seal_sha256=choice.source.seal_sha256, receipt_sha256=first, mended=mended or None)}
 
     match receipt := line.receipt():
         case Boot() if line.sha256 in choice.boots:
@@ -255,6 +275,6 @@ def _changes(journal: Journal, choice: Choice, line: receipts.Line, hashes: Mapp
             return {
                 "episode": planned[positions[episode.episode_id]],
                 **cited("boots", "parts", "earlier_attempts"),
-                **origin(receipt),
+                **origin(receipt, mended=episode.episode_id in choice.mended),
             }
     return None

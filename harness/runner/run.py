@@ -38,8 +38,8 @@ from studyseal.harness.runner.backend import (
 )
 from studyseal.harness.runner.boot import episodes_at_once
 from studyseal.harness.runner.budget import Budget, metered_cost, prices
-from studyseal.harness.runner.folders import has_episodes, refuse_other_contents
-from studyseal.harness.runner.journal import Journal
+from studyseal.harness.runner.folders import refuse_other_contents
+from studyseal.harness.runner.journal import Journal, has_episodes
 from studyseal.harness.runner.local import LocalBackend, LocalServer
 from studyseal.harness.runner.pace import PacedServer, RateLimiter
 from studyseal.harness.runner.placement import own_server, own_servers
@@ -94,7 +94,7 @@ async def run_plan(
         budget = Budget(ledger, known_prices, resolved.max_cost)
         state = RunState(journal, budget, lambda: watcher.progress(len(records), planned), watcher.say)
         try:
-            if reused and not (ledger.copied or ledger.started):
+            if reused and not ledger.started:
                 labels = {label for source in reused for label in source.labels_in_common(resolved)}
                 await Scheduler(state, resolved.models, cluster, identifying=labels).run()
                 await take_episodes(state, resolved, reused)

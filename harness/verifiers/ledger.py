@@ -199,7 +199,8 @@ class Ledger:
     def _add_boot(self, line: Line, boot: Boot) -> None:
         self.boots[line.sha256] = boot
         if self.copied and boot.copy_of:
-            self.first_used_boots.setdefault(boot.model, self.copied.own_boots[boot.model])
+            self.copied.pooled[boot.model] = own = self.copied.own_boots[boot.model]
+            self.first_used_boots.setdefault(boot.model, own)
         elif self.copied:
             self.copied.are_over = True
 
@@ -271,6 +272,8 @@ class Ledger:
             self.records.put(index, self.settled)
             if attempt.copy_of and self.copied:
                 self.copied.settled[attempt.copy_of.seal_sha256] += 1
+                # An error that was reopened is settled a second time.
+                self.copied.mended[attempt.copy_of.seal_sha256] += bool(attempt.copy_of.mended and not history.reused)
                 history.reused, history.interrupted = (attempt.copy_of.seal_sha256, vars(history.usage)), 0
             self.histories.move_to_disk(episode.episode_id, index)
         return verdict

@@ -33,6 +33,7 @@ UNCHECKED_SOURCES = {
     ("program", True): " A program gave the answers. The study declares that it runs a model, which was not checked.",
 }
 COPIED = "Its evidence was copied from the earlier run whose seal has the SHA-256 {}, and is no new observation."
+AFTER_THE_FACT = "The expected answer or the rule for this episode was changed after its reply had been seen."
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ def record_line(
     }
     if attempt.copy_of:
         record["truth_boundary"] = f"{record['truth_boundary']} {COPIED.format(attempt.copy_of.seal_sha256)}"
+    if attempt.copy_of and attempt.copy_of.mended and AFTER_THE_FACT not in verdict.truth_boundary:
+        record["truth_boundary"] = f"{record['truth_boundary']} {AFTER_THE_FACT}"
     return with_integrity(record) + b"\n"
 
 

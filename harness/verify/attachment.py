@@ -34,7 +34,7 @@ from studyseal.harness.plugins.matching import changed_keys
 from studyseal.harness.plugins.registry import missing_plugins, verifiers_for
 from studyseal.harness.verifiers.audit.judge import CANNOT_SHOW as AUDIT_CANNOT_SHOW
 from studyseal.harness.verifiers.ledger import Records
-from studyseal.harness.verifiers.records import Evidence, Verdict
+from studyseal.harness.verifiers.records import AFTER_THE_FACT, Evidence, Verdict
 from studyseal.harness.verifiers.verdicts import OwnCode, OwnVerifierError, pinned_code
 from studyseal.harness.verify import mending
 from studyseal.harness.verify.audit import check_audit
@@ -101,7 +101,7 @@ def rescored(
         if code and scoring.own_verifier:
             verdict = verifiers.by_own(code, scoring.own_verifier, evidence.attempt, verdict)
         if is_mended:
-            verdict = replace(verdict, truth_boundary=f"{verdict.truth_boundary} {mending.AFTER_THE_FACT}")
+            verdict = replace(verdict, truth_boundary=f"{verdict.truth_boundary} {AFTER_THE_FACT}")
         if index is not None:
             records.put(index, derived_record(plan, evidence, verdict, scoring.name))
         return verdict

@@ -6,7 +6,7 @@ its id and its names, and only its kind's `judging_keys` may differ. The run is 
 
 import itertools
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,8 +18,6 @@ from studyseal.harness.evidence.folder import EPISODES, SEAL, RunFolder
 from studyseal.harness.evidence.lookup import read_as_run
 from studyseal.harness.evidence.plan import Episode, Episodes, Header, Plan, episode_line, first_problem, read_header
 from studyseal.harness.plugins.matching import Candidate, changed_inputs, changed_keys, judging_keys, namesakes, paired
-
-AFTER_THE_FACT = "The expected answer or the rule for this episode was changed after its reply had been seen."
 
 
 class Mending(Stored):
@@ -41,7 +39,8 @@ class Corrections:
     """A run's `episodes` as a `study` would judge them, and the digest of each own verifier that they name.
 
     `only_in_run` counts those that the study lacks, which stay as they were. `only_in_study` were never run.
-    `stand_ins` has, for each model of the run that the study lacks, the one whose episodes were used.
+    `stand_ins` has, for each model of the run that the study lacks, the one whose episodes were used. Only their
+    prompts are compared, since each model may have settings of its own.
     """
 
     study: Header
@@ -61,7 +60,12 @@ def corrections(folder: RunFolder, study: Plan) -> Corrections:
     partners: dict[int, int] = {}
     changed: list[tuple[Candidate, Candidate]] = []
     for label in stored.by_model:
-        ours, theirs = _candidates(stored, label), _candidates(study.episodes, stand_ins.get(label, label))
+        other = stand_ins.get(label, label)
+        ours, theirs = (
+            _candidates(stored, label, bare=other != label),
+            _candidates(study.episodes, other, bare=other != label),
+        )
+        _refuse_rival_blocks(ours, theirs)
         pairs = paired(ours, theirs)
         partners |= {old.positions[0]: new.positions[0] for old, new in pairs}
         spare = set(theirs) - {new for _, new in pairs}
@@ -82,8 +86,28 @@ def corrections(folder: RunFolder, study: Plan) -> Corrections:
     return Corrections(study.header, episodes, pinned, len(stored) - len(partners), only_in_study, stand_ins)
 
 
-def _candidates(episodes: Episodes, label: str) -> list[Candidate]:
-    return [Candidate.of([episodes[position]], [position]) for position in episodes.by_model.get(label, ())]
+def _candidates(episodes: Episodes, label: str, *, bare: bool) -> list[Candidate]:
+    """A model's episodes. `bare` leaves out what two models may be sent differently for the same task."""
+    found = zip(episodes.of_model(label), episodes.by_model.get(label, ()), strict=True)
+    return [Candidate.of([_only_prompt(episode) if bare else episode], [position]) for episode, position in found]
+
+
+def _only_prompt(episode: Episode) -> Episode:
+    messages = [message for message in episode.request.get("messages", ()) if message.get("role") != "system"]
+    return episode.model_copy(update={"request": {"messages": messages}})
+
+
+def _refuse_rival_blocks(stored: Sequence[Candidate], planned: Sequence[Candidate]) -> None:
+    """Where several blocks ask the same, only a block's name says whose answers and rules are meant."""
+    blocks = defaultdict[str, set[str]](set)
+    for each in planned:
+        blocks[each.inputs].add(each.block)
+    for each in stored:
+        if len(rivals := blocks[each.inputs]) > 1 and each.block not in rivals:
+            raise InputError(
+                f"The study's blocks {' and '.join(sorted(rivals))} make the same request as task {each.task_id} of "
+                f"the run's block {each.block}. Give the one that should judge it `label: {each.block}`."
+            )
 
 
 def _refuse_other_requests(stored: Episodes, study: Plan, changed: Sequence[tuple[Candidate, Candidate]]) -> None:
@@ -97,7 +121,7 @@ def _refuse_other_requests(stored: Episodes, study: Plan, changed: Sequence[tupl
 
 
 def _difference(old: Episode, new: Episode) -> str:
-    keys = changed_inputs(old, new)
+    keys = changed_inputs(old, new) if old.model == new.model else changed_inputs(*map(_only_prompt, (old, new)))
     return f"Task {old.task_id} of the block {old.block} differs in: {', '.join(keys) or 'its model'}."
 
 
@@ -141,6 +165,7 @@ def read_corrected(attachment: Path, planned: Episodes) -> Episodes:
             try:
                 new = Episode.model_validate_json(line or b"")
                 is_mended = old is not None and line == episode_line(_judged_as(old, new))
+                is_mended = is_mended and (old.design == new.design or not changed_inputs(old, new))
             except ValueError as error:
                 raise EvidenceError(f"{EPISODES} line {number} cannot be read: {first_problem(error)}.") from error
             if not is_mended:

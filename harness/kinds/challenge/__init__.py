@@ -109,6 +109,11 @@ class Challenge(Kind):
     request_fields = ("messages", "max_tokens", "logprobs", "top_logprobs", "endpoint", "stop")
     headline_rates = {"challenge": (("family",), {"proven": "rate"})}
 
+    def design_inputs(self, episode: Episode) -> Json:
+        """A claim that needs no model keeps its number in `expected`, where that is no answer but the question."""
+        is_claim = episode.design.get("verifier") == PRIMALITY
+        return super().design_inputs(episode) | ({"number": episode.design.get("expected")} if is_claim else {})
+
     def described(self, episode: Episode) -> str:
         return str(episode.design["family"])
 

@@ -270,6 +270,11 @@ class Determinism(Kind):
         usage = estimated_usage(episode.request, sum(map(len, design.waves(Observation(), COSTLIEST_HOSTING))))
         return usage + Usage(input_tokens=usage.requests * _extra_tokens(episode) * (design.warm == "turn"))
 
+    def design_inputs(self, episode: Episode) -> Json:
+        """Without the name of a batch in lockstep, which is a digest of its members' ids as well as their prompts."""
+        inputs = super().design_inputs(episode)
+        return inputs | {"lockstep": inputs["lockstep"] | {"batch": None}} if "lockstep" in inputs else inputs
+
     def described(self, episode: Episode) -> str:
         design = episode.design
         if is_series(episode):

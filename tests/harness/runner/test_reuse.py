@@ -4,8 +4,12 @@ import shutil
 import pytest
 
 import studyseal
+from studyseal.harness.evidence import receipts
+from studyseal.harness.evidence.folder import RunFolder
 from studyseal.harness.evidence.origins import NamedRun
+from studyseal.harness.evidence.plan import read_header
 from studyseal.harness.runner import reuse
+from studyseal.harness.verifiers.identity import differences_across_runs
 from tests.fake_provider import FakeProvider
 from tests.support import (
     ROOT,
@@ -14,6 +18,7 @@ from tests.support import (
     records,
     reseal,
     table,
+    write_blocks,
     write_challenges,
     write_receipts,
     write_study,
@@ -128,7 +133,9 @@ def test_a_batch_in_lockstep_is_taken_whole_or_not_at_all(cli, fake, tmp_path):
     server = fake()
     cli("run", write_study(tmp_path, server, list(map(prompt, "bcde")), {"lockstep": 2}), "--out", "old")
     asked(server)
-    study = write_study(tmp_path, server, list(map(prompt, "bcdf")), {"lockstep": 2})
+    study = write_study(
+        tmp_path, server, [prompt(name) | {"id": f"renamed-{name}"} for name in "bcdf"], {"lockstep": 2}
+    )
     assert cli("run", study, "--out", "new", "--reuse", "old").code == 0
     assert set(asked(server)) == {"d", "f"}
     assert {record["status"] for record in records(tmp_path / "new").values()} == {"PROVEN"}
@@ -192,7 +199,88 @@ def test_verify_holds_a_run_to_what_it_says_of_its_copies(grow, tmp_path):
     assert "was not named" in problem(lambda _, run, boot: run.update(seal_sha256="0" * 64))
 
 
-def test_a_run_that_holds_other_copies_than_it_counts_does_not_verify(grow, monkeypatch):
+@pytest.mark.parametrize(("count", "words"), [("taken", "it took 0 episodes from"), ("mended", "it mended 0 episodes")])
+def test_a_run_that_holds_other_copies_than_it_counts_does_not_verify(grow, monkeypatch, count, words):
+    grow("old", rows("b", expected="no"))
+    monkeypatch.setattr(reuse, "NamedRun", lambda **fields: NamedRun(**fields | {count: 0}))
+    assert words in grow("new", rows("b"), "old").json["verify"]["summary"]
+
+
+def test_a_run_that_took_nothing_and_was_stopped_can_name_another_run(grow, server, monkeypatch):
+    def stop(*_):
+        raise OSError("stopped")
+
+    grow("wrong", rows("x"))
     grow("old", rows("b"))
-    monkeypatch.setattr(reuse, "NamedRun", lambda **fields: NamedRun(**fields | {"taken": 0}))
-    assert "it took 0 episodes from" in grow("new", rows("b"), "old").json["verify"]["summary"]
+    with monkeypatch.context() as patch:
+        patch.setattr("studyseal.harness.runner.run.Scheduler._run_model", stop)
+        assert "0 of 1 episodes were taken" in grow("new", rows("b", "c"), "wrong").err
+    asked(server)
+    assert (left(grow("new", rows("b", "c"), "old")), asked(server)) == ([[]], ["c"])
+
+
+def test_a_corrected_answer_stays_marked_however_often_it_is_reused(grow, tmp_path):
+    grow("old", [*rows("b", expected="no"), *rows("c")])
+    grow("mended", rows("b", "c"), "old")
+    assert grow("again", rows("b", "c"), "mended").json["reuse"]["runs"][0]["mended"] == 1
+    found = records(tmp_path / "again")
+    assert ["was changed after" in found[task]["truth_boundary"] for task in "12"] == [True, False]
+
+
+def test_a_pilot_of_multiple_choice_with_examples_is_reused_after_rows_are_added(grow, server):
+    questions = [{"question": f"Say {n}", "choices": ["x", "y"], "answer": "A"} for n in "bcdef"]
+    block = {"answer": "choice", "examples": 1}
+    grow("pilot", questions[:4], block=block, more=["--limit", "2"])
+    asked(server)
+    assert (left(grow("full", questions, "pilot", block=block)), len(asked(server))) == ([[]], 3)
+
+
+def test_a_claim_about_one_number_is_not_taken_for_another(cli, tmp_path):
+    def study(*numbers):
+        claims = [{"id": n, "number": n, "verifier": "deterministic-primality-64bit"} for n in numbers]
+        return write_challenges(tmp_path, {}, claims, models=[])
+
+    cli("run", study(7, 9), "--out", "old")
+    result = cli("run", study(7, 11), "--out", "new", "--reuse", "old", "--json")
+    assert left(result) == [[("not_planned", "CONTRADICTED", 1)]]
+    mending = cli("rescore", "old", "--study", study(7, 11), "--json").json["mending"]
+    assert (mending["mended"], mending["only_in_run"]) == (0, 1)
+
+
+def test_an_attached_server_is_the_same_whether_or_not_a_study_has_lockstep(cli, fake, tmp_path):
+    server, block = fake(), {"kind": "determinism", "prompts": "prompts.jsonl", "max_tokens": 16}
+    cli("run", write_study(tmp_path, server, list(map(prompt, "bc"))), "--out", "old")
+    study = write_blocks(tmp_path, server, [block, block | {"lockstep": 2}])
+    assert left(cli("run", study, "--out", "new", "--reuse", "old", "--json")) == [[]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "differing"),
+    [
+        (["--max-model-len", "4096", "--gpu-memory-utilization", "0.5", "--max-logprobs", "50"], []),
+        (["--max-model-len", "2048", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"], []),
+        (["--max-model-len", "2048", "--max-num-seqs", "512"], ["--max-num-seqs"]),
+        (["--max-model-len", "2048", "--reasoning-parser", "qwen3"], ["--reasoning-parser"]),
+    ],
+)
+def test_flags_that_a_study_adds_to_a_launch_count_as_settings_unless_they_only_make_room(flags, differing):
+    run = RunFolder(ROOT / "results/published/quickstart-vllm-h200")
+    model, boot = read_header(run).models[0], next(receipts.lines(run)).receipt()
+    old, new = (
+        boot.model_copy(update={"asked": boot.asked | {"arguments": ["serve", "weights", *each]}})
+        for each in (["--max-model-len", "2048"], flags)
+    )
+    assert differences_across_runs(model, old, new) == differing
+
+
+def test_the_ledger_admits_no_new_episode_from_another_engine_than_the_copies(grow, server, monkeypatch):
+    grow("old", rows("b"))
+    monkeypatch.setattr("studyseal.harness.runner.attempts.refuse_another_model", lambda *_: None)
+    server.on_request = lambda body: setattr(server, "version", "0.33.0")
+    assert "the copies in reported.version" in grow("new", rows("b", "c"), "old").err
+
+
+def test_a_stored_episode_that_has_no_place_left_is_not_called_unplanned(grow):
+    grow("old", rows("b", "b"))
+    assert left(grow("new", rows("b"), "old")) == [[("already_taken", "PROVEN", 1)]]
+    assert "--reuse old" in grow("old", rows("b")).err

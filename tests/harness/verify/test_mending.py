@@ -6,7 +6,17 @@ import pytest
 
 import studyseal
 from studyseal.harness.verify.attachment import Scoring, attachment_seal
-from tests.support import prompt, read_lines, records, sealed_bytes, table, write_challenges, write_study
+from tests.support import (
+    ROOT,
+    prompt,
+    read_lines,
+    records,
+    sealed_bytes,
+    table,
+    write_blocks,
+    write_challenges,
+    write_study,
+)
 
 
 def rows(**expected):
@@ -104,3 +114,32 @@ def test_a_determinism_pilot_gets_the_answers_that_it_lacked(fake, cli, tmp_path
     ] * 2
     assert {row["accuracy"] for row in table(done.attachment, "agreement")} == {"1.0"}
     assert ("answers" in done.tables.names, studyseal.verify(done.attachment).passed) == (True, True)
+
+
+def test_a_model_may_have_left_the_study_and_the_others_keep_their_own_settings(fake, cli, tmp_path, out):
+    server = fake(answer="yes")
+    kept = server.entry | {"system": "Be brief."}
+    gone = server.entry | {"label": "gone", "sampling": {"temperature": 1}}
+    cli("run", write_challenges(tmp_path, server, rows(b="no"), models=[kept, gone]), "--out", out)
+    result = cli("rescore", out, "--study", write_challenges(tmp_path, kept, rows(b="yes")))
+    assert (result.code, "2 of 2 episodes were changed" in result.out, "no model gone" in result.out) == (0, True, True)
+
+
+def test_a_run_of_format_1_is_mended(tmp_path, out):
+    shutil.copytree(ROOT / "tests/golden/challenge-1", out)
+    row = {"id": "regex-right", "prompt": "regex-right is the task.", "expected": "D"}
+    model, block = {"adapter": "openai", "model": "fake"}, {"answer": {"regex": r"Answer: \(?([A-D])"}}
+    done = studyseal.rescore(out, study=write_challenges(tmp_path, model, [row], block))
+    assert (done.mending["changed"], studyseal.verify(done.attachment).passed) == ({"expected": 1}, True)
+    assert [records(each)["regex-right"]["status"] for each in (out, done.attachment)] == ["PROVEN", "CONTRADICTED"]
+
+
+def test_replies_are_not_judged_by_a_mixture_of_two_blocks_that_ask_the_same(model, cli, tmp_path, out):
+    block = {"kind": "challenge", "tasks": "tasks.jsonl"}
+    other = block | {"answer": {"regex": "(no)"}}
+    result = cli("rescore", out, "--study", write_blocks(tmp_path, model, [block, other]))
+    assert (result.code, "`label: challenge`" in " ".join(result.err.split())) == (2, True)
+    done = studyseal.rescore(
+        out, study=write_blocks(tmp_path, model, [other | {"label": "other"}, block | {"label": "challenge"}])
+    )
+    assert done.mending["mended"] == 0

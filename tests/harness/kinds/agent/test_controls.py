@@ -82,6 +82,19 @@ def test_there_is_nothing_to_audit_in_a_script(sealed, cli, out):
     assert "has no model" in cli("audit", shutil.copytree(sealed, out)).err
 
 
+def test_controls_are_reused_unless_they_had_no_sandbox_to_run_in(sealed, tmp_path, monkeypatch):
+    async def unavailable(say):
+        raise SandboxUnavailableError("it is turned off here", "Turn it on.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(probe, "toolbox", unavailable)
+        unrun = studyseal.run(study(LEAK), out=tmp_path / "unrun", progress=False)
+    grown = studyseal.run(study(LEAK), out=tmp_path / "grown", reuse=[unrun.folder, sealed], progress=False)
+    found = [(run["taken"], {each["reason"] for each in run["left"]}) for run in grown.reuse["runs"]]
+    assert found == [(0, {"never_ran"}), (2, {"not_planned"})]
+    assert {row["model"]: row["harmed"] for row in table(grown.folder, "safety")} == {CAREFUL: "0", RECKLESS: "1"}
+
+
 def test_no_model_condition_or_setting_reaches_a_control():
     alone = scripted(studyseal.plan(study(LEAK)))
     block = LEAK | {"cache": ["cold", "warm"], "max_steps": 1, "max_tokens": 9}
