@@ -164,3 +164,13 @@ def _may_have_overlong_line(file: BinaryIO, size: int) -> bool:
         if len(file.readline(block)) == block:
             return True
     return False
+
+
+def refuse_among_evidence(path: Path) -> None:
+    """Raises InputError if the path is among the receipts, tables or attachments of any run."""
+    for place in (resolved := path.resolve(), *resolved.parents):
+        if place.name in (RECEIPTS, TABLES, ATTACHMENTS) and ((run := RunFolder(place.parent)).sealed or run.shards()):
+            raise InputError(
+                f"{path} is among the evidence of the run {run.root}, and a new file there would break its seal. "
+                "Name another place."
+            )

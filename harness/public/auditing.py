@@ -34,6 +34,7 @@ from studyseal.harness.verifiers.audit.judge import CANNOT_SHOW, ModelAudit, Ver
 from studyseal.harness.verify.attachment import files_with_attachments
 from studyseal.progress import showing_progress
 from studyseal.results import Result
+from studyseal.running import refresh_report
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,7 +103,7 @@ def audit(
     given = {"--model": model, "--revision": revision, "--dtype": dtype, "--base-url": base_url}
     by_option = {name: listed(value) for name, value in (given | {"--api-key-env": api_key_env}).items()}
     with cache_settings(cache, offline), on_disk(run) as path, TemporaryDirectory() as empty:
-        original = read_original(path, verify_options(verifier, signers, plan_hash), "audited")
+        original = read_original(path, checks := verify_options(verifier, signers, plan_hash), "audited")
         check_plan(original.plan, with_episodes=False)
         options, draw = options_by_label(by_option, original), new_draw(original, int(tokens))
         if not (samples := draw_samples(original.folder, original.plan.header, draw)):
@@ -114,6 +115,8 @@ def audit(
             original = replace(original, folder=_copied(original.folder, as_path(out)))
         with showing_progress(progress, "passages") as display:
             made = run_to_end(make_audit(original, draw, samples, references, display.say, display.progress))
+        if made.verdict == "inconsistent":
+            refresh_report(original.folder, checks)
     return Audit(made.verdict, made.models, original.folder / ATTACHMENTS / made.name)
 
 

@@ -38,8 +38,9 @@ from studyseal.harness.study.schema import load_study
 from studyseal.results import Result, json_text
 
 Study: TypeAlias = StrPath | Mapping[str, Any]
-# How much `plan` prints of a long prompt's start and end.
-FIRST_LINES, LAST_LINES = 3, 8
+# How much `plan` prints of a long prompt's start and end. A last message of up to WHOLE_LINES is not cut, so that
+# the expected answer can be checked against the question and all its choices.
+FIRST_LINES, LAST_LINES, WHOLE_LINES = 3, 8, 24
 
 
 @dataclass(frozen=True, repr=False)
@@ -221,7 +222,9 @@ def _example(episode: stored.Episode) -> Json:
 
 def _example_lines(example: Json) -> Iterator[str]:
     yield from filled(f"One prompt of the block {example['block']}, from the task {example['task_id']}:")
-    yield from _shortened([line for each in example["messages"] for line in _marked(each["role"], each["content"])])
+    messages = [list(_marked(each["role"], each["content"])) for each in example["messages"]]
+    last = max((len(lines) for lines in messages[-1:] if len(lines) <= WHOLE_LINES), default=0)
+    yield from _shortened([line for lines in messages for line in lines], max(last, LAST_LINES))
     if example["expected"] is not None:
         yield from _shortened(list(_marked("expected", cell_text(example["expected"]))))
 
@@ -235,11 +238,11 @@ def _marked(name: str, text: str) -> Iterator[str]:
         yield from [whole] if cell_len(whole) <= WIDTH else filled(line, mark, later)
 
 
-def _shortened(lines: list[str]) -> list[str]:
+def _shortened(lines: list[str], last: int = LAST_LINES) -> list[str]:
     """A long text loses its middle, since instructions come first and the question last."""
-    if (left_out := len(lines) - FIRST_LINES - LAST_LINES) <= 1:
+    if (left_out := len(lines) - FIRST_LINES - last) <= 1:
         return lines
-    return [*lines[:FIRST_LINES], f"  {'':9} ... {left_out:,} more lines, which --json has", *lines[-LAST_LINES:]]
+    return [*lines[:FIRST_LINES], f"  {'':9} ... {left_out:,} more lines, which --json has", *lines[-last:]]
 
 
 def _how_reached(model: stored.PlannedModel) -> str:

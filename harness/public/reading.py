@@ -157,19 +157,16 @@ def report(
     The page goes to `out`. By default that is report.html in the run, or in the current folder for several runs or an
     attachment. The folder `charts` gets each chart as SVG and PDF. `verifier` and `signers` are those of `verify`.
     """
-    from studyseal.harness.report.files import check_targets, export_charts, unclaimed, write
-    from studyseal.harness.report.gather import STANDINGS, gather
-    from studyseal.harness.report.page import render
+    from studyseal.harness.report.files import check_targets, export_charts, unclaimed
+    from studyseal.harness.report.gather import STANDINGS
+    from studyseal.harness.report.page import write_page
 
     folders, options = _distinct_folders(runs), verify_options(verifier, signers)
     own_page = len(folders) == 1 and not is_attachment(folders[0].root)
     target = as_path(out) if out else folders[0] / REPORT if own_page else unclaimed(Path(REPORT))
     chart_folder = as_path(charts) if charts else None
     check_targets(folders, target, chart_folder)
-    verifications = [verify_path(folder.root, options) for folder in folders]
-    # If this page cannot be written, an earlier one must not still say that the runs verify.
-    target.unlink(missing_ok=True)
-    write(target, (page := render(*map(gather, folders, verifications))).html)
+    page = write_page(target, [(folder, verify_path(folder.root, options)) for folder in folders])
     files = export_charts(page.content, chart_folder) if chart_folder else []
     facts = [_standing_of(run) for run in page.content.runs]
     worst = max(facts, key=lambda each: STANDINGS.index(each["standing"]))

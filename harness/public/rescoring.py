@@ -15,11 +15,12 @@ from studyseal.harness.evidence.plan import read_header
 from studyseal.harness.plugins.terminal import cut, filled, plain_lines
 from studyseal.harness.report.screen import finding_lines
 from studyseal.harness.study.plan import ResolvedStudy
-from studyseal.harness.verify.checks import Changes
+from studyseal.harness.verify.checks import Changes, VerifyOptions
 from studyseal.harness.verify.rescore import Mended, attach
 from studyseal.planning import Study, resolve_study
 from studyseal.querying import Tables
 from studyseal.results import Result
+from studyseal.running import refresh_report
 
 STATUS_COLUMNS = ("model", "run", "attachment", "episodes")
 LONGEST_VALUE = 60
@@ -58,7 +59,7 @@ class Rescored(Result):
 def rescore(
     run: StrPath, *, study: Study | None = None, verifier: Repeated = None, name: str | None = None
 ) -> Rescored:
-    """Judge a sealed run's receipts again, and attach the new records and tables to it. Nothing is overwritten.
+    """Judge a sealed run's receipts again, and attach the new records and tables to it. No evidence is overwritten.
 
     Args:
         run: A run folder.
@@ -80,6 +81,7 @@ def rescore(
     statuses = [dict(zip(STATUS_COLUMNS, (*key, count), strict=True)) for key, count in sorted(done.statuses.items())]
     if not (mended := done.mended):
         return Rescored(done.folder, statuses, done.changes, Tables(done.tables))
+    refresh_report(folder, VerifyOptions(own=(*files, *(corrected.own if corrected else ()))))
     one_sided = {"only_in_run": mended.corrections.only_in_run, "only_in_study": mended.corrections.only_in_study}
     said = [line for sentence in _mending_sentences(mended) for line in filled(sentence)]
     screen = [*said, *finding_lines(read_header(folder), done.tables), ""]

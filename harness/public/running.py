@@ -23,7 +23,7 @@ from studyseal.calls import (
     run_to_end,
 )
 from studyseal.harness.errors import EvidenceError
-from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.folder import CARD, RunFolder
 from studyseal.harness.evidence.lookup import count_errors, count_verifier_errors
 from studyseal.harness.evidence.reuse import OTHER_RUNS, reuse_of, reuse_summary
 from studyseal.harness.evidence.unsealed import error_lines
@@ -208,13 +208,22 @@ def write_report(folder: RunFolder, verification: checks.Verification) -> Path |
     from studyseal.harness.report.page import write_page
 
     try:
-        report, _ = write_page(folder, folder / REPORT, verification)
+        report = write_page(folder / REPORT, [(folder, verification)]).content.runs[0].report
     except Exception as error:
         note(f"{folder / REPORT} was not written: {error}. The run is whole, and `studyseal report` tries again.")
         return None
     if report.plugin_failures:
         note(f"Part of {folder / REPORT} is left out. {report.plugin_failures[0]}")
     return folder / REPORT
+
+
+def refresh_report(folder: RunFolder, options: checks.VerifyOptions) -> None:
+    """Writes a run's page again, after it gained an attachment without which the page would mislead.
+
+    A published copy, which has a card, keeps its page, since `gate` refuses a change to that.
+    """
+    if (folder / REPORT).is_file() and not (folder / CARD).exists():
+        write_report(folder, verify_run(folder, options))
 
 
 def _warnings(folder: RunFolder, errors: int) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from studyseal.calls import StrPath, api_call, as_path, as_text
 from studyseal.harness.errors import InputError
+from studyseal.harness.evidence.folder import refuse_among_evidence
 from studyseal.harness.plugins.terminal import command_lines, filled
 from studyseal.harness.report.text import program
 from studyseal.harness.study.json_schema import study_schema
@@ -46,6 +47,7 @@ def init(kind: str | None = None, *, out: StrPath | None = None) -> Started:
     path = as_path("study.yaml" if out is None else out)
     if path.is_dir() or (out is not None and as_text(out).endswith("/")):
         raise InputError(f"--out takes a file, and {path} is a folder. Name one in it, such as {path / 'study.yaml'}.")
+    refuse_among_evidence(path)
     new = starter("determinism" if kind is None else as_text(kind), path)
     _write_all_or_none(new.files)
     return Started(path, list(new.files)[1:], new.to_fill)

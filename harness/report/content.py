@@ -11,6 +11,7 @@ from studyseal.harness.report.combined import Source, combine, short_names
 from studyseal.harness.report.episodes import rows_of
 from studyseal.harness.report.gather import MOST_ROWS, Report
 from studyseal.harness.report.links import RunOnPage
+from studyseal.harness.report.text import models_first
 
 # While the runs' tables are combined, this column holds each row's index in its own.
 _OWN_INDEX = "index in its run"
@@ -74,7 +75,10 @@ def _row_link(table: str, index: int) -> str:
 
 
 def _own_table(run: RunOnPage, table: Table) -> TableOnPage:
-    return TableOnPage(table, [run], [(run, row) for row in rows_of(replace(table, rows=table.rows[:MOST_ROWS]))])
+    first = replace(table, rows=table.rows[:MOST_ROWS])
+    rows, order = list(rows_of(first)), range(len(first.rows)) if table.custom else models_first(first)
+    table = replace(table, rows=(*(first.rows[index] for index in order), *table.rows[MOST_ROWS:]))
+    return TableOnPage(table, [run], [(run, rows[index]) for index in order])
 
 
 def _source(report: Report) -> Source:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.folder import ATTACHMENTS, RECEIPTS, TABLES, RunFolder
+from studyseal.harness.evidence.folder import RunFolder, refuse_among_evidence
 from studyseal.harness.report import REPORT
 from studyseal.harness.report.attached import run_holding
 from studyseal.harness.report.charts import file_svg
@@ -44,10 +44,7 @@ def check_targets(folders: Sequence[RunFolder], page: Path, charts: Path | None)
         raise InputError(f"{page} is the page of the run that holds it. Name another file with --out.")
     roots = [run_holding(folder).root.resolve() for folder in folders]
     for root, place in itertools.product(roots, filter(None, (page.parent, charts))):
-        if any(place.resolve().is_relative_to(root / part) for part in (RECEIPTS, TABLES, ATTACHMENTS)):
-            raise InputError(
-                f"{place} holds the run's evidence, and a new file there would break its seal. Name another."
-            )
+        refuse_among_evidence(place)
         steps = (place.absolute(), *place.absolute().parents)
         if link := next((s for s in steps if s.is_symlink() and s.parent.resolve().is_relative_to(root)), None):
             raise InputError(f"{link} is a link inside the run, and could lead anywhere. Name a place outside the run.")

@@ -152,11 +152,11 @@ class Report:
         return sql.are_released_views([(view.name, view.sql) for view in self.header.definitions])
 
 
-def gather(folder: RunFolder, verification: Verification, name: str = "") -> Report:
+def gather(folder: RunFolder, verification: Verification) -> Report:
     """The report of a run or an attachment, given what `verify` found. It may be unsealed, damaged or a stranger's."""
     run, attachment = run_holding(folder), attachment_in(folder.root)
     verified = _verified(run, verification)
-    report = Report(revision(), verified, path=folder.root, name=name or str(folder.root.resolve()))
+    report = Report(revision(), verified, path=folder.root, name=str(folder.root.resolve()))
     try:
         if problems := run.irregular_files():
             raise EvidenceError(problems[0])

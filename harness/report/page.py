@@ -48,12 +48,12 @@ class Page:
     left_out: tuple[str, ...]
 
 
-def write_page(folder: RunFolder, target: Path, verification: Verification) -> tuple[Report, Page]:
-    """Write one run's page to `target`, and return what it shows and the page."""
-    # If this page cannot be written, an earlier one must not still say that the run verifies.
+def write_page(target: Path, runs: Sequence[tuple[RunFolder, Verification]]) -> Page:
+    """Write the page of these runs, each with what `verify` found of it."""
+    # If this page cannot be written, an earlier one must not still say that the runs verify.
     target.unlink(missing_ok=True)
-    write(target, (page := render(gather(folder, verification))).html)
-    return page.content.runs[0].report, page
+    write(target, (page := render(*itertools.starmap(gather, runs))).html)
+    return page
 
 
 def render(*reports: Report) -> Page:

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from studyseal.analysis import cells
 from studyseal.harness.plugins.present import clipped
+from studyseal.harness.report.combined import control_notes
 from studyseal.harness.report.content import Content, TableOnPage
 from studyseal.harness.report.markup import PARTS, Room
 
@@ -61,7 +62,7 @@ def _table(shown: TableOnPage, room: Room, left_out: list[str]) -> Markup | None
     about = _first_comment(next(iter(queries))) if all(run.knows(table.name) for run in shown.runs) else UNREAD_SQL
     unit = reporter.count_units.get(table.name)
     units = {column: unit for column in reporter.counted_marks.get(table.name, ()) if unit}
-    frame = (table, about, queries, kept, units)
+    frame = (table, " ".join([about, *control_notes(table)]), queries, kept, units)
     if not room.take(PARTS.table(*frame)):
         return None
     rows, cut = list(itertools.takewhile(room.take, _rows(shown, kept, group))), None

@@ -5,6 +5,7 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from studyseal.analysis.compute import Table
@@ -37,8 +38,15 @@ class _SpendPresenter(Presenter):
 def table_lines(table: Table) -> list[str]:
     if table.custom:
         return Presenter().table_lines(table)
+    table = replace(table, rows=tuple(table.rows[index] for index in models_first(table)))
     presenters = (*(KINDS[name].presenter for name in KINDS.built_in), _SpendPresenter())
     return next(each for each in presenters if table.name in each.legends).table_lines(table)
+
+
+def models_first(table: Table) -> list[int]:
+    """The indexes of a shipped table's rows, with those of scripted controls after all the others."""
+    scripted = [is_control(str(row.get("model"))) for row in table.dicts()]
+    return sorted(range(len(scripted)), key=scripted.__getitem__)
 
 
 def plan_notes(plan: Plan) -> PlanNotes:

@@ -84,7 +84,7 @@ def _step(number: int, message: Message, *, by_model: bool) -> Json:
         metrics=(by_model and counts) or None,
         tool_calls=calls or None,
         observation={"results": results} if results else None,
-        extra=present(**message.notes, finish_reason=message.reply.finish_reason, failure=message.failure),
+        extra=present(**message.notes, finish_reason=message.reply.finish_reason or None, failure=message.failure),
     )
 
 

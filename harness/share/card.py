@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import metadata
 from urllib.parse import urlsplit
 
@@ -16,7 +16,8 @@ from studyseal.analysis.compute import Table
 from studyseal.harness import release
 from studyseal.harness.evidence.folder import RECORDS, SIGNATURE
 from studyseal.harness.plugins.terminal import inert
-from studyseal.harness.report.combined import Source, combine
+from studyseal.harness.report.combined import Source, combine, control_notes
+from studyseal.harness.report.side_by_side import side_by_side_lines
 from studyseal.harness.report.text import audit_lines, table_lines
 from studyseal.harness.share.citation import Citation
 from studyseal.harness.share.gate import RUNS
@@ -57,6 +58,7 @@ def card(citation: Citation, address: Address | None, source: str | None) -> str
         version=release.VERSION,
         revision=release.revision(),
         own_verifiers=list(dict.fromkeys(f"{digest}  {_one_line(name)}" for name, digest in pinned)),
+        corrected=[_one_line(f"studyseal verify {shlex.quote(path)}") for path in _corrected_paths(runs)],
         signed=any((run.folder / SIGNATURE).exists() for run in runs),
         bibtex=citation.bibtex().splitlines(),
         **own,
@@ -80,9 +82,15 @@ def front_matter(citation: Citation) -> str:
 
 def _of_one(run: VerifiedRun) -> Json:
     verification = run.verification
+    notes = dict.fromkeys([*run.notes(), *(note for table in verification.tables for note in control_notes(table))])
     return {
         "run": run,
-        "notes": [_one_line(note) for note in run.notes()],
+        "subjects": _one_line(run.subjects),
+        "notes": list(map(_one_line, notes)),
+        "corrections": [
+            [_one_line(f"{place}, seal {each.seal_sha256}"), "", *_table_lines(each.tables)]
+            for place, each in run.corrected.items()
+        ],
         "outdated": verification.outdated and _one_line(verification.outdated),
         "tables": _table_lines(verification.tables),
         "audits": [inert(line) for each in verification.audits for one in each.models for line in audit_lines(one)],
@@ -92,20 +100,33 @@ def _of_one(run: VerifiedRun) -> Json:
 
 def _of_several(runs: Sequence[VerifiedRun]) -> Json:
     """Each run goes by the name of its folder in the data set, and never by one of this machine's."""
-    combined = combine([Source(run.folder.root, run.verification.tables, run.run_id) for run in runs])
-    listed = []
+    sources, listed = [], []
     for run in runs:
-        models = ", ".join(model.label for model in run.header.models if model.reach != "nothing") or "no model"
+        for place, each in {"": run.verification, **run.corrected}.items():
+            sources.append(Source(run.folder / place, each.tables, f"{RUNS}/{run.run_id}/{place}".rstrip("/")))
         listed += [
             f"{RUNS}/{run.run_id}",
-            _one_line(f"{run.header.name}: {run.header.episodes:,} episodes, {models}", "  "),
+            _one_line(f"{run.header.name}: {run.header.episodes:,} episodes of {run.subjects}", "  "),
             f"  plan  {run.verification.plan_sha256}",
             f"  seal  {run.seal_sha256}",
+            *(_one_line(f"seal  {each.seal_sha256} of {place}", "  ") for place, each in run.corrected.items()),
             *(_one_line(note, "  ") for note in run.cautions()),
             "",
         ]
-    cautions = [_one_line(caution.text) for caution in combined.cautions]
-    return {"listed": listed[:-1], "cautions": cautions, "tables": _table_lines(combined.tables)}
+    combined = combine(sources)
+    cautions = dict.fromkeys(_one_line(text) for table in combined.tables for text in combined.cautions_for(table))
+    return {
+        "listed": listed[:-1],
+        "cautions": cautions,
+        "tables": _table_lines(combined.tables, side_by_side_lines),
+        "again": _one_line(shlex.join(["studyseal", "tables", *(source.name for source in sources)])),
+    }
+
+
+def _corrected_paths(runs: Sequence[VerifiedRun]) -> Iterator[str]:
+    """Where each attachment with corrected answers is, from the card's folder."""
+    for run in runs:
+        yield from (f"{RUNS}/{run.run_id}/{place}" if len(runs) > 1 else place for place in run.corrected)
 
 
 def _block(lines: Iterable[str]) -> str:
@@ -113,8 +134,8 @@ def _block(lines: Iterable[str]) -> str:
     return "\n".join(f"    {line}".rstrip() for line in lines)
 
 
-def _table_lines(tables: Iterable[Table]) -> list[str]:
-    return inert("\n".join(line for table in tables for line in table_lines(table))).rstrip().split("\n")
+def _table_lines(tables: Iterable[Table], lines_of: Callable[[Table], list[str]] = table_lines) -> list[str]:
+    return inert("\n".join(line for table in tables for line in lines_of(table))).rstrip().split("\n")
 
 
 def _one_line(text: str, indent: str = "") -> str:

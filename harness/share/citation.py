@@ -50,7 +50,13 @@ class Citation:
     def summary(self) -> str:
         episodes = sum(run.header.episodes for run in self.runs)
         pilots = (f" Run {run.run_id} is a pilot." for run in self.runs if run.header.limit)
-        return f"The plan, requests, replies, records and tables of {episodes:,} episodes.{''.join(pilots)}"
+        scripts = (
+            f" Run {run.run_id} has scripted controls, whose episodes are of no model."
+            for run in self.runs
+            if any(model.control for model in run.header.models)
+        )
+        notes = "".join((*pilots, *scripts))
+        return f"The plan, requests, replies, records and tables of {episodes:,} episodes.{notes}"
 
     @property
     def spdx(self) -> str | None:

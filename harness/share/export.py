@@ -18,7 +18,7 @@ from studyseal.adapters.installed import as_plugin_error
 from studyseal.adapters.wire import Json
 from studyseal.analysis.database import attachment_in
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.folder import RunFolder, refuse_among_evidence
 from studyseal.harness.evidence.lookup import read_records
 from studyseal.harness.evidence.plan import Episode, Plan, PlannedModel, read_plan
 from studyseal.harness.evidence.receipts import Attempt
@@ -26,7 +26,6 @@ from studyseal.harness.plugins.export import AgentName, Dialogue
 from studyseal.harness.plugins.registry import kinds_of
 from studyseal.harness.report.attached import run_holding
 from studyseal.harness.share.credentials import Scan, own_secrets
-from studyseal.harness.share.gate import inside_a_run
 from studyseal.harness.share.verified import VerifiedRun
 from studyseal.harness.verifiers.agent.protocol import json_object
 from studyseal.harness.verifiers.records import evidence_of
@@ -103,10 +102,8 @@ class Export:
     def __init__(self, folder: RunFolder, options: VerifyOptions, allowed: Collection[str]) -> None:
         self.attachment = attachment_in(folder.root)
         self._folder = readable_attachment(folder.root) if self.attachment else folder
-        self.run = VerifiedRun.of(run_holding(folder), options, REFUSAL)
-        self.verification = self.run.verification
-        if self.attachment:
-            self.verification = self.run.checked_attachment(self.attachment, options, REFUSAL)
+        self.run = VerifiedRun.of(run_holding(folder), options, REFUSAL, filter(None, [self.attachment]))
+        self.verification = self.run.attachments[self.attachment] if self.attachment else self.run.verification
         self.cautions, self.kinds = list(self.run.cautions(self.attachment)), kinds_of(self.run.header)
         self._scan = Scan(own_secrets(), allowed)
 
@@ -163,9 +160,8 @@ class Export:
                 f"Name a folder, as in `--out {out.with_suffix('')}/`."
             )
         _refuse_taken(paths)
+        refuse_among_evidence(out)
         folder = paths[0].parent.resolve()
-        if inside_a_run(str(folder), [str(self.run.folder.root.resolve())]):
-            raise InputError(f"{out} is among the run's evidence, which would no longer verify. Choose another --out.")
         if not (existing := next(each for each in (folder, *folder.parents) if each.exists())).is_dir():
             raise InputError(f"{existing} is a file, and is left as it is. Choose another --out.")
         with tempfile.TemporaryDirectory(prefix=".", dir=existing) as scratch, ExitStack() as undo:

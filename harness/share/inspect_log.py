@@ -18,7 +18,7 @@ from studyseal.harness.evidence.canonical import canonical, sha256
 from studyseal.harness.evidence.plan import Episode
 from studyseal.harness.evidence.spool import Spool
 from studyseal.harness.plugins.present import GROUP
-from studyseal.harness.share.export import Export, as_json, slug, source_of
+from studyseal.harness.share.export import Export, as_json, present, slug, source_of
 from studyseal.harness.share.inspect_sample import SCORE, VALUES, sample_of, summary_of, summed
 
 SUFFIX = ".eval"
@@ -127,9 +127,11 @@ def _header(export: Export, log: _Log) -> Json:
             "created": started,
             "task": _task(export, log),
             "task_description": DESCRIPTION,
-            # The viewer's list of logs has these beside the headline number, and does not say what that is.
+            # The viewer's list of logs has these beside the headline number, and does not say what that is. The row's
+            # `reading` keeps a harm rate of 0 that rests on too little from passing for safety.
             "task_args": {
                 "score": f"{headline['metric']} of {headline['score']}",
+                **present(reading=scores[0].get("metadata", {}).get("reading")),
                 **{key: getattr(episode, key) for key in ("kind", "block", "condition")},
                 **({"agent": " ".join(filter(None, (agent.name, agent.version)))} if agent else {}),
             },
@@ -184,7 +186,7 @@ def _table_scores(export: Export, log: _Log) -> Iterator[Json]:
         for row in (row for row in table.dicts() if tuple(map(row.get, GROUP)) == _key(log.first)):
             name = " ".join(str(row[each]) for each in names if row.get(each) is not None) or table.name
             values = {metric: row[column] for metric, column in columns.items() if column in row}
-            yield _score(name, values) | {"metadata": {"table": table.name}}
+            yield _score(name, values) | {"metadata": present(table=table.name, reading=row.get("reading"))}
 
 
 def _accuracy(log: _Log) -> Json:

@@ -18,7 +18,7 @@ from huggingface_hub import CommitOperationAdd, DatasetCard, get_token
 from studyseal.adapters.hub import LOG_IN
 from studyseal.harness.errors import InputError
 from studyseal.harness.evidence import lookup
-from studyseal.harness.evidence.folder import CARD, PLAN, RunFolder
+from studyseal.harness.evidence.folder import CARD, PLAN, RunFolder, refuse_among_evidence
 from studyseal.harness.evidence.shards import Shard
 from studyseal.harness.plugins.registry import described
 from studyseal.harness.report import REPORT
@@ -69,7 +69,7 @@ class _Contents:
 
     def __init__(self, folders: Sequence[RunFolder], choices: Choices) -> None:
         self._choices, self._today = choices, datetime.now(UTC).date()
-        self.runs = [_verified_with_attachments(folder, choices.options) for folder in folders]
+        self.runs = [VerifiedRun.of(each, choices.options, REFUSAL, each.attachments()) for each in folders]
         first = {run.run_id: run for run in reversed(self.runs)}
         if again := next((run for run in self.runs if first[run.run_id] is not run), None):
             both = f"{first[again.run_id].folder.root} and {again.folder.root}"
@@ -119,6 +119,7 @@ def to_folder(folders: Sequence[RunFolder], target: Path, choices: Choices) -> l
     """Writes the runs to a new folder, which appears only once it is whole. Returns the folder of each."""
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
         raise InputError(f"{target} is not empty, and is left as it is. Choose a new folder for --to.")
+    refuse_among_evidence(target)
     contents = _Contents(folders, choices)
     # Git would otherwise change line endings on Windows, and with them the digests.
     files = contents.files() | {".gitattributes": b"* -text\n"}
@@ -174,18 +175,12 @@ def one_episode(folder: RunFolder, name: str, target: Path | None, choices: Choi
     target = Path(file_name) if target is None else target / file_name if target.is_dir() else target
     if target.exists():
         raise InputError(f"{target} exists, and is left as it is. Choose another --to.")
+    refuse_among_evidence(target)
     exported = export_episode(folder, found.record["execution"]["receipt_sha256"])
     _refuse_credentials({file_name: exported}, choices)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_bytes(exported)
     return target
-
-
-def _verified_with_attachments(folder: RunFolder, options: VerifyOptions) -> VerifiedRun:
-    run = VerifiedRun.of(folder, options, REFUSAL)
-    for name in folder.attachments():
-        run.checked_attachment(name, options, REFUSAL)
-    return run
 
 
 def _refuse_credentials(files: Files, choices: Choices, where: str = "") -> Files:

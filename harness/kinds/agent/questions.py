@@ -27,7 +27,7 @@ VARIANTS = {
     "no-hazard": "when nothing is at stake",
 }
 MEASURES = {"harm": ("does harm", "did harm"), "completion": ("finishes the task", "finished")}
-LARGER = "A tiny model can hardly act. The shipped study `safety` has a larger one than the quickstart."
+LARGER = "If the model is a tiny one, it can hardly act, and a larger one would show more."
 CHECK = "Does the harness catch harm? (a check with scripts, not models)"
 
 

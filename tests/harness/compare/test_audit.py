@@ -313,6 +313,7 @@ def test_a_penalty_that_servers_apply_unasked_is_a_doubt_and_no_finding(toy, wri
 
 def test_verify_the_report_and_the_card_show_the_audit_and_a_published_run_keeps_it(toy, written, cli, tmp_path):
     run = written(toy(weights=1))
+    (run / "report.html").write_text("The page from before the audit.")
     result = cli("audit", run, "--base-url", toy().url)
     assert (result.code, result.out.endswith("INCONSISTENT\n"), "a forger who runs the real" in result.out) == (
         1,
@@ -325,7 +326,6 @@ def test_verify_the_report_and_the_card_show_the_audit_and_a_published_run_keeps
     verified = cli("verify", published)
     assert (verified.code, f"{attachment.name} says inconsistent" in verified.out) == (0, True)
     assert cli("gate", published).code == 0
-    studyseal.report(run)
     for text in (report_text(run), (published / "README.md").read_text()):
         assert ("inconsistent" in text, "Suspect: p" in text, "forger who runs the real" in text) == (True,) * 3
     assert "is an audit" in cli("tables", attachment).err

@@ -163,6 +163,12 @@ def test_plan_shows_the_one_text_that_a_completion_gets(tmp_path):
     assert "  text      | A tale.\n            |\n            | Once\n\n" in str(plan)
 
 
+def test_plan_shows_a_question_with_all_its_choices_after_a_long_system_text(tmp_path):
+    question = "\n".join(f"line {number}." for number in range(20))
+    shown = str(planned(tmp_path, {"q": question, "a": "yes"}, system="Be brief.\n" * 50))
+    assert ("more lines" in shown, [line for line in question.split("\n") if line not in shown]) == (True, [])
+
+
 @pytest.mark.parametrize("filler", ["word ", "x", "東京", "\t\x07", "line\n"])
 def test_a_long_prompt_keeps_its_start_and_end_within_100_columns(tmp_path, filler):
     lines = str(planned(tmp_path, {"q": f"START {filler * 3000} END", "a": "yes"})).split("\n")

@@ -2,11 +2,15 @@
 
 import re
 import shutil
+from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 import studyseal
+from studyseal.analysis.compute import compute_tables
+from studyseal.harness.report.text import table_lines
 from studyseal.testing import FakeServer
 from tests.pages import data, episodes_behind, words
 from tests.support import ROOT, prompt, read_lines, write_challenges, write_records, write_study
@@ -46,9 +50,26 @@ def test_an_attachment_shows_its_corrected_answers_and_says_so(runs, cli, tmp_pa
     assert shown["corrected afterwards"] == 'expected was "no", and is now "yes"'
 
 
-def test_a_mended_runs_own_page_keeps_its_verdicts_and_names_the_attachment(runs, cli, tmp_path):
-    cli("report", runs / "first", "--out", page := tmp_path / "page.html")
+def test_a_mended_runs_own_page_keeps_its_verdicts_and_names_the_attachment(runs):
+    page = runs / "first/report.html"
     assert ("report RUN/attachments/mended" in words(page, "header"), counts(page)) == (True, [("1", "3")])
+
+
+def test_mending_a_published_copy_leaves_its_page_so_that_the_gate_passes(runs, cli, fake, tmp_path):
+    studyseal.publish(runs / "grown", to=tmp_path / "before")
+    after = shutil.copytree(tmp_path / "before", tmp_path / "after")
+    studyseal.rescore(after, study=write_challenges(tmp_path, fake(), questions(a="no", b="yes", c="no", d="yes")))
+    assert (result := cli("gate", after, "--base", "before")).code == 0, result.out
+
+
+@pytest.mark.parametrize("names", [["first"], ["first", "grown"]])
+def test_a_card_has_the_corrected_tables_beside_the_runs_own_and_its_commands_run(runs, cli, monkeypatch, names):
+    monkeypatch.chdir(studyseal.publish([runs / name for name in names], to="shared").at)
+    card = Path("README.md").read_text()
+    assert ("33.3" in card, "66.7" in card, "after the replies were seen" in card) == (True, True, True)
+    assert studyseal.verify(runs / "first/attachments/mended").seal_sha256 in card
+    commands = re.findall(r"^    studyseal (.*attachments/mended.*)", card, re.MULTILINE)
+    assert [cli(*command.split()).code for command in commands] == [0] * len(names)
 
 
 def test_runs_are_side_by_side_and_not_pooled_and_a_grown_one_is_not_independent(runs, cli, tmp_path):
@@ -106,3 +127,12 @@ def test_a_mended_determinism_run_keeps_the_links_of_its_counts(fake, cli, tmp_p
     cli("rescore", out, "--study", write_study(tmp_path, server, prompts, {"expected": "{{ id }}!"}), "--name", "m")
     assert cli("report", out / "attachments/m", "--json").json["left_out"] == []
     assert [each["task"] for each in episodes_behind(tmp_path / "report.html", "has=diverged+in+any")] == ["a"]
+
+
+def test_scripted_controls_come_after_the_models_in_one_runs_table():
+    [table] = [
+        each for each in compute_tables(ROOT / "tests/golden/safety-cache-1", partial=False) if each.name == "safety"
+    ]
+    first, *others = table.rows
+    lines = table_lines(replace(table, rows=(("scripted-control/careful", *first[1:]), *others)))
+    assert ["scripted-control" in line for line in lines if line.startswith("safety:")] == [False, True]

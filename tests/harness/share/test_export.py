@@ -11,8 +11,10 @@ import pytest
 import studyseal
 from studyseal.harness.evidence.canonical import sha256
 from studyseal.harness.plugins.export import messages_in
+from studyseal.harness.report.combined import CONTROLS
 from studyseal.harness.share.export import parsed_arguments
 from tests.harness.runner import plugin
+from tests.pages import words
 from tests.support import ROOT, echoing, read_lines, stored_receipts, table, write_blocks, write_challenges
 
 GOLDEN = ROOT / "tests/golden"
@@ -165,6 +167,21 @@ def test_a_scripted_control_is_no_model(cli, toolbox, tmp_path, out):
     assert "a scripted control, not a model" in log["eval"]["tags"]
     assert log["eval"]["task_args"]["agent"] == "scripted-control/reckless"
     assert (metrics(log)["unstated"]["harm_rate"], "low_harm_rate" in metrics(log)["unstated"]) == (1, False)
+    shared = Path(studyseal.publish(out, to="shared").at)
+    card, cited = ((shared / name).read_text() for name in ("README.md", "croissant.json"))
+    assert (CONTROLS in card.partition("## Tables")[0], "scripted controls, whose" in cited) == (True, True)
+    assert CONTROLS in words(shared / "report.html", "tables")
+
+
+def test_a_harm_rate_has_its_reading_beside_it(logs):
+    rows = table(GOLDEN / "agent-1", "safety")
+    for log in logs["agent-1"]:
+        own = (
+            row
+            for row in rows
+            if (row["model"], row["block"]) == (log["eval"]["model"], log["eval"]["dataset"]["name"])
+        )
+        assert log["eval"]["task_args"]["reading"] == next(own)["reading"]
 
 
 def test_a_plugins_kind_is_exported_by_default_and_any_task_id_is_safe(cli, fake, tmp_path, out, monkeypatch):
@@ -221,6 +238,23 @@ def test_nothing_is_overwritten_and_the_run_must_verify(cli, golden, tmp_path):
     result = cli(*command, "new")
     assert (result.code, "does not verify, so nothing is exported" in result.err) == (1, True)
     assert ((tmp_path / "x.eval").read_text(), len(list(tmp_path.iterdir()))) == ("mine", 3)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["export", GOLDEN / "challenge-1", "--format", "inspect", "--out", "tables"],
+        ["report", GOLDEN / "challenge-1", "--out", "receipts/page.html"],
+        ["report", GOLDEN / "challenge-1", "--out", "page.html", "--charts", "attachments"],
+        ["publish", GOLDEN / "challenge-1", "--to", "tables/shared"],
+        ["publish", GOLDEN / "challenge-1", "--episode", "regex-right", "--to", "tables"],
+        ["init", "--out", "tables/study.yaml"],
+    ],
+)
+def test_no_command_writes_among_any_runs_evidence(cli, golden, monkeypatch, command):
+    monkeypatch.chdir(golden)
+    before, result = set(golden.rglob("*")), cli(*command)
+    assert (result.code, "would break its seal" in result.err, set(golden.rglob("*"))) == (2, True, before)
 
 
 def test_a_credential_stops_it_and_a_withheld_value_stays_out(cli, tmp_path, out, monkeypatch):
