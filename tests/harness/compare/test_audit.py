@@ -328,8 +328,9 @@ def test_verify_the_report_and_the_card_show_the_audit_and_a_published_run_keeps
     assert cli("gate", published).code == 0
     for text in (report_text(run), (published / "README.md").read_text()):
         assert ("inconsistent" in text, "Suspect: p" in text, "forger who runs the real" in text) == (True,) * 3
-    assert "is an audit" in cli("tables", attachment).err
-    for command in ("report", "rescore", "show", "audit"):
+    for command, *options in (["tables"], ["report"], ["export", "--format", "inspect", "--out", "logs"]):
+        assert "is an audit" in cli(command, attachment, *options).err
+    for command in ("rescore", "show", "audit"):
         assert "is an attachment. Name the run that holds it" in cli(command, attachment).err
 
 
