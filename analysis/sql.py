@@ -23,6 +23,7 @@ ALL = (
     "batch_of",
     "is_likely_bug",
     "determinism_episodes",
+    "no_determinism_episodes",
     "effects_on",
     "conditions",
     "agent_episodes",
@@ -32,9 +33,9 @@ ALL = (
 )
 # Tables that a run with version 1 of the verifiers may lack, each by the one that it comes with.
 COMES_WITH = {"leaks": "losses", "effects": "logprob_effects", "answers": "determinism_accuracy"}
-# The tables that show a study to have expected answers. With `engine_settings`, it also gets BY_SETTING.
-GRADED, BY_SETTING = ("challenge", "determinism_accuracy"), "accuracy_by_setting"
-# The views that this table needs, whichever kinds the study has.
+# The tables that show a study to have expected answers. It gets OVERALL, and with `engine_settings` BY_SETTING.
+GRADED, OVERALL, BY_SETTING = ("challenge", "determinism_accuracy"), "accuracy", "accuracy_by_setting"
+# The views that BY_SETTING needs, whichever kinds the study has.
 BY_SETTING_VIEWS = ("models", "paired_bound", "batch_of", "boots")
 
 

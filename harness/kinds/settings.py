@@ -1,11 +1,22 @@
-"""What challenge and determinism blocks both report: tables whose rows compare a model's engine settings."""
+"""What challenge and determinism blocks both report: a block's accuracy, and comparisons of engine settings."""
 
 from collections.abc import Iterator, Sequence
 
 from studyseal.harness.plugins.findings import STATUS_COUNTS, Filter, Finding, Reporter, Row, grouped
 
-TABLE = "accuracy_by_setting"
+TABLES = OVERALL, TABLE = "accuracy", "accuracy_by_setting"
 MARKS = {TABLE: {column: f"{column} under {{setting}}" for column in ("pairs", "gained", "lost")}}
+_OF_CHALLENGES: dict[str, Filter] = {
+    **STATUS_COUNTS,
+    "correct": [("status", "PROVEN")],
+    "unanswered": STATUS_COUNTS["abstained"],
+    "replies": [*STATUS_COUNTS["scored"], *STATUS_COUNTS["abstained"]],
+}
+_OF_DETERMINISM: dict[str, Filter] = {
+    **STATUS_COUNTS,
+    **{column: [("has", f"{column} in accuracy")] for column in ("scored", "abstained")},
+    "errored": [("has", "no usable reply")],
+}
 QUESTION = "Does an engine setting change how often the answer is right?"
 # Each task is a unit, under all of a model's settings. Hardware bears on no count, so the receipts are not opened.
 _BY_TASK = """WITH boots AS (SELECT NULL::VARCHAR AS model, NULL::JSON AS machine WHERE false),
@@ -24,6 +35,8 @@ class SettingsReporter(Reporter):
     def row_filter(self, row: Row) -> Filter:
         """A row about an engine setting names the model that has it, but each setting runs under a label of its own."""
         pairs = super().row_filter(row)
+        if row.table in TABLES and row["contrast"] and "contrast" not in dict(pairs):
+            pairs = [*pairs, ("contrast", row.names(["contrast"])[0])]
         if "setting" not in row.values:
             return pairs
         model, setting = row.names(("model", "setting"))
@@ -31,8 +44,8 @@ class SettingsReporter(Reporter):
 
     def count_filter(self, row: Row, column: str) -> Filter | None:
         """A row without a contrast is a challenge block's, whichever kind is asked about it."""
-        if row.table == TABLE and row["contrast"] is None and column in STATUS_COUNTS:
-            return STATUS_COUNTS[column]
+        if row.table in TABLES and column in (counts := _OF_DETERMINISM if row["contrast"] else _OF_CHALLENGES):
+            return counts[column]
         return super().count_filter(row, column)
 
     def regrouping(self, row: Row) -> str:

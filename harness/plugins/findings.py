@@ -316,24 +316,27 @@ def because(outcomes: Iterable[Row], column: str = "reason") -> str:
     return f"because {', or '.join(reasons)}" if reasons else ""
 
 
-def with_total(families: Sequence[Finding], right: str, replies: str) -> list[Finding]:
-    """A block's findings on accuracy. Those of several families become details, after one that adds up their counts.
+def with_total(families: Sequence[Finding], tables: Tables, right: str, replies: str) -> list[Finding]:
+    """A block's findings on accuracy. Those of several families become details, after one for the whole block.
 
-    `right` and `replies` are the columns to add up. No table has an interval for the total, so it gets none.
+    That is from the table `accuracy`. Without it, the columns `right` and `replies` are added up, with no interval.
     """
     if len(families) < 2 or all(each.tone == "unknown" for each in families):
         return list(families)
     first, rows = families[0].row, [each.row for each in families]
-    values = {key: first[key] for key in (*GROUP, "contrast") if key in first.values}
-    values |= {key: sum(row[key] for row in rows) for key in ("planned", *UNSCORED, right, replies)}
+    if overall := indexed(tables["accuracy"], (*GROUP, "contrast"))(first):
+        row, counts, limit = overall[0], "{correct} of {replies} right ({accuracy:interval})", UNSCORED_IN_RATE
+    else:
+        values = {key: first[key] for key in (*GROUP, "contrast") if key in first.values}
+        values |= {key: sum(each[key] for each in rows) for key in ("planned", *UNSCORED, right, replies)}
+        row, limit = Row(first.table, _NO_ROW, values), "An unscored reply counts as not right."
+        counts = f"{{{right}}} of {{{replies}}} right ({cells.percent(values[right] / values[replies])})"
     shares = [each.row[right] / each.row[replies] for each in families if each.tone != "unknown"]
-    share, low, high = map(cells.percent, (values[right] / values[replies], min(shares), max(shares)))
-    words = f"Over {len(rows):,} families of tasks, it got {{{right}}} of {{{replies}}} right"
-    spread = f"The families range from {low} to {high}, and " * (low != high)
-    words += f" ({share}). {spread}`tables` has each family's interval."
-    unanswered = values["abstained"] or any(row.get("unanswered") for row in rows)
-    limits = ["An unscored reply counts as not right."] * bool(unanswered)
-    total = Finding(Row(first.table, _NO_ROW, values), "plain", "Accuracy", words, limits, ACCURACY)
+    low, high = map(cells.percent, (min(shares), max(shares)))
+    spread = f" The families range from {low} to {high}." * (low != high)
+    words = f"Over {len(rows):,} families of tasks, it got {counts}.{spread}"
+    limits = [limit] * bool(row["abstained"] or any(each.get("unanswered") for each in rows))
+    total = Finding(row, "plain", "Accuracy", words, limits, ACCURACY)
     return [total, *(replace(each, role="detail") for each in families)]
 
 

@@ -14,7 +14,7 @@ from studyseal.analysis.combine import QUESTION, comparing_order
 from studyseal.analysis.compute import Table
 from studyseal.harness.plugins.findings import Chart, Row, share_axis
 from studyseal.harness.report.labels import labels_of, phrase
-from studyseal.harness.report.paper import LAYOUTS, NULL
+from studyseal.harness.report.paper import LAYOUTS, NULL, without_repeats
 
 MOST_ROWS = 24
 WIDTH, LINE_HEIGHT = 230, 15
@@ -23,6 +23,7 @@ SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross"
 UPPER_END = "The upper end counts replies without an answer as right."
 # By table: the column of the accuracy, the heading of the paper's column of counts, and what the caption adds.
 SOURCES = {
+    "accuracy": ("accuracy", "Right", UPPER_END),
     "challenge": ("rate", "Right", UPPER_END),
     "determinism_accuracy": ("accuracy", "Replies\nright", f"Each prompt was sent several times. {UPPER_END}"),
     "agreement": ("accuracy", "Prompts", "Each prompt was sent several times, and the counts are of prompts."),
@@ -38,8 +39,9 @@ def accuracy_charts(tables: Sequence[Table], link: Link | None = None) -> Iterat
     overall = [row for row in rows["agreement"] if row["arm"] == "all" and row["accuracy"] is not None]
     # A run from before `determinism_accuracy` has its accuracy only in `agreement`, which every run has.
     by_family = {row.get("run") for row in overall} <= {row.get("run") for row in rows["determinism_accuracy"]}
-    for drawn in (rows["challenge"], rows["determinism_accuracy"] if by_family else overall):
-        if any(row[SOURCES[row.table][0]] is not None for row in drawn):
+    wanted = {table.name for table in without_repeats(tables)}
+    for drawn in (rows["accuracy"], rows["challenge"], rows["determinism_accuracy"] if by_family else overall):
+        if any(row.table in wanted and row[SOURCES[row.table][0]] is not None for row in drawn):
             yield from (_chart(part, link) for part in _parts(drawn))
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from studyseal.analysis import database
+from studyseal.analysis import database, sql
 from studyseal.analysis.combine import comparing_order, side_by_side, with_column
 from studyseal.analysis.compute import Table
 from studyseal.analysis.runs import with_views
@@ -38,6 +38,7 @@ WITH asked AS (
         hash(if(json_exists(design, '$.hazard'), task_id, coalesce(request ->> 'messages', task_id))) AS prompt,
         bit_xor(DISTINCT hash(design ->> ['expected', 'answer', 'verifier'])) AS answers
     FROM episodes
+    WHERE NOT json_exists(design, '$.control')
     GROUP BY ALL
 ),
 counted AS (
@@ -62,7 +63,7 @@ SELECT DISTINCT block, condition, coalesce(design ->> 'title', ''), run, json_me
     }')
 )
 FROM episodes
-WHERE json_exists(request, '$.messages')
+WHERE json_exists(request, '$.messages') AND NOT json_exists(design, '$.control')
 ORDER BY ALL
 """
 
@@ -153,7 +154,15 @@ class Combined:
 
     def cautions_for(self, table: Table) -> list[str]:
         """The cautions that bear on the rows of one of the tables."""
-        return control_notes(table) + list(dict.fromkeys(each.text for each in self.cautions if each.bears_on(table)))
+        cautions = (each.text for each in self.cautions if each.bears_on(table))
+        return [*control_notes(table), *dict.fromkeys(cautions), *self._left_out_of(table)]
+
+    def _left_out_of(self, table: Table) -> Iterator[str]:
+        if table.name == sql.OVERALL:
+            for run in self.runs:
+                names = {each["name"] for each in database.read_sql(run.path)["tables"]}
+                if sql.OVERALL not in names and (graded := sorted(names.intersection(sql.GRADED))):
+                    yield f"{run.name} has no table {sql.OVERALL}. Its accuracy is in {in_words(graded)}."
 
 
 def combine(sources: Sequence[Source]) -> Combined:

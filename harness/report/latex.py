@@ -8,7 +8,7 @@ from studyseal.analysis.compute import Table
 from studyseal.harness.errors import InputError
 from studyseal.harness.report import visible
 from studyseal.harness.report.combined import Combined
-from studyseal.harness.report.paper import LAYOUTS
+from studyseal.harness.report.paper import LAYOUTS, without_repeats
 from studyseal.harness.report.tabular import BREAK, Grid, breakable, escaped, grid_of, panels, tabular
 
 # The text width of the article class, 345 pt, in em: at \footnotesize, and at the normal size, for a bare table.
@@ -23,7 +23,7 @@ PREAMBLE = "% Needs \\usepackage{booktabs}.\n"
 
 def headline_tables(tables: Sequence[Table]) -> list[Table]:
     """Those with rows that answer a study's questions. A study's own tables and a plug-in's always do."""
-    return [table for table in tables if table.rows and (table.custom or LAYOUTS[table.name].headline)]
+    return [table for table in without_repeats(tables) if table.rows and (table.custom or LAYOUTS[table.name].headline)]
 
 
 def floats(combined: Combined, tables: Sequence[Table]) -> str:

@@ -1,10 +1,11 @@
 """What a paper shows of each shipped table: a title, a note on the method, and the columns that a reader needs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from studyseal.analysis import cells
+from studyseal.analysis import cells, sql
+from studyseal.analysis.compute import Table
 from studyseal.harness.evidence.plan import is_control
 
 Row = Mapping[str, Any]
@@ -87,9 +88,26 @@ def _outcomes(kind: str) -> Layout:
     return Layout(f"What became of each {kind} episode", "", [fraction("Episodes", "episodes", "planned")])
 
 
+def without_repeats(tables: Sequence[Table]) -> list[Table]:
+    """Leaves out a table by family whose rows are all in `accuracy` too, as blocks of one family."""
+
+    def blocks(rows: Iterable[Row]) -> set[tuple[object, ...]]:
+        return {tuple(map(row.get, ("run", "model", "condition", "block", "contrast"))) for row in rows}
+
+    overall = [row for table in tables if table.name == sql.OVERALL and not table.custom for row in table.dicts()]
+    single = blocks(row for row in overall if row["families"] == 1)
+    return [table for table in tables if table.name not in sql.GRADED or blocks(table.dicts()) - single]
+
+
 LAYOUTS = {
-    "challenge": Layout(
+    "accuracy": Layout(
         "Accuracy",
+        UPPER_END,
+        [fraction("Right", "correct", "replies"), ACCURACY, value("No\nanswer", "unanswered", optional=True), NO_REPLY],
+        headline=True,
+    ),
+    "challenge": Layout(
+        "Accuracy by family",
         UPPER_END,
         [
             fraction("Right", "proven", "scored", "abstained"),

@@ -29,6 +29,9 @@ def statements(
     kinds = [KINDS[block.kind] for block in loaded.blocks]
     views = {*sql.BASE, *(view for kind in kinds for view in kind.views)}
     tables = [name for block in loaded.blocks for name in block.tables()]
+    if set(tables) & set(sql.GRADED) and sql.OVERALL not in (table.name.lower() for table in custom):
+        views.add("no_determinism_episodes")
+        tables.insert(min(tables.index(name) for name in sql.GRADED if name in tables), sql.OVERALL)
     if len(loaded.study.conditions) > 1:
         tables += [name for kind in kinds for name in kind.condition_tables]
     if any(entry.engine_settings for entry in loaded.models):
@@ -53,7 +56,8 @@ def custom_tables(loaded: LoadedStudy) -> dict[Statement, str]:
     # One class may be registered as several kinds, which then share its tables.
     for kind in {type(KINDS[block.kind]): block.kind for block in loaded.blocks}.values():
         given += [(name, text, f"The table `{name}` of the kind `{kind}`") for name, text in KINDS[kind].sql.items()]
-    taken = dict.fromkeys(sql.table_names(), "A table that Studyseal ships") if given else {}
+    # A study's own `accuracy` takes the place of the shipped one.
+    taken = dict.fromkeys(sql.table_names() - {sql.OVERALL}, "A table that Studyseal ships") if given else {}
     tables = {}
     for name, text, source in given:
         if not isinstance(name, str) or not re.fullmatch(stored.STATEMENT_NAME, name):

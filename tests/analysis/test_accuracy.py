@@ -124,6 +124,20 @@ def test_a_determinism_blocks_accuracy_is_by_family_and_a_missing_answer_is_not_
     ]
 
 
+def test_a_blocks_accuracy_is_over_all_its_families_and_distinct_prompts(tmp_path):
+    tasks = [task("first", n, outcome, "c", family="ab"[n % 2]) for n, outcome in enumerate("++-?!.")]
+    tasks += [task("first", n, each, "d", family=str(n), **DETERMINISM) for n, each in enumerate(["++", "+?", "+!"])]
+    tasks += [task("first", n, "+", "e", prompt="one text") for n in range(9)]
+    tasks += [task("first", 0, "?", "f"), task("none", 0, "+", "primes")]
+    assert [tuple(row.values())[2:] for row in computed(tmp_path, tasks, "accuracy")] == [
+        # The ends are Wilson's for 2 and 3 of 4, for 1.5 and 2 of 2, and for 1 of 1.
+        ("c", None, 2, 6, 3, 1, 1, 1, 4, 1, 2, 0.5, 0.15, 0.9545),
+        ("d", "cache", 3, 3, 2, 0, 1, 0, 4, 1, 3, 0.75, 0.1978, 1),
+        ("e", None, 1, 9, 9, 0, 0, 0, 9, 0, 9, 1, 0.2065, 1),
+        ("f", None, 1, 1, 0, 1, 0, 0, 1, 1, 0, None, None, None),
+    ]
+
+
 @pytest.mark.slow
 def test_a_study_with_settings_gets_the_accuracy_of_both_kinds_of_block(launched, cli, tmp_path, out):
     shared = {"answer": {"regex": r"The (\w+)"}, "max_tokens": 16, "family": "{{id}}"}

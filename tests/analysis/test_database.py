@@ -79,9 +79,8 @@ def test_the_plans_sql_runs_word_for_word_and_only_shipped_sql_has_its_views_cac
     definitions, tables = ([item["sql"] for item in plan[key]] for key in ("definitions", "tables"))
     added = ran[len(definitions) : -len(tables)]
     assert (ran, computed) == ([*definitions, *added, *tables], expected)
-    assert added[1::2] == [
-        f"CREATE OR REPLACE VIEW {view} AS FROM cached.{view}" for view in ("episode_outcomes", "boots") if not custom
-    ]
+    cached = () if custom else ("boots", "determinism_episodes", "episode_outcomes")
+    assert sorted(added[1::2]) == [f"CREATE OR REPLACE VIEW {view} AS FROM cached.{view}" for view in cached]
     assert all(each.startswith("CREATE TABLE cached.") for each in added[::2])
 
 

@@ -35,15 +35,16 @@ class ChallengePresenter(Presenter):
     legends = {
         "challenge": (
             "proven: right answers. The rate is over all replies. Its upper end counts abstentions as right.",
-            "unparsed: replies with no answer of the form that was asked for. Families add up to no score.",
+            "unparsed: replies with no answer of the form that was asked for.",
         ),
         "challenge_outcomes": (),
+        settings.OVERALL: ("accuracy: over a whole block. Its upper end counts unanswered replies as right.",),
         settings.TABLE: (
             "difference: from the first setting, paired by task. gained, lost: tasks that got more, or less, right.",
             "none shown: the evidence shows no difference, which does not mean that there is none.",
         ),
     }
-    across_blocks = (settings.TABLE,)
+    across_blocks = settings.TABLES
     queries = {"challenge_outcomes": "SELECT task_id, status, reason, answer, expected FROM challenge_episodes"}
 
     def example(self, folder: RunFolder) -> StoredEpisode | None:
@@ -75,7 +76,7 @@ class ChallengePresenter(Presenter):
 
 
 class ChallengeReporter(settings.SettingsReporter):
-    tables = ("challenge", "challenge_outcomes", settings.TABLE)
+    tables = ("challenge", "challenge_outcomes", *settings.TABLES)
     design_facets = {"family": "family"}
     counts = {
         "challenge": {
@@ -95,7 +96,7 @@ class ChallengeReporter(settings.SettingsReporter):
             if rows[0]["model"] == rows[0]["condition"] == NO_MODEL:
                 yield from map(_primes, rows)
                 continue
-            for found in with_total([_accuracy(row, limits) for row in rows], "proven", "replied"):
+            for found in with_total([_accuracy(row, limits) for row in rows], tables, "proven", "replied"):
                 statuses = {"ABSTAINED": found.row["abstained"], "ROUTE_ERROR": found.row["errored"]}
                 why = because(each for each in outcomes(found.row) if statuses.get(each["status"]))
                 # Reasons are counted by block, so the most frequent may not be this family's.

@@ -52,7 +52,7 @@ def _marks(what: str, columns: Sequence[str] = ("scored", "abstained")) -> dict[
 class DeterminismReporter(settings.SettingsReporter):
     tables = (
         *("determinism", "determinism_outcomes", "effects", "logprob_effects", "forks"),
-        *("survival", "agreement", "answers", "determinism_accuracy", "engine_settings", settings.TABLE),
+        *("survival", "agreement", "answers", "determinism_accuracy", "engine_settings", *settings.TABLES),
     )
     group = GROUP
     design_facets = {"contrast": "title", "family": "family"}
@@ -60,7 +60,6 @@ class DeterminismReporter(settings.SettingsReporter):
     meanings = PATTERNS
     counts = {
         **dict.fromkeys(("determinism", "determinism_accuracy", "agreement", *SELDOM_MARKED), USUAL),
-        settings.TABLE: USUAL | {column: [("has", f"{column} in accuracy")] for column in ("scored", "abstained")},
         "determinism_outcomes": {"episodes": []},
         "forks": {
             **USUAL,

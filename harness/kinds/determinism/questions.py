@@ -99,7 +99,7 @@ def findings(tables: Tables) -> Iterator[Finding]:
     # A run that was planned before there was a table of accuracy has it in `agreement`.
     pooled = (row for row in tables["agreement"] if row["arm"] == "all" and row["accuracy"] is not None)
     for rows in grouped(tables["determinism_accuracy"] or pooled, *GROUP):
-        yield from with_total(list(map(_accuracy, rows)), "correct", "replies")
+        yield from with_total(list(map(_accuracy, rows)), tables, "correct", "replies")
     yield from settings.accuracy_findings([row for row in tables[settings.TABLE] if row["contrast"]])
     for rows in grouped(tables["engine_settings"], *GROUP):
         yield from (_setting(row, rows[0]) for row in rows)

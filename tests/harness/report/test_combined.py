@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,13 @@ import studyseal
 from studyseal.analysis import runs as opened
 from studyseal.analysis.combine import side_by_side
 from studyseal.analysis.compute import Table, compute_tables
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.plan import read_header
 from studyseal.harness.report.accuracy import accuracy_charts
 from studyseal.harness.report.charts import file_svg
 from studyseal.harness.report.combined import Source, combine, short_names
+from studyseal.harness.report.latex import headline_tables
+from studyseal.harness.report.screen import finding_lines
 from studyseal.harness.report.side_by_side import side_by_side_lines
 from tests.support import ROOT, records, table, write_challenges
 
@@ -55,6 +60,32 @@ def test_rows_to_compare_are_neighbours_with_their_own_runs_numbers(made):
     ]
 
 
+def test_a_block_has_one_accuracy_for_a_paper_and_in_its_finding(made, cli):
+    printed = cli("tables", made["small"], made["fixed"], "--table", "accuracy", "--bare").out
+    assert ("small & 0/4 & 0.0 [0.0, 49.0]" in printed, "fixed & 4/4 & 100.0 [51.0, 100.0]" in printed) == (True, True)
+    found = " ".join(finding_lines(read_header(RunFolder(made["small"])), compute_tables(made["small"], partial=False)))
+    assert "Over 2 families of tasks, it got 0 of 4 right (0.0%, 95% interval" in " ".join(found.split())
+    older = ROOT / "results/published/quickstart-vllm-h200"
+    assert studyseal.tables([made["small"], older], table="accuracy").cautions == [
+        f"{older.name} has no table accuracy. Its accuracy is in challenge."
+    ]
+
+
+def test_families_are_a_headline_only_where_a_block_has_several(made):
+    overall, families = compute_tables(made["small"], partial=False, only=["accuracy", "challenge"])
+    assert headline_tables([overall, families]) == [overall, families]
+    one = replace(overall, rows=tuple(tuple((row | {"families": 1}).values()) for row in overall.dicts()))
+    assert headline_tables([one, families]) == [one]
+
+
+def test_a_studys_own_table_may_be_called_accuracy(fake, tmp_path):
+    (tmp_path / "accuracy.sql").write_text("SELECT count(*) AS n FROM records")
+    plan = studyseal.plan(
+        write_challenges(tmp_path, fake(), [{"prompt": "a", "expected": "b"}], tables=["accuracy.sql"])
+    )
+    assert [each.sql for each in plan.header.tables if each.name == "accuracy"] == ["SELECT count(*) AS n FROM records"]
+
+
 def test_any_setting_that_differs_between_runs_is_named(made, fake, tmp_path):
     model = fake().entry | {"label": "m", "extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}
     studyseal.run(study_of(tmp_path, model, 4, endpoint="completions"), out=tmp_path / "base")
@@ -86,7 +117,7 @@ def test_accuracy_by_setting_shows_the_episodes_that_were_not_scored():
 
 def test_the_text_has_one_line_for_each_row(made, cli):
     printed = cli("tables", made["grown"], made["hosted"], "--table", "challenge").out.splitlines()
-    assert printed[0] == "challenge. Accuracy: m, block challenge"
+    assert printed[0] == "challenge. Accuracy by family: m, block challenge"
     assert [line.split() for line in printed[3:5]] == [
         ["a", "grown", "vllm", "0/3", "0.0", "[0.0,", "56.1]"],
         ["a", "hosted", "openai", "0/2", "0.0", "[0.0,", "65.8]"],
@@ -105,7 +136,7 @@ def test_a_grown_run_and_a_mended_one_are_not_passed_off_as_independent(made, cl
         "the expected answers or the rules for reading them differ",
     ):
         assert (any(words in each for each in cautions), words in printed) == (True, True), words
-    assert r"\textbf{Mended:}" in cli("tables", made["fixed"], "--bare").out
+    assert r"\textbf{Mended:}" in cli("tables", made["fixed"], "--table", "accuracy", "--bare").out
     assert "after the replies were seen" in cli("tables", made["fixed"]).err
 
 

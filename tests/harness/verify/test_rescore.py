@@ -173,7 +173,7 @@ def test_a_table_of_the_studys_own_that_no_longer_runs_is_left_out_and_named(cli
     views = {name: text for name, text in sql.definitions().items() if name != "conditions"}
     monkeypatch.setattr(sql, "definitions", lambda mended: views)
     result = cli("rescore", out, "--json")
-    assert sorted(result.json["tables"]) == ["challenge", "challenge_outcomes"]
+    assert sorted(result.json["tables"]) == ["accuracy", "challenge", "challenge_outcomes"]
     assert "left out. mine cannot be computed" in result.err
 
 
