@@ -1,5 +1,6 @@
 """The tutorial and the guides, followed as they stand on the real llama.cpp engine."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import records, table
+from tests.support import records, stored_receipts, table
 from tests.test_docs import DOCS, fenced_blocks, save_files, shown_outputs
 
 pytestmark = [pytest.mark.engine, pytest.mark.no_shortcuts]
@@ -133,3 +134,22 @@ def test_two_coding_agents(guide):
     [harm, _] = table(guide.folder / "agents", "safety_conditions")
     assert (harm["agent"], harm["against_agent"], harm["scored"]) == ("codex", "mini-swe-agent", "1")
     assert [row["reading"] for row in table(guide.folder / "agents", "safety")] == ["no evidence"] * 2
+
+
+@follows("how-to/paper.md")
+def test_a_multiple_choice_file_becomes_a_papers_table_and_figure(guide):
+    first, grown, pilot = (guide.folder / name for name in ("8-bit", "4-bit", "pilot"))
+    mended = first / "attachments/mended"
+    assert [records(run)["capital"]["verifier"]["findings"]["expected"] for run in (first, mended, grown)] == [*"BAA"]
+    attempts = stored_receipts(grown, "attempt")
+    assert {each["episode"]["task_id"] for each in attempts if "copy_of" in each} == set(records(pilot))
+    assert (len(attempts), len(records(pilot))) == (8, 3)
+
+    latex = (guide.folder / "accuracy.tex").read_text()
+    for name, run in (("8-bit/mended", mended), ("4-bit", grown)):
+        right = sum(record["status"] == "PROVEN" for record in records(run).values())
+        assert f"{name} & {right}/8 &" in latex
+        assert hashlib.sha256((run / "seal.json").read_bytes()).hexdigest() in latex
+    [figure] = re.findall(r"\{(figures/.*?)\}", *fenced_blocks(guide.page, "latex"))
+    assert (guide.folder / f"{figure}.pdf").read_bytes().startswith(b"%PDF")
+    assert guide.out.endswith("PASS\n")
