@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import studyseal
 from tests.support import records, stored_receipts, table
 from tests.test_docs import DOCS, fenced_blocks, save_files, shown_outputs
 
@@ -140,9 +141,10 @@ def test_two_coding_agents(guide):
 def test_a_multiple_choice_file_becomes_a_papers_table_and_figure(guide):
     first, grown, pilot = (guide.folder / name for name in ("8-bit", "4-bit", "pilot"))
     mended = first / "attachments/mended"
-    assert [records(run)["capital"]["verifier"]["findings"]["expected"] for run in (first, mended, grown)] == [*"BAA"]
+    key = "SELECT design->>'expected' FROM episodes WHERE task_id = 'capital'"
+    assert [studyseal.query(run, key).frame.item() for run in (first, mended, grown)] == ["B", "A", "A"]
     attempts = stored_receipts(grown, "attempt")
-    assert {each["episode"]["task_id"] for each in attempts if "copy_of" in each} == set(records(pilot))
+    assert {each["episode"]["task_id"] for each in attempts if each.get("copy_of")} == set(records(pilot))
     assert (len(attempts), len(records(pilot))) == (8, 3)
 
     latex = (guide.folder / "accuracy.tex").read_text()

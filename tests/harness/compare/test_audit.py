@@ -1,7 +1,6 @@
 """Audits of runs whose truth is planted: a toy model writes the replies, and the same or another scores them."""
 
 import json
-import shutil
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -24,9 +23,10 @@ from studyseal.harness.verifiers.audit.measure import spells
 from studyseal.harness.verify.audit import replayed_scores
 from studyseal.harness.verify.checks import VerifyOptions
 from tests.harness.compare.toy_model import ToyModel
-from tests.support import ROOT, SMOL, forge, prompt, report_text, write_challenges
+from tests.support import ROOT, SMOL, forge, prompt, report_text, unpacked, write_challenges
 
 PUBLISHED = ROOT / "results/published"
+H200_SEAL = "774829fdf1cdcedf7adb7d29a8c536905d2e2afb649619d50e6d8cf149f094a1"
 
 
 @pytest.fixture
@@ -414,6 +414,8 @@ def test_the_reference_has_the_runs_commit_and_quantisation_and_none_of_its_prog
 
 
 @pytest.mark.slow
-def test_the_published_vllm_run_carries_an_audit_on_llamacpp(tmp_path):
-    [audit] = studyseal.verify(shutil.copytree(PUBLISHED / "causes-vllm-h200", tmp_path / "run")).audits
+def test_the_archived_gpu_run_verifies_and_carries_an_audit_on_llamacpp(tmp_path):
+    checked = studyseal.verify(unpacked(PUBLISHED / "causes-vllm-h200.tar.xz", tmp_path))
+    assert (checked.passed, checked.seal_sha256) == (True, H200_SEAL)
+    [audit] = checked.audits
     assert {(each.verdict, each.reference.endswith("on llama.cpp")) for each in audit.models} == {("consistent", True)}

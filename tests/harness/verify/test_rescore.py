@@ -52,7 +52,8 @@ def test_verify_says_how_many_episodes_a_newer_verifier_judges_differently_and_p
     assert f"judges {changed} of 21 episodes differently" in cli("verify", attachment).out
 
 
-def test_verify_names_no_rescoring_where_the_newer_verifier_agrees(cli, reference):
+def test_verify_names_no_rescoring_where_the_newer_verifier_agrees(cli):
+    reference = ROOT / "tests/golden/reference-1"
     assert "rescore" not in cli("verify", reference).out
     assert cli("verify", reference, "--json").json["newer_verifier"]["changes"]["changed"] == 0
 
