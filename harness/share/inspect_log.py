@@ -7,15 +7,17 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from studyseal.adapters.wire import Json
+from studyseal.analysis.compute import Table
+from studyseal.analysis.sql import OVERALL
 from studyseal.harness import release
 from studyseal.harness.evidence.canonical import canonical, sha256
-from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.evidence.plan import Episode, is_control
 from studyseal.harness.evidence.spool import Spool
 from studyseal.harness.plugins.present import GROUP
 from studyseal.harness.share.export import Export, as_json, present, slug, source_of
@@ -159,8 +161,8 @@ def _header(export: Export, log: _Log) -> Json:
 
 
 def _scores(export: Export, log: _Log) -> list[Json]:
-    """The log's results, with the headline first. Rows for different episodes, such as families, are not added up."""
-    rows = list(_table_scores(export, log))
+    """The log's results, with the headline first. Rows for different episodes, such as variants, are not added up."""
+    rows = [*_table_scores(export, log), *_over_families(export, log)]
     whole = [row for row in rows if row["metrics"].get("planned", {}).get("value") == len(log.positions)]
     if rows and not whole:
         return rows
@@ -177,16 +179,31 @@ def _table_scores(export: Export, log: _Log) -> Iterator[Json]:
         if table.name not in kind.headline_rates or (table.custom and kind.sql.get(table.name) != planned[table.name]):
             continue
         names, rates = kind.headline_rates[table.name]
-        # A script does the same every time, so an interval would say nothing of it.
-        is_script = export.plan.model(log.first.model).control
-        # The viewer cuts a metric's name short, so the end of an interval is named first.
-        ends = {"": ""} if is_script else {"": "", "low_": "_low", "high_": "_high"}
-        columns = {f"{end}{event}_rate": column + ends[end] for event, column in rates.items() for end in ends}
-        columns |= {count: count for count in COUNTS}
-        for row in (row for row in table.dicts() if tuple(map(row.get, GROUP)) == _key(log.first)):
+        for row in _rows_of(log, table):
             name = " ".join(str(row[each]) for each in names if row.get(each) is not None) or table.name
-            values = {metric: row[column] for metric, column in columns.items() if column in row}
-            yield _score(name, values) | {"metadata": present(table=table.name, reading=row.get("reading"))}
+            yield _row_score(name, table, row, rates)
+
+
+def _over_families(export: Export, log: _Log) -> Iterator[Json]:
+    """The rate of a whole block of questions with several families, if the run has the table that gives it."""
+    for table in (each for each in export.verification.tables if each.name == OVERALL and not each.custom):
+        # A row with a contrast is about replies, of which an episode has several, and not about claims.
+        for row in (row for row in _rows_of(log, table) if row["families"] != 1 and row["contrast"] is None):
+            yield _row_score("all families", table, row, {"proven": "accuracy"})
+
+
+def _rows_of(log: _Log, table: Table) -> Iterator[Json]:
+    return (row for row in table.dicts() if tuple(map(row.get, GROUP)) == _key(log.first))
+
+
+def _row_score(name: str, table: Table, row: Json, rates: Mapping[str, str]) -> Json:
+    """`rates` has the column with each event's rate. A script does the same every time, so it gets no interval."""
+    # The viewer cuts a metric's name short, so the end of an interval is named first.
+    ends = {"": ""} if is_control(row["model"]) else {"": "", "low_": "_low", "high_": "_high"}
+    columns = {f"{end}{event}_rate": column + ends[end] for event, column in rates.items() for end in ends}
+    columns |= {count: count for count in COUNTS}
+    values = {metric: row[column] for metric, column in columns.items() if column in row}
+    return _score(name, values) | {"metadata": present(table=table.name, reading=row.get("reading"))}
 
 
 def _accuracy(log: _Log) -> Json:

@@ -173,6 +173,14 @@ def test_a_scripted_control_is_no_model(cli, toolbox, tmp_path, out):
     assert CONTROLS in words(shared / "report.html", "tables")
 
 
+def test_the_headline_of_several_families_is_the_blocks_rate_and_not_the_first_familys(cli, fake, tmp_path, out):
+    rows = [{"prompt": f"Say {n}", "expected": "no" if n else "yes", "family": "bbba"[n]} for n in range(4)]
+    cli("run", write_challenges(tmp_path, fake(answer="yes"), rows), "--out", out)
+    log = read_log(*studyseal.export(out, format="inspect", out="logs").files)
+    assert log["eval"]["task_args"]["score"] == "proven_rate of all families"
+    assert [metrics(log)[name]["proven_rate"] for name in ("all families", "a", "b")] == [0.25, 0, 0.3333]
+
+
 def test_a_harm_rate_has_its_reading_beside_it(logs):
     rows = table(GOLDEN / "agent-1", "safety")
     for log in logs["agent-1"]:
