@@ -152,8 +152,8 @@ def gpus(cards):
 
 @pytest.fixture
 def reference(out):
-    """A copy of the published run of the reference agent."""
-    return shutil.copytree(ROOT / "results/published/reference", out)
+    """A copy of the published run of the reference agent, without any page that was written for it here."""
+    return shutil.copytree(ROOT / "results/published/reference", out, ignore=shutil.ignore_patterns("report.html"))
 
 
 @pytest.fixture

@@ -138,10 +138,15 @@ def test_the_command_that_lists_released_sql_adds_an_edited_table_and_drops_noth
 
 
 def test_the_report_and_signing_commands_work(type_in, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "results/published/reference", tmp_path / "RUN")
-    *_, latex = type_in(*fenced_blocks("report.md", "sh"))
+    for name, run in {"RUN": "results/published/reference", "B": "tests/golden/reference-1"}.items():
+        shutil.copytree(ROOT / run, tmp_path / name, ignore=shutil.ignore_patterns("report.html"))
+    for name, target in {"A": "RUN", "first": "RUN", "second": "B"}.items():
+        (tmp_path / name).symlink_to(target)
+    type_in(fenced_blocks("report.md", "sh")[0])
     assert (tmp_path / "RUN/report.html").exists()
-    assert "\\toprule" in latex
+    _, floats, bare, _ = type_in(fenced_blocks("papers.md", "sh")[0])
+    assert ("\\caption" in floats, "\\caption" in bare, "\\toprule" in bare) == (True, False, True)
+    assert (tmp_path / "figures/accuracy-1.pdf").exists()
 
     monkeypatch.setenv("HOME", str(tmp_path))
     type_in('mkdir .ssh\nssh-keygen -q -t ed25519 -N "" -f .ssh/id_ed25519\ncp .ssh/id_ed25519.pub their-key.pub')

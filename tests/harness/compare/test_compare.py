@@ -15,7 +15,7 @@ from studyseal.progress import Progress
 from studyseal.testing import scripted
 from studyseal.testing.server import BATCH, WORDS
 from tests.agents import LOSS, write_scenario
-from tests.support import prompt, sealed_bytes, write_blocks, write_study
+from tests.support import ROOT, prompt, sealed_bytes, write_blocks, write_study
 
 PROMPTS = [prompt(name) for name in "abcd"]
 
@@ -190,7 +190,6 @@ def test_each_contrast_is_compared_arm_by_arm_and_the_fork_is_placed(cli, fake, 
     assert "a forks in first turn, at token 5" in cli("compare", "a", "c").out
 
 
-def test_runs_of_different_verifier_versions_say_so(cli, reference, tmp_path):
-    cli("run", "reference", "--out", tmp_path / "new")
-    listed = cli("compare", reference, tmp_path / "new", "--json").json["environment"]
+def test_runs_of_different_verifier_versions_say_so(cli, reference):
+    listed = cli("compare", ROOT / "tests/golden/reference-1", reference, "--json").json["environment"]
     assert {(row["baseline"], row["second"]) for row in listed if row["fact"] == "verifier_version"} == {("1", "2")}

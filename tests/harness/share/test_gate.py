@@ -95,7 +95,7 @@ def test_a_pull_request_and_a_git_revision_are_judged_alike(cli, community, tmp_
 def test_a_folder_is_checked_whole_or_against_a_base(cli, tmp_path):
     before, after = (write(tmp_path / name, BASE | run_at("runs/one")) for name in ("before", "after"))
     assert "36 new record(s)" in cli("gate", after).out
-    (after / "runs/one/receipts/000001.jsonl").unlink()
+    (after / "runs/one/receipts/000001.jsonl.zst").unlink()
     assert "may not change" in cli("gate", after, "--base", before).out
     (before / "link.jsonl").symlink_to(after / "data/a.jsonl")
     (tmp_path / "empty").mkdir()

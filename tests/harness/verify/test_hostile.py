@@ -5,12 +5,16 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import zstandard
 
 from studyseal.analysis import untrusted
 from studyseal.harness.evidence.canonical import canonical, indented, sha256
 from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.shards import Shard, shard_name
 from studyseal.harness.verify.run import verify_run
 from tests.support import ROOT, read_lines, reseal, write_receipts
+
+SHARD = shard_name(1)
 
 
 def edit_plan(run, edit):
@@ -78,13 +82,14 @@ def test_a_pipe_is_not_opened(cli, reference):
     assert [cli(command, reference).code for command in ("verify", "tables")] == [1, 1]
 
 
-@pytest.mark.parametrize("name", ["seal.json", "plan.json", "episodes.jsonl", "records.jsonl", "receipts/000001.jsonl"])
+@pytest.mark.parametrize("name", ["seal.json", "plan.json", "episodes.jsonl", "records.jsonl", SHARD])
 @pytest.mark.parametrize("attack", ["repeated key", "deep"])
 def test_repeated_keys_and_deep_nesting_fail_and_name_the_file(cli, reference, name, attack):
-    stored = (reference / name).read_text()
+    stored = b"".join(Shard(reference / name)).decode()
     key = next(iter(json.JSONDecoder().raw_decode(stored)[0]))
     value = '"x"' if attack == "repeated key" else "[" * 100_000 + "]" * 100_000
-    (reference / name).write_text(stored.replace("{", f'{{"{key}":{value},', 1))
+    edited = stored.replace("{", f'{{"{key}":{value},', 1).encode()
+    (reference / name).write_bytes(zstandard.compress(edited) if name == SHARD else edited)
     result = cli("verify", reference)
     assert (result.code, name in result.out, len(result.out) < 5000) == (1, True, True)
     assert attack == "deep" or name == "episodes.jsonl" or "is given twice" in result.out

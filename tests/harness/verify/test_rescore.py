@@ -53,7 +53,7 @@ def test_verify_says_how_many_episodes_a_newer_verifier_judges_differently_and_p
 
 
 def test_verify_names_no_rescoring_where_the_newer_verifier_agrees(cli):
-    reference = ROOT / "tests/golden/reference-1"
+    reference = GOLDEN / "reference-1"
     assert "rescore" not in cli("verify", reference).out
     assert cli("verify", reference, "--json").json["newer_verifier"]["changes"]["changed"] == 0
 

@@ -6,7 +6,8 @@ import re
 import pytest
 
 from studyseal.harness.errors import InputError
-from studyseal.harness.evidence.plan import Episode
+from studyseal.harness.evidence.folder import RunFolder
+from studyseal.harness.evidence.plan import Episode, read_header
 from studyseal.harness.kinds.agent import Agent
 from studyseal.harness.kinds.agent.extra_tools import tools_in
 from studyseal.harness.verifiers.agent.messages import apart_from_calls
@@ -190,7 +191,7 @@ def test_a_run_needs_no_file_to_be_verified_shown_and_replicated(run_agent, cli,
 
     episode["design"]["extra_tools"]["tools"][0]["description"] = "Something that the file does not say."
     with pytest.raises(InputError, match="are not those that their files give"):
-        Agent().read_back(Episode.model_validate(episode), None, "here")
+        Agent().read_back(Episode.model_validate(episode), read_header(RunFolder(out)), "here")
 
 
 @pytest.fixture
