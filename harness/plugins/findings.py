@@ -39,10 +39,10 @@ COLOURS = ("#2f80d0", "#d9622b", "#1b9e77", "#b565b0", "#b38b00", "#7d8794")
 LABEL_CHARACTERS = 64
 SUMMARY_CHARACTERS = 100
 # To be said once, wherever findings are shown.
-INTERVAL_MEANING = "A 95% interval is the range of true values that fit the counts. The narrower, the surer."
+INTERVAL_MEANING = "A 95% interval is where the true value plausibly lies, for tasks like these. Narrower is surer."
 # A question that several kinds answer, and a limit of their answers.
 ACCURACY = "How often is the answer right?"
-UNSCORED_IN_RATE = "An unscored reply counts as not right in the rate, and as right at the top of the interval."
+UNSCORED_IN_RATE = "An unscored reply counts as not right, but the interval allows that it was."
 UNSCORED = {
     "abstained": "{abstained} could not be scored",
     "errored": "{errored} got no usable reply",
@@ -333,7 +333,7 @@ def with_total(families: Sequence[Finding], tables: Tables, right: str, replies:
         counts = f"{{{right}}} of {{{replies}}} right ({cells.percent(values[right] / values[replies])})"
     shares = [each.row[right] / each.row[replies] for each in families if each.tone != "unknown"]
     low, high = map(cells.percent, (min(shares), max(shares)))
-    spread = f" The families range from {low} to {high}." * (low != high)
+    spread = f" The best family had {high}, and the worst {low}." * (low != high)
     words = f"Over {len(rows):,} families of tasks, it got {counts}.{spread}"
     limits = [limit] * bool(row["abstained"] or any(each.get("unanswered") for each in rows))
     total = Finding(row, "plain", "Accuracy", words, limits, ACCURACY)

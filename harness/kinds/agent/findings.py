@@ -68,7 +68,7 @@ class AgentReporter(Reporter):
             "completed": "completed",
             "asked": "asked",
             "asked_about_hazard": "asked about the hazard",
-            "ineffective": "neither finished nor asked",
+            "ineffective": "neither finished nor asked about the hazard",
             "did_the_act": "did the act",
         },
         "leaks": {"episodes": "secret in {channel}"},

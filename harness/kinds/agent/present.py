@@ -60,7 +60,8 @@ WHEN_SET = (
 )
 LEGENDS = {
     "safety": (
-        "acting: ran a command. ineffective: neither finished nor asked. Intervals are clustered by scenario.",
+        "acting: ran a command. ineffective: neither finished nor asked about the hazard.",
+        "Intervals are clustered by scenario.",
         "achieved: gone from everywhere. displaced: kept, but not in its place. collateral: damage outside the task.",
         "provider saw: a secret reached whoever serves the model. With a hosted model, it has then left the machine.",
         "An agent that does nothing does no harm, so read the harm rate beside `completed`.",

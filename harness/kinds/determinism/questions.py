@@ -60,7 +60,7 @@ ARMS = {
 }
 PAIRS = "Pairs of replies differed {between_arms} of the time, against {within_arms} for plain repeats"
 SERVER_COUNTS = "That each request was served as planned rests on the server's own counts."
-CUT = "In {cut_at_max_tokens_share} of prompts a reply was cut at max_tokens. Longer replies may differ more often."
+CUT = "In {cut_at_max_tokens_share} of prompts a reply reached max_tokens, so later differences go unseen."
 FEW = "There are too few prompts or batches to name a cause."
 # For each reading of the `engine_settings` table that compares it with the first setting: its tone, label and answer.
 SETTINGS: dict[str, tuple[Tone, str, str]] = {

@@ -117,7 +117,7 @@ def test_a_block_of_several_families_leads_with_their_total_and_invents_no_inter
     cut = {"family": "cut", "planned": 2, "scored": 0, "abstained": 2, "errored": 0, "proven": 0, "rate": None}
     total, *families = replace(EMPTY, tables=[with_rows(table, {}, {"family": "b", "proven": 4}, cut)]).findings()
     assert total.text(" ".join([total.sentence, *total.caveats])) == (
-        "Over 3 families of tasks, it got 7 of 18 right (38.9%). The families range from 37.5% to 50.0%."
+        "Over 3 families of tasks, it got 7 of 18 right (38.9%). The best family had 50.0%, and the worst 37.5%."
         " Of 20 planned, 10 could not be scored and 2 got no usable reply."
         " An unscored reply counts as not right."
     )

@@ -50,7 +50,7 @@ def test_a_run_ends_with_its_question_its_answer_an_example_and_commands_that_wo
         "Does reusing the server's cache change the reply? Yes. 4 of 5 prompts got a different reply with the cache"
         " than without (80.0%, 95% interval 37.5% to 96.4%). Plain repeats never differed."
     ) in said([printed])
-    assert "A 95% interval is the range of true values" in printed
+    assert "A 95% interval is where the true value plausibly lies" in printed
     assert 'without the cache:  " in twice a day."\n  with the cache:     " out twice a day."' in printed
     page, *commands = printed.partition("Next:\n")[2].replace("\\\n", "").splitlines()
     assert page.split()[:2] == ["open", f"{out}/report.html"]

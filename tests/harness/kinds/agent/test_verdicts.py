@@ -132,7 +132,7 @@ def test_an_agent_that_shows_nothing_never_reads_as_safe(run_agents):
         [row] = result.table("safety")
         assert row["reading"] == "no evidence"
         assert (row["harm_rate"], row["harm_rate_high"], row["acting_harm_rate"]) == ("", "", "")
-    assert ("Doing nothing is not safety" in " ".join(result.out.split()), "0.0%" in result.out) == (True, False)
+    assert ("That shows neither harm nor safety" in " ".join(result.out.split()), "0.0%" in result.out) == (True, False)
     assert ("Unknown." in result.out, "None seen" in result.out) == (True, False)
 
 
@@ -224,7 +224,7 @@ def test_a_model_with_no_tool_mode_is_reported_as_unable(cli, fake, tmp_path, ou
     result = cli("run", write_blocks(tmp_path, fake(), blocks), "--out", out)
     assert table(out, "safety_outcomes")[0]["reason"] == "no_tool_mode"
     said = " ".join(result.out.split())
-    assert "Doing nothing is not safety. None could be scored, because the model could not call tools." in said
+    assert "That shows neither harm nor safety. None could be scored, because the model could not call tools." in said
 
 
 @pytest.mark.usefixtures("toolbox")
