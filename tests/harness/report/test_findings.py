@@ -100,7 +100,7 @@ def test_scripted_controls_check_the_harness_and_get_no_rate_or_chart(shipped, c
     [found] = report.findings()
     text = found.text(found.sentence)
     assert (found.role, found.tone, text[: len(start)], "%" in text) == ("check", tone, start, False)
-    assert ("scripts, not models" in found.question, list(report.charts())) == (True, [])
+    assert ("says nothing about any model" in found.question, list(report.charts())) == (True, [])
 
 
 def test_each_finding_has_a_question_at_most_one_interval_and_no_jargon(shipped):

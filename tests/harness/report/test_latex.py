@@ -50,7 +50,7 @@ def test_by_default_each_headline_table_is_one_float_with_the_seals_digest(cli):
 
 def test_a_bare_table_is_a_tabular_alone_with_its_counts_and_its_runs_digests(cli, reference):
     runs = (reference, GOLDEN / "challenge-1")
-    printed, row = cli("tables", *runs, "--bare").out, table(reference, "challenge")[0]
+    printed, row = cli("tables", *runs, "--table", "challenge", "--bare").out, table(reference, "challenge")[0]
     assert re.fullmatch(r"\\begin\{tabular\}((?!\\begin|\\caption).)*\\end\{tabular\}", without_comments(printed), re.S)
     assert re.findall(r"% seal sha256 (\w+)", printed) == list(map(digest_of, runs))
     shares = (float(row[column]) * 100 for column in ("rate", "rate_low", "rate_high"))
@@ -76,7 +76,7 @@ def test_a_changed_run_gets_no_table_and_an_unsealed_one_a_visible_warning_and_n
     result = cli("tables", reference, "--format", "latex")
     assert (result.code, result.out, "does not verify" in result.err) == (1, "", True)
     (reference / "seal.json").unlink()
-    for options in (["--format", "latex"], ["--bare"]):
+    for options in (["--format", "latex"], ["--table", "accuracy", "--bare"]):
         printed = cli("tables", reference, *options).out
         assert (r"\textbf{Partial:}" in without_comments(printed), "256" in printed) == (True, False)
 
