@@ -58,7 +58,7 @@ def studyseal(server, workload, count, folder):
     server.demand_served("Studyseal", workload, count + 1)
     with (folder / "run/records.jsonl").open("rb") as file:
         demand("Studyseal's proven records", sum(b'"status":"PROVEN"' in line for line in file), count)
-    demand("Studyseal verified its run", "Verified. The seal's SHA-256" in taken.printed, True)
+    demand("Studyseal verified its run", "Verified. The run is sealed" in taken.printed, True)
     stored = sum(_lines_with(shard, b'\\"top_logprobs\\":[') for shard in folder.glob("run/receipts/*"))
     demand("Studyseal's receipts with logprobs", stored, (count + 1) * bool(workload.top_logprobs))
     return taken

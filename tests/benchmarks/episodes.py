@@ -79,7 +79,7 @@ def run(way, folder, url, block, out="run", **top):
     study = {"name": "benchmark", "models": [{"adapter": "vllm", "model": "instant", "base_url": url}]}
     (folder / "study.yaml").write_text(json.dumps(study | {"episodes": [block]} | top))
     taken = call(way, folder, "run", "study.yaml", out=out)
-    demand("Studyseal verified its run", "Verified. The seal's SHA-256" in taken.printed, True)
+    demand("Studyseal verified its run", "Verified. The run is sealed" in taken.printed, True)
     with (folder / out / "records.jsonl").open("rb") as file:
         return taken, [json.loads(line)["verifier"]["findings"] for line in file]
 
