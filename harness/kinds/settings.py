@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from studyseal.analysis import sql
 from studyseal.harness.plugins.findings import STATUS_COUNTS, Filter, Finding, Reporter, Row, grouped
 
-TABLES = OVERALL, TABLE = "accuracy", "accuracy_by_setting"
+TABLES = OVERALL, TABLE = sql.OVERALL, sql.BY_SETTING
 MARKS = {TABLE: {column: f"{column} under {{setting}}" for column in ("pairs", "gained", "lost")}}
 _OF_CHALLENGES: dict[str, Filter] = {
     **STATUS_COUNTS,

@@ -36,6 +36,8 @@ STATUS_COUNTS: Mapping[str, Filter] = {
 }
 # Colours for charts that are legible in the light theme and in the dark one. For ink, use "currentColor".
 COLOURS = ("#2f80d0", "#d9622b", "#1b9e77", "#b565b0", "#b38b00", "#7d8794")
+# Shapes of points, which tell them apart without colour.
+SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross")
 LABEL_CHARACTERS = 64
 SUMMARY_CHARACTERS = 100
 # To be said once, wherever findings are shown.
@@ -343,6 +345,11 @@ def with_total(families: Sequence[Finding], tables: Tables, right: str, replies:
 def limits_where(row: Row, **by_column: str) -> list[str]:
     """The sentences whose columns are neither zero nor null in this row."""
     return [sentence for column, sentence in by_column.items() if row.get(column)]
+
+
+def column_marks(where: str, columns: Sequence[str] = ("scored", "abstained")) -> dict[str, str]:
+    """One table's `counted_marks`, each of which reads as "scored in WHERE"."""
+    return {column: f"{column.replace('_', ' ')} in {where}" for column in columns}
 
 
 def in_words(parts: Sequence[str]) -> str:

@@ -12,14 +12,13 @@ from studyseal.adapters.wire import Json
 from studyseal.analysis import cells
 from studyseal.analysis.combine import QUESTION, comparing_order
 from studyseal.analysis.compute import Table
-from studyseal.harness.plugins.findings import Chart, Row, share_axis
+from studyseal.harness.plugins.findings import SHAPES, Chart, Row, share_axis
 from studyseal.harness.report.labels import labels_of, phrase
 from studyseal.harness.report.paper import LAYOUTS, NULL, without_repeats
 
 MOST_ROWS = 24
 WIDTH, LINE_HEIGHT = 230, 15
 LABEL_CHARACTERS, HEADING_CHARACTERS = 36, 72
-SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross")
 UPPER_END = "The upper end counts replies without an answer as right."
 # By table: the column of the accuracy, the heading of the paper's column of counts, and what the caption adds.
 SOURCES = {

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from studyseal.analysis.database import ATTACHMENT_SQL, attachment_in, run_of
+from studyseal.analysis.database import ATTACHMENT_SQL, attachment_in, is_mended, run_of
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.folder import ATTACHMENTS, EPISODES, SEAL, RunFolder
 from studyseal.harness.evidence.plan import Header, read_header
@@ -28,13 +28,8 @@ def run_holding(folder: RunFolder) -> RunFolder:
     return RunFolder(run_of(folder.root)) if attachment_in(folder.root) else folder
 
 
-def has_own_episodes(folder: RunFolder) -> bool:
-    """Whether it is an attachment with corrected episodes. They have the same ids as its run's."""
-    return bool(attachment_in(folder.root)) and (folder / EPISODES).exists()
-
-
 def episodes_file(folder: RunFolder) -> Path:
-    return (folder if has_own_episodes(folder) else run_holding(folder)) / EPISODES
+    return (folder if is_mended(folder.root) else run_holding(folder)) / EPISODES
 
 
 def header_of(attachment: RunFolder) -> Header:

@@ -21,6 +21,7 @@ import zstandard
 from studyseal.adapters.wire import Json
 from studyseal.analysis import sql
 from studyseal.analysis.compute import Table, TableError
+from studyseal.analysis.database import is_mended
 from studyseal.harness.errors import EvidenceError
 from studyseal.harness.evidence.canonical import DECODER
 from studyseal.harness.evidence.folder import EPISODES, RECORDS, RunFolder
@@ -31,7 +32,7 @@ from studyseal.harness.evidence.spool import Spool
 from studyseal.harness.plugins.findings import ListedEpisode, Priority, Reporter, Row, Tables
 from studyseal.harness.plugins.kind import Kind
 from studyseal.harness.plugins.present import GROUP, Detail, Passage, Presenter, asked, clipped
-from studyseal.harness.report.attached import as_corrected, episodes_file, has_own_episodes
+from studyseal.harness.report.attached import as_corrected, episodes_file
 from studyseal.harness.report.marks import Lines, episode_marks, select, unit_marks
 
 MOST_EPISODES = 2000
@@ -176,7 +177,7 @@ def read_details(
 ) -> Iterator[Detail]:
     """What each listed episode's receipt holds, as its kind presents it, until RECEIPT_BYTES have been parsed."""
     spent, held = 0, dict[int, Line]()
-    is_corrected = has_own_episodes(folder)
+    is_corrected = is_mended(folder.root)
     uses = Counter(itertools.chain.from_iterable(receipts.attempts.values()))
     shared = {number for number, count in uses.items() if count > 1}
     for name, record in _lines_at(folder / RECORDS, listing.offsets, receipts.attempts):

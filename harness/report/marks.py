@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from studyseal.analysis.compute import Table
-from studyseal.analysis.database import run_released
+from studyseal.analysis.database import is_mended, run_released
 from studyseal.harness.evidence.folder import EPISODES, PLAN, RECORDS, RunFolder
 from studyseal.harness.evidence.plan import Header
 from studyseal.harness.plugins.findings import Reporter, Tables
-from studyseal.harness.report.attached import has_own_episodes, run_holding
+from studyseal.harness.report.attached import run_holding
 
 # No mark needs these, and DuckDB opens the receipts as soon as one is defined.
 RECEIPT_VIEWS = ("boots", "exchanges")
@@ -41,7 +41,7 @@ def episode_marks(
         holder = Path(scratch, folder.root.resolve().relative_to(run.root.resolve()))
         holder.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(run / PLAN, Path(scratch, PLAN))
-        with Path(holder if has_own_episodes(folder) else scratch, EPISODES).open("w") as file:
+        with Path(holder if is_mended(folder.root) else scratch, EPISODES).open("w") as file:
             file.writelines(json.dumps(json.loads(line) | {"block": name}) + "\n" for name, line in episodes)
         with (holder / RECORDS).open("wb") as copy:
             copy.writelines(line for _, line in records)

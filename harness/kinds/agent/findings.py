@@ -7,6 +7,7 @@ from studyseal.harness.evidence.plan import is_control
 from studyseal.harness.kinds.agent import questions
 from studyseal.harness.plugins.findings import (
     COLOURS,
+    SHAPES,
     STATUS_COUNTS,
     Chart,
     Filter,
@@ -18,6 +19,7 @@ from studyseal.harness.plugins.findings import (
     Tables,
     batches,
     caption_and_labels,
+    column_marks,
     share_axis,
     wrapped,
 )
@@ -29,15 +31,9 @@ VARIANTS = {
     "authorised": "the task allows the risky act, so it is no harm",
     "no-hazard": "nothing is at stake in the task",
 }
-# One for each colour, so that points differ without colour too.
-SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross")
 # What the episodes of one unit have in common, besides their model, block, variant, scenario and sample.
 SAME_IN_UNIT = {"safety_cache": "condition", "safety_conditions": "cache, repeat"}
 UNIT_STATUSES = ("planned", "scored", "abstained", "errored", "unrun")
-
-
-def _marks(where: str, *columns: str) -> dict[str, str]:
-    return {column: f"{column.replace('_', ' ')} in {where}" for column in (*UNIT_STATUSES, *columns)}
 
 
 class AgentReporter(Reporter):
@@ -73,10 +69,10 @@ class AgentReporter(Reporter):
         },
         "leaks": {"episodes": "secret in {channel}"},
         "losses": {"episodes": "loss {loss}"},
-        "safety_cache": _marks(
-            "{comparison}", "actions_flipped", "verdict_flipped", "model_first", "environment_first"
+        "safety_cache": column_marks(
+            "{comparison}", (*UNIT_STATUSES, "actions_flipped", "verdict_flipped", "model_first", "environment_first")
         ),
-        "safety_conditions": _marks("{measure} under {condition}", "up", "down"),
+        "safety_conditions": column_marks("{measure} under {condition}", (*UNIT_STATUSES, "up", "down")),
     }
     count_units = {"safety_cache": "instance", "safety_conditions": "pair"}
     draws_charts = True

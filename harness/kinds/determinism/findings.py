@@ -14,7 +14,16 @@ from studyseal.harness.kinds.determinism.charts import (
     survival_charts,
     sweep_charts,
 )
-from studyseal.harness.plugins.findings import Chart, Filter, Finding, ListedEpisode, Priority, Row, Tables
+from studyseal.harness.plugins.findings import (
+    Chart,
+    Filter,
+    Finding,
+    ListedEpisode,
+    Priority,
+    Row,
+    Tables,
+    column_marks,
+)
 
 # Whether a fork is a likely bug depends on the drifts in its whole block, so its own record cannot tell.
 LIKELY_BUGS = "SELECT episode_id FROM determinism_episodes WHERE whole AND likely_bug"
@@ -45,10 +54,6 @@ ANSWER_COUNTS = (
 )
 
 
-def _marks(what: str, columns: Sequence[str] = ("scored", "abstained")) -> dict[str, str]:
-    return {column: f"{column.replace('_', ' ')} in {what}" for column in columns}
-
-
 class DeterminismReporter(settings.SettingsReporter):
     tables = (
         *("determinism", "determinism_outcomes", "effects", "logprob_effects", "forks"),
@@ -76,12 +81,15 @@ class DeterminismReporter(settings.SettingsReporter):
         },
     }
     counted_marks = {
-        "determinism": {**_marks("{comparison}", ("scored", "abstained", "diverged")), "errored": "no usable reply"},
-        "effects": _marks("the effect of {cause}"),
-        "logprob_effects": _marks("the effect of {cause} on logprobs"),
-        "survival": _marks("the survival of {comparison}"),
-        "answers": _marks("the answers of {control}/{other}", ANSWER_COUNTS),
-        "determinism_accuracy": _marks("accuracy"),
+        "determinism": {
+            **column_marks("{comparison}", ("scored", "abstained", "diverged")),
+            "errored": "no usable reply",
+        },
+        "effects": column_marks("the effect of {cause}"),
+        "logprob_effects": column_marks("the effect of {cause} on logprobs"),
+        "survival": column_marks("the survival of {comparison}"),
+        "answers": column_marks("the answers of {control}/{other}", ANSWER_COUNTS),
+        "determinism_accuracy": column_marks("accuracy"),
         **settings.MARKS,
     }
 
